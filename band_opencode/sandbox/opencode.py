@@ -13,6 +13,7 @@ from typing import Any, Self
 import httpx
 
 START_TIMEOUT_S = 60
+PROBE_TIMEOUT_S = 0.15  # a request that arrives just as the port opens is never answered
 STOP_TIMEOUT_S = 5
 REQUEST_TIMEOUT_S = 60
 
@@ -43,10 +44,14 @@ def opencode_environment(home: Path, model_url: str, config: dict[str, Any] | No
     for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
     _forestall_plugin_install(folders["XDG_CONFIG_HOME"] / "opencode")
+    # Loading the built-in catalog of hosted models would cost the first turn about a second and 200 MB.
+    empty_catalog = home / "models.json"
+    empty_catalog.write_text("{}")
     return {
         **{name: str(folder) for name, folder in folders.items()},
         **dict.fromkeys(SWITCHES, "1"),
         "PATH": os.environ.get("PATH", os.defpath),
+        "OPENCODE_MODELS_PATH": str(empty_catalog),
         "OPENCODE_CONFIG_CONTENT": json.dumps(_merged(_base_config(model_url), config or {})),
     }
 
@@ -132,7 +137,7 @@ class OpenCodeServer:
             async with asyncio.timeout(START_TIMEOUT_S), self.client() as client:
                 while self.pid:
                     with suppress(httpx.TransportError):
-                        if (await client.get("/global/health", timeout=1)).is_success:
+                        if (await client.get("/global/health", timeout=PROBE_TIMEOUT_S)).is_success:
                             return
                     await asyncio.sleep(0.03)
         problem = f"was not healthy after {START_TIMEOUT_S} s" if self.pid else "exited while starting"
