@@ -92,7 +92,7 @@ class Host:
 
     def _hang_up(self, client: Any) -> None:
         for connection in list(self._server.server_state.connections) if self._server else ():
-            if connection.client == client:
+            if connection.transport.get_extra_info("peername") == client:
                 connection.transport.abort()
 
 

@@ -51,32 +51,27 @@ def check_request(method, path, body):
     raise AssertionError(f"Band defines no request body for {method} {path}")
 
 
-def check_response(model):
-    """Raise AssertionError unless a response fits its model, which the client itself builds without checking."""
-    _check(type(model), model.model_dump(warnings=False), type(model).__name__, closed=False)
-
-
-def _check_object(fields, value, where, closed=True):
+def _check_object(fields, value, where):
     _require(isinstance(value, dict), f"{where} must be an object")
     unknown = value.keys() - fields.keys()
-    _require(not (closed and unknown), f"{where} has unknown keys {sorted(unknown)}")
+    _require(not unknown, f"{where} has unknown keys {sorted(unknown)}")
     for key, hint in fields.items():
-        _check(hint, value.get(key), f"{where}.{key}", closed)
+        _check(hint, value.get(key), f"{where}.{key}")
 
 
-def _check(hint, value, where, closed):
+def _check(hint, value, where):
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin in (typing.Union, types.UnionType):
         if value is not None or type(None) not in arguments:
             # The client widens every enum with Any, which would let any word through.
             narrowest = next(option for option in arguments if option not in (typing.Any, type(None)))
-            _check(narrowest, value, where, closed)
+            _check(narrowest, value, where)
     elif origin is list:
         _require(isinstance(value, list), f"{where} must be a list")
         for index, item in enumerate(value):
-            _check(arguments[0], item, f"{where}[{index}]", closed)
+            _check(arguments[0], item, f"{where}[{index}]")
     elif isinstance(hint, type) and issubclass(hint, pydantic.BaseModel):
-        _check_object({key: field.annotation for key, field in hint.model_fields.items()}, value, where, closed)
+        _check_object({key: field.annotation for key, field in hint.model_fields.items()}, value, where)
     else:
         try:
             pydantic.TypeAdapter(hint).validate_python(value, strict=True)

@@ -41,7 +41,7 @@ def download(call: Call) -> Response:
     first = int(span[1]) if span[1] else max(size - int(span[3]), 0)
     last = min(int(span[2] or size), size - 1)
     if first > last:
-        raise Refusal(416, "range_not_satisfiable", "The range is outside the file")
+        return Response(status_code=416, headers={"Content-Range": f"bytes */{size}"})
     headers = {"Content-Range": f"bytes {first}-{last}/{size}"}
     return Response(file.data[first : last + 1], 206, headers, file.content_type)
 

@@ -151,7 +151,8 @@ class Boards:
             raise invalid("/state", f"a {before} task cannot become {after}")
         if changes and "active" not in (before, after):
             raise invalid("/state", "the task is not active")
-        if text := {key: changes.pop(key) for key in ("subject", "detail") if key in changes}:
+        text: Json = {key: changes.pop(key) for key in ("subject", "detail") if key in changes}
+        if text:
             task.edit(call, "edited", text)
         if comment := changes.pop("comment", None):
             task.record(call, "commented", {"comment": comment})
