@@ -1,0 +1,40 @@
+"""What the operator decides for a room. Each field is a config key."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Policy(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    directory: str
+    runtime: Literal["serve", "acp"] = "serve"
+    isolation: Literal["shared", "worktree"] = "shared"
+    workspace: str | None = None
+
+    provider_id: str | None = None
+    model_id: str | None = None
+    variant: str | None = None
+    agent: str | None = None
+
+    approval_mode: Literal["manual", "auto_accept", "auto_decline"] = "manual"
+    approval_wait_timeout_s: float = Field(300, gt=0)
+    approval_timeout_reply: Literal["reject", "once", "always"] = "reject"
+    question_mode: Literal["manual", "auto_reject"] = "manual"
+    question_wait_timeout_s: float = Field(300, gt=0)
+    turn_timeout_s: float = Field(3600, gt=0)
+
+    approvers: tuple[str, ...] = ()
+    allowed_senders: tuple[str, ...] | None = None
+    max_agent_turns: int = Field(20, ge=0)
+
+    custom_section: str = ""
+    fallback_send_agent_text: bool = True
+    session_title_prefix: str = "Band"
+    narration: Literal["quiet", "tools", "verbose"] = "tools"
+
+    @property
+    def model(self) -> str | None:
+        """`provider/model`, if both halves are set."""
+        return f"{self.provider_id}/{self.model_id}" if self.provider_id and self.model_id else None

@@ -1,0 +1,39 @@
+"""What the daemon reports about itself, for `status`, health checks and metrics."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+LinkState = Literal["connecting", "up", "down", "off"]
+
+
+@dataclass(frozen=True, slots=True)
+class RoomStatus:
+    id: str
+    state: str
+    session_id: str | None
+    turn_started_at: float | None
+    requester: str | None
+    asks: int
+    queued: int
+
+
+@dataclass(frozen=True, slots=True)
+class AgentStatus:
+    name: str
+    handle: str | None
+    band: LinkState
+    problem: str | None
+    rooms: int
+    busy_rooms: tuple[RoomStatus, ...]
+    outbox: int
+    cost_today_usd: float
+    daily_budget_usd: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class DaemonStatus:
+    pid: int
+    version: str
+    started_at: float
+    opencode: LinkState  # "off" when no agent uses the shared server
+    agents: tuple[AgentStatus, ...]
