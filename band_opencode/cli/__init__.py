@@ -1,0 +1,25 @@
+"""The `band-opencode` command. Each subcommand is a module with `run(args) -> int`, imported only when it is used."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from band_opencode.cli.arguments import build_parser
+from band_opencode.core.errors import FatalError
+
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    if args.command is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        return int(import_module(f"{__name__}.{args.command}").run(args))
+    except FatalError as error:
+        print(f"band-opencode: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        return INTERRUPTED

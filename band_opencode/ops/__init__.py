@@ -1,0 +1,1 @@
+"""Seeing the daemon from outside: logs, status, systemd, health and metrics."""

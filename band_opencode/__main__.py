@@ -1,0 +1,5 @@
+import sys
+
+from band_opencode.cli import main
+
+sys.exit(main())

@@ -1,0 +1,145 @@
+"""Selects the agents to run and looks up their secrets."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from band_opencode.core.errors import SetupError
+from band_opencode.settings import files, values
+from band_opencode.settings.checker import Checker, dotted
+from band_opencode.settings.config import AgentConfig, Config, read_config
+from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings
+from band_opencode.settings.tables import KEY_SOURCES
+
+
+def load_settings(
+    config: Path | None, *, agents: Sequence[str] = (), environ: Mapping[str, str] | None = None
+) -> Settings:
+    """Raises one `SetupError` that lists every mistake. With no `agents`, all are selected."""
+    environ = dict(os.environ if environ is None else environ)
+    path = files.find_config(config, environ)
+    checker = Checker(path, environ)
+    found = read_config(path, environ, checker, agents)
+    keys = _keys(found, _selected(found, agents, checker), environ, checker)
+    password = _password(found, environ, checker)
+    checker.finish()
+
+    tables = [agent.table for agent in found.agents.values()]
+    key_variables = frozenset(table.api_key_env for table in tables if table.api_key_env)
+    in_sight = [*(table.api_key for table in tables), *(environ.get(name) for name in ("BAND_API_KEY", *key_variables))]
+    rest_url = found.band.rest_url
+    return Settings(
+        state_dir=found.state_dir or files.default_state_dir(environ),
+        log_level=found.log_level,
+        band=BandSettings(rest_url, found.band.ws_url or values.socket_url(rest_url + values.SOCKET_PATH)),
+        opencode=OpenCodeSettings(found.opencode.base_url, found.opencode.username, password),
+        acp=found.acp,
+        health=found.health,
+        agents={name: _agent_settings(name, found.agents[name], key) for name, key in keys.items()},
+        environ=environ,
+        band_keys=tuple(dict.fromkeys(key.strip() for key in (*keys.values(), *in_sight) if key and key.strip())),
+        key_variables=key_variables,
+    )
+
+
+def checked_key(key: str, label: str) -> str:
+    """A key travels in a header and a URL, so anything but one word is a slip of the clipboard."""
+    key = key.strip()
+    if not re.fullmatch(r"[!#-&(-~]{1,1024}", key):
+        problem = "holds spaces, quotes or characters that no key has" if key else "is empty"
+        raise SetupError(f"{label} {problem}. It must hold the agent's API key from Band and nothing else.")
+    return key
+
+
+def _selected(config: Config, wanted: Sequence[str], checker: Checker) -> list[str]:
+    for name in wanted:
+        if config.agents and name not in config.agents:
+            checker.report(f"There is no agent {name!r}. Choose from: {', '.join(config.agents)}.")
+    return [name for name in config.agents if name in wanted or not wanted]
+
+
+def _keys(config: Config, selected: list[str], environ: Mapping[str, str], checker: Checker) -> dict[str, str]:
+    keys: dict[str, str] = {}
+    for name in selected:
+        try:
+            key = _key(name, config, environ)
+        except SetupError as error:
+            if not checker.has_reported(KEY_SOURCES, "", "defaults", dotted("agents", name)):
+                checker.report(str(error))
+            continue
+        if twin := next((other for other in keys if keys[other] == key), None):
+            checker.report(
+                f"Agents {twin} and {name} have the same key, and Band allows a key one connection. "
+                "Create another agent in Band for one of them."
+            )
+        keys[name] = key
+    return keys
+
+
+def _key(name: str, config: Config, environ: Mapping[str, str]) -> str:
+    table, where = config.agents[name].table, dotted("agents", name)
+    sources = [source for source in KEY_SOURCES if getattr(table, source)]
+    if len(sources) > 1:
+        raise SetupError(f"{where} has both {' and '.join(sources)}. Keep one.")
+    if credential := files.credential(files.key_credential(name), environ):
+        label = f"the credential {credential.name}"
+        return checked_key(files.read_text(credential, label), label)
+    if variable := table.api_key_env:
+        if variable not in environ:
+            # Anything that does not look like a variable's name may be the key itself.
+            shown = variable if re.fullmatch(r"[A-Z][A-Z0-9_]*", variable) else "a variable"
+            raise SetupError(f"{where}.api_key_env names {shown}, which is not set. Set it, or use api_key_file.")
+        return checked_key(environ[variable], variable)
+    if len(config.agents) == 1 and environ.get("BAND_API_KEY", "").strip():
+        return checked_key(environ["BAND_API_KEY"], "BAND_API_KEY")
+    if table.api_key_file:
+        label = _file_label(table.api_key_file, f"{where}.api_key_file")
+        return checked_key(files.read_text(Path(table.api_key_file), label), label)
+    if table.api_key:
+        return checked_key(table.api_key, f"{where}.api_key")
+    if config.path:
+        raise SetupError(f"[{where}] has no key. Add api_key, api_key_file or api_key_env.")
+    raise SetupError("There is no config and no BAND_API_KEY. Run `band-opencode init`, or pass --config FILE.")
+
+
+def _password(config: Config, environ: Mapping[str, str], checker: Checker) -> SecretStr | None:
+    if password := environ.get("OPENCODE_SERVER_PASSWORD"):
+        return SecretStr(password)
+    path = files.credential(files.PASSWORD_CREDENTIAL, environ) or config.opencode.password_file
+    if path is None:
+        path = config.path and files.password_beside(config.path)
+        if not (path and os.access(path, os.F_OK)):
+            return None
+    label = _file_label(str(path), "opencode.password_file")
+    try:
+        password = files.read_text(Path(path), label).strip()
+    except SetupError as error:
+        checker.report(str(error))
+        return None
+    if not password:
+        checker.report(f"{label} is empty. Put the OpenCode server's password in it.")
+    return SecretStr(password)
+
+
+def _file_label(path: str, key: str) -> str:
+    """A long name with no extension may be the secret itself, pasted in place of its file."""
+    name = Path(path).name
+    return key if len(name) > 20 and "." not in name else f"{key} ({path})"
+
+
+def _agent_settings(name: str, agent: AgentConfig, key: str) -> AgentSettings:
+    table = agent.table
+    return AgentSettings(
+        name=name,
+        api_key=SecretStr(key),
+        agent_id=table.agent_id and table.agent_id.lower(),
+        mcp_server_name=table.mcp_server_name,
+        capabilities=frozenset(table.capabilities),
+        custom_tools=table.custom_tools,
+        daily_budget_usd=table.daily_budget_usd,
+        policy=agent.policy,
+        rooms=agent.rooms,
+    )

@@ -1,0 +1,85 @@
+"""What the daemon runs on: every default applied, every path absolute, every secret read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import MIN_SECRET_LENGTH
+from band_opencode.settings.tables import AcpTable, HealthTable
+
+_BAND_KEY_VARIABLES = {"BAND_API_KEY", "BAND_AGENT_KEY", "BAND_USER_KEY", "THENVOI_API_KEY"}
+_SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY")
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@dataclass(frozen=True, slots=True)
+class BandSettings:
+    rest_url: str
+    ws_url: str
+
+
+@dataclass(frozen=True, slots=True)
+class OpenCodeSettings:
+    base_url: str
+    username: str
+    password: SecretStr | None
+
+
+@dataclass(frozen=True, slots=True)
+class AgentSettings:
+    name: str
+    api_key: SecretStr
+    agent_id: str | None
+    mcp_server_name: str
+    capabilities: frozenset[str]
+    custom_tools: tuple[str, ...]
+    daily_budget_usd: float | None
+    policy: Policy
+    rooms: Mapping[str, Policy]
+
+    def policy_for(self, room_id: str) -> Policy:
+        return self.rooms.get(room_id.lower(), self.policy)
+
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        """Every policy that one of this agent's rooms can have."""
+        return (self.policy, *self.rooms.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    state_dir: Path
+    log_level: str
+    band: BandSettings
+    opencode: OpenCodeSettings
+    acp: AcpTable
+    health: HealthTable
+    agents: dict[str, AgentSettings]
+    environ: Mapping[str, str] = field(repr=False)
+    # These two cover the config's other agents as well: their keys are no less secret for not running here.
+    band_keys: tuple[str, ...] = field(repr=False)
+    key_variables: frozenset[str] = field(repr=False)
+
+    def secret_values(self) -> list[str]:
+        password = self.opencode.password
+        return [*self.band_keys, *([password.get_secret_value()] if password else [])]
+
+    def child_environment(self) -> dict[str, str]:
+        """Our environment, as a process that runs the model's commands may see it."""
+        child = {name: value for name, value in self.environ.items() if not self._is_private(name, value)}
+        listed = f"{child.get('NO_PROXY', '')},{child.get('no_proxy', '')}".split(",")
+        hosts = [host.strip() for host in listed if host.strip()]
+        # Programs disagree on which spelling wins, and most honour "*" only when it stands alone.
+        child["NO_PROXY"] = child["no_proxy"] = "*" if "*" in hosts else ",".join(dict.fromkeys([*hosts, *_LOOPBACK]))
+        return child
+
+    def _is_private(self, name: str, value: str) -> bool:
+        return (
+            name in _BAND_KEY_VARIABLES
+            or name in self.key_variables
+            or name.startswith(_SYSTEMD_VARIABLES)
+            or any(key in value if len(key) >= MIN_SECRET_LENGTH else key == value for key in self.band_keys)
+        )
