@@ -1,0 +1,1 @@
+"""Band's REST API and socket, as an agent uses them."""

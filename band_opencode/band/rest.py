@@ -1,0 +1,270 @@
+"""Band's agent API. Each request is sent once: whether to try again is for the caller to decide."""
+
+import contextlib
+import hashlib
+import re
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import aiohttp
+from pydantic import BaseModel, ValidationError
+from yarl import URL
+
+from band_opencode.band import wire
+from band_opencode.band.errors import BandError, Refused, RoomStopped, Unavailable, error_from
+from band_opencode.band.http import KEY_HEADER, MAX_REFUSAL_BYTES, read_at_most
+from band_opencode.band.wire import ContextPage, Delivery, Row
+from band_opencode.core.chat import Attachment, Identity, Person
+
+__all__ = ["BandRest", "ContextPage", "Delivery", "Row"]
+
+CONNECT_TIMEOUT_S = 5.0
+REQUEST_TIMEOUT_S = 20.0
+TRANSFER_TIMEOUT_S = 45.0
+ACTIVITY_TIMEOUT_S = 2.0
+MAX_RESPONSE_BYTES = 64 * 1024 * 1024  # a full page of the longest messages
+MAX_PAGES = 2000
+MAX_FAILURE_LENGTH = 2000
+
+Model = TypeVar("Model", bound=BaseModel)
+Query = Mapping[str, str | int | None]
+
+
+class BandRest:
+    """One agent's client. Every method raises only `BandError`."""
+
+    def __init__(self, session: aiohttp.ClientSession, rest_url: str, api_key: str) -> None:
+        self._session = session
+        self._root = str(URL(f"{rest_url.rstrip('/')}/api/v1/agent"))
+        self._api_key = api_key
+        self._quiet_until = 0.0
+
+    async def me(self) -> Identity:
+        return _data(wire.Me, await self.request("GET", "me")).to_identity()
+
+    async def room_ids(self) -> list[str]:
+        found: dict[str, None] = {}
+        for number in range(1, MAX_PAGES + 1):
+            page = _read(wire.Page, await self.request("GET", "chats", query={"page": number, "page_size": 100}))
+            known = len(found)
+            found.update((_read(wire.Record, room).id, None) for room in page.data)
+            if len(found) == known or number == page.paging.total_pages:
+                return list(found)
+        raise _endless()
+
+    async def participants(self, room_id: str) -> tuple[Person, ...]:
+        page = _read(wire.Page, await self.request("GET", "chats", room_id, "participants"))
+        return tuple(_read(wire.Participant, member).to_person() for member in page.data)
+
+    async def outstanding(
+        self, room_id: str, agent_id: str, *, newer_than: float | None = None
+    ) -> AsyncIterator[Delivery]:
+        """Unprocessed messages, oldest first. With `newer_than`, only those sent at that time or later."""
+        rows = self._unprocessed(room_id, "asc", 50) if newer_than is None else self._since(room_id, newer_than)
+        async for row in rows:
+            if row.is_work_for(agent_id):
+                yield Delivery(row.to_message(), failed=row.status_for(agent_id) == "failed")
+
+    async def has_next(self, room_id: str) -> bool:
+        """False for a stopped room too."""
+        return await self._call("GET", ("chats", room_id, "messages", "next")) is not None
+
+    async def claim(self, room_id: str, message_id: str) -> None:
+        await self._mark(room_id, message_id, "processing")
+
+    async def settle(self, room_id: str, message_id: str, error: str | None) -> None:
+        try:
+            if error is None:
+                await self._mark(room_id, message_id, "processed")
+            else:
+                await self._mark(
+                    room_id, message_id, "failed", {"error": error.strip()[:MAX_FAILURE_LENGTH] or "failed"}
+                )
+        except Refused as refusal:
+            # No attempt is open: an earlier call, whose answer was lost, has closed it.
+            if refusal.status != 422 or "/processing_attempt" not in str(refusal):
+                raise
+
+    async def post_message(
+        self, room_id: str, content: str, mention_ids: Sequence[str], attachment_ids: Sequence[str] = ()
+    ) -> str:
+        message: dict[str, Any] = {"content": content, "mentions": [{"id": id} for id in dict.fromkeys(mention_ids)]}
+        if attachment_ids:
+            message["attachment_ids"] = list(attachment_ids)
+        return _data(
+            wire.Record, await self.request("POST", "chats", room_id, "messages", body={"message": message})
+        ).id
+
+    async def post_event(
+        self, room_id: str, message_type: str, content: str, metadata: Mapping[str, Any] | None = None
+    ) -> str:
+        event: dict[str, Any] = {"content": content, "message_type": message_type}
+        if metadata:
+            event["metadata"] = dict(metadata)
+        return _data(wire.Record, await self.request("POST", "chats", room_id, "events", body={"event": event})).id
+
+    async def report_activity(
+        self, room_id: str, working: bool, kind: str = "reasoning", name: str | None = None
+    ) -> None:
+        """Never raises: the next report replaces one that was lost."""
+        report: dict[str, Any] = {"working": working}
+        if working:
+            report["activity"] = {"kind": kind}
+            if kind == "tool_call":
+                report["activity"]["name"] = re.sub(r"[^A-Za-z0-9_.:/@-]+", "_", name or "tool")[:128]
+        with contextlib.suppress(BandError):
+            await self._call("POST", ("chats", room_id, "activity"), body=report, timeout=ACTIVITY_TIMEOUT_S)
+
+    async def context_page(self, room_id: str, cursor: str | None) -> ContextPage:
+        return await self._rows(("chats", room_id, "context"), {"limit": 100, "cursor": cursor})
+
+    async def upload(self, room_id: str, name: str, data: bytes, content_type: str) -> Attachment:
+        headers = {
+            "X-File-Name": _as_header(name) or "file",
+            "X-File-Sha256": hashlib.sha256(data).hexdigest(),
+            "Content-Type": _as_header(content_type),
+        }
+        raw = await self._send("PUT", ("chats", room_id, "files"), TRANSFER_TIMEOUT_S, data=data, headers=headers)
+        return _data(wire.File, wire.parse_json(raw or b"")).to_attachment()
+
+    async def download(self, room_id: str, file_id: str, max_bytes: int) -> bytes:
+        too_large = Refused(f"The file is larger than {max_bytes} bytes", code="too_large")
+        path = ("chats", room_id, "files", file_id)
+        return await self._send("GET", path, TRANSFER_TIMEOUT_S, limit=(max_bytes, too_large)) or b""
+
+    async def request(
+        self, method: str, *path: str, query: Query | None = None, body: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Call any JSON route, given as its path's segments, and return the whole answer: `data`, `metadata`."""
+        return await self._call(method, path, query=query, body=body) or {}
+
+    async def _mark(self, room_id: str, message_id: str, status: str, body: Mapping[str, Any] | None = None) -> None:
+        if await self._call("POST", ("chats", room_id, "messages", message_id, status), body=body) is None:
+            raise RoomStopped("The agent is stopped in this room", 204)
+
+    async def _since(self, room_id: str, earliest: float) -> AsyncIterator[Row]:
+        newest_first = []
+        async for row in self._unprocessed(room_id, "desc", 20):
+            if row.sent_at < earliest:
+                break
+            newest_first.append(row)
+        for row in reversed(newest_first):
+            yield row
+
+    async def _unprocessed(self, room_id: str, order: str, limit: int) -> AsyncIterator[Row]:
+        cursor = None
+        for _ in range(MAX_PAGES):
+            query: Query = {"sort_order": order, "limit": limit, "cursor": cursor}
+            page = await self._rows(("chats", room_id, "messages"), query)
+            for row in page.rows:
+                yield row
+            if not (cursor := page.next_cursor):
+                return
+        raise _endless()
+
+    async def _rows(self, path: Sequence[str], query: Query) -> ContextPage:
+        page = _read(wire.Page, await self._call("GET", path, query=query))
+        if page.next_cursor and page.next_cursor == query["cursor"]:
+            raise _endless()
+        return ContextPage([row for row in map(wire.parse_row, page.data) if row], page.next_cursor)
+
+    async def _call(
+        self,
+        method: str,
+        path: Sequence[str],
+        *,
+        query: Query | None = None,
+        body: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> dict[str, Any] | None:
+        """None stands for 204."""
+        data = None if body is None else wire.encode_json(body)
+        headers = {"Content-Type": "application/json"} if data else None
+        raw = await self._send(method, path, timeout or REQUEST_TIMEOUT_S, query=query, data=data, headers=headers)
+        if raw is None:
+            return None
+        answer = wire.parse_json(raw)
+        if not isinstance(answer, dict):
+            raise _unreadable()
+        return answer
+
+    async def _send(
+        self,
+        method: str,
+        path: Sequence[str],
+        timeout: float,
+        *,
+        query: Query | None = None,
+        data: bytes | None = None,
+        headers: Mapping[str, str] | None = None,
+        limit: tuple[int, BandError] | None = None,
+    ) -> bytes | None:
+        """`limit` is the most bytes to read, with the error for more. None stands for 204."""
+        url = URL("/".join([self._root, *map(_segment, path)]), encoded=True)
+        if query:
+            url = url.with_query({key: value for key, value in query.items() if value is not None})
+        if (remaining := self._quiet_until - time.monotonic()) > 0:
+            reason = f"Band asked for a pause, with {remaining:.0f} s left"
+            raise Unavailable(reason, 429, retry_after=remaining, maybe_done=False)
+        try:
+            async with self._session.request(
+                method,
+                url,
+                data=data,
+                headers={KEY_HEADER: self._api_key, **(headers or {})},
+                skip_auto_headers=("Content-Type",),
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=timeout, connect=CONNECT_TIMEOUT_S),
+            ) as response:
+                if not 200 <= response.status < 300:
+                    raise await self._failure(response)
+                raw = await read_at_most(response, limit[0] if limit else MAX_RESPONSE_BYTES)
+        # aiohttp's own messages hold the URL, so only the kind of error is passed on.
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise Unavailable(f"Band cannot be reached ({type(error).__name__})", maybe_done=False) from None
+        except TimeoutError:
+            raise Unavailable(f"Band did not answer within {timeout:g} s") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unavailable(f"The connection to Band broke ({type(error).__name__})") from None
+        if raw is None:
+            raise limit[1] if limit else Unavailable("Band's answer was too large")
+        return None if response.status == 204 else raw
+
+    async def _failure(self, response: aiohttp.ClientResponse) -> BandError:
+        body = wire.parse_json(await read_at_most(response, MAX_REFUSAL_BYTES) or b"")
+        error = error_from(response.status, response.headers, body, self._api_key)
+        if isinstance(error, Unavailable) and error.status == 429 and error.retry_after:
+            self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)
+        return error
+
+
+def _segment(id: str) -> str:
+    """Servers and proxies differ in when they decode slashes and dots, so quoting those is not enough."""
+    if not id.strip(".") or "/" in id or "\\" in id:
+        raise Refused("That is not a Band id", 404, "not_found")
+    return quote(id, safe="", errors="replace")
+
+
+def _as_header(text: str) -> str:
+    return re.sub(r"[^ -~]", "_", text).strip()[:255]
+
+
+def _read(model: type[Model], value: Any) -> Model:
+    try:
+        return model.model_validate(value)
+    except ValidationError:
+        raise _unreadable() from None
+
+
+def _data(model: type[Model], answer: Any) -> Model:
+    return _read(model, answer.get("data") if isinstance(answer, dict) else None)
+
+
+def _unreadable() -> Unavailable:
+    return Unavailable("Band's answer could not be read")
+
+
+def _endless() -> Unavailable:
+    return Unavailable("Band's list did not come to an end")
