@@ -1,0 +1,1 @@
+"""One SQLite file for each agent: its rooms, the deliveries that it has seen, and its outbox."""

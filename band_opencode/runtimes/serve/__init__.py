@@ -1,0 +1,1 @@
+"""Rooms as sessions on an `opencode serve`, over its HTTP API."""

@@ -1,0 +1,121 @@
+"""What OpenCode asks a person, what can be answered, and what a room has allowed for good."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+Decision = Literal["once", "always", "reject"]
+Standing = Literal["own_tool", "allowed_subagent", "foreign_session"]  # decides an ask before the approval mode does
+
+
+@dataclass(frozen=True, slots=True)
+class Permission:
+    id: str
+    name: str  # OpenCode's name for it: bash, edit, task, doom_loop…
+    patterns: tuple[str, ...] = ()
+    always: tuple[str, ...] = ()  # what an `always` would cover
+    detail: str = ""  # the command, the diff or the arguments
+    by_subagent: bool = False
+    standing: Standing | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Option:
+    label: str
+    description: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    text: str
+    options: tuple[Option, ...] = ()
+    multiple: bool = False
+
+    def read(self, reply: str) -> tuple[str, ...]:
+        """Option numbers and labels become labels. Anything else is passed on as it was written."""
+        labels = {option.label.casefold(): option.label for option in self.options}
+        labels = {str(number): option.label for number, option in enumerate(self.options, 1)} | labels
+        picks = [pick.strip().casefold() for pick in (reply.split(",") if self.multiple else [reply])]
+        return tuple(labels[pick] for pick in picks) if all(pick in labels for pick in picks) else (reply.strip(),)
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    queries: tuple[Query, ...]
+
+
+Ask = Permission | Question
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The answer to a permission."""
+
+    ask_id: str
+    decision: Decision
+    feedback: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Response:
+    """The answer to a question: one tuple for each of its queries."""
+
+    ask_id: str
+    answers: tuple[tuple[str, ...], ...]
+
+
+Answer = Verdict | Response
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    name: str
+    pattern: str
+
+    def covers(self, name: str, subject: str) -> bool:
+        return name == self.name and matches(subject, self.pattern)
+
+
+def matches(subject: str, pattern: str) -> bool:
+    """OpenCode's wildcards: only `*` and `?` are special, and `git *` also matches a bare `git`."""
+    pattern = pattern.replace("[", "[[]")
+    return fnmatchcase(subject, pattern) or fnmatchcase(subject, pattern.removesuffix(" *"))
+
+
+def is_granted(ask: Permission, grants: list[Grant]) -> bool:
+    """A compound command has one pattern for each part, and needs them all."""
+    return bool(ask.patterns) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    """A chat message that reads as `approve`, `always` or `reject`."""
+
+    decision: Decision
+    number: int | None
+    reason: str
+    could_be_prose: bool  # "always use tabs", "reject empty input"
+
+
+_DECISIONS: dict[str, Decision] = {
+    "approve": "once",
+    "always": "always",
+    "approve-session": "always",
+    "reject": "reject",
+    "decline": "reject",
+}
+_RULING = re.compile(
+    r"(?P<slash>/?)(?P<word>[a-z-]+)(?:[\s:]+#?(?P<number>[0-9]{1,9}))?(?:[\s.,:;!]+(?P<reason>.*))?",
+    re.IGNORECASE | re.DOTALL,
+)
+
+
+def read_ruling(text: str) -> Ruling | None:
+    match = _RULING.fullmatch(text.strip("`"))
+    if not match or (decision := _DECISIONS.get(match["word"].lower())) is None:
+        return None
+    number = int(match["number"]) if match["number"] else None
+    reason = (match["reason"] or "").strip()
+    return Ruling(decision, number, reason, could_be_prose=bool(reason) and not match["slash"] and number is None)

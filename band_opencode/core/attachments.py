@@ -1,0 +1,70 @@
+"""Which of a message's files reach the model, and the words that stand in for the others."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from band_opencode.core.chat import Attachment
+
+Kind = Literal["text", "image", "pdf"]
+
+MAX_BYTES: dict[Kind, int] = {"text": 100_000, "image": 5_000_000, "pdf": 5_000_000}
+MAX_TOTAL_TEXT_BYTES = 300_000
+_IMAGES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "x-shellscript", "x-patch", "x-diff")
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    attachment: Attachment
+    data: bytes | None  # None if it was not fetched
+
+    @property
+    def media_type(self) -> str:
+        return _media_type(self.attachment)
+
+
+def _media_type(attachment: Attachment) -> str:
+    return attachment.content_type.partition(";")[0].strip().lower()
+
+
+def kind_of(attachment: Attachment) -> Kind | None:
+    media_type = _media_type(attachment)
+    if media_type.startswith("text/") or media_type.endswith(_TEXT_SUBTYPES):
+        return "text"
+    return "image" if media_type in _IMAGES else "pdf" if media_type == "application/pdf" else None
+
+
+def size_limit(attachment: Attachment) -> int:
+    kind = kind_of(attachment)
+    return MAX_BYTES[kind] if kind else -1
+
+
+def present(files: Sequence[File], media: Collection[str]) -> tuple[str, list[File]]:
+    """Text for the prompt, and the images and PDFs to send with it. `media` is what the model takes.
+
+    Nothing else is sent as a file: one that the provider rejects stays in history, and fails every later turn.
+    """
+    lines, sent, text_bytes = [], [], 0
+    for file in files:
+        attachment, kind = file.attachment, kind_of(file.attachment)
+        if kind is None:
+            content = "not included: that type cannot be shown to a model"
+        elif attachment.size > MAX_BYTES[kind]:
+            content = f"not included: it is over the limit of {MAX_BYTES[kind]:,} bytes"
+        elif file.data is None:
+            content = "not included: it could not be downloaded"
+        elif kind == "text" and text_bytes + len(file.data) > MAX_TOTAL_TEXT_BYTES:
+            content = f"not included: the message's text files are over {MAX_TOTAL_TEXT_BYTES:,} bytes together"
+        elif kind == "text":
+            text_bytes += len(file.data)
+            content = "its text follows.\n" + file.data.decode("utf-8-sig", errors="replace")
+        elif kind in media:
+            sent.append(file)
+            content = "included below"
+        else:
+            content = "not included: this model cannot read it"
+        facts = {"name": attachment.name[:200], "type": file.media_type, "bytes": attachment.size, "id": attachment.id}
+        lines.append(f"\n\nFile attached by the sender {json.dumps(facts, ensure_ascii=False)}, {content}")
+    return "".join(lines), sent

@@ -1,0 +1,145 @@
+"""Room commands. `TABLE` drives parsing, permission and `/help`: a new command is a handler and a row."""
+
+import re
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from band_opencode.core.chat import Message
+from band_opencode.core.commands import choosing, reports, steering, workspace
+from band_opencode.core.commands.request import Errand, Request
+from band_opencode.core.problems import Problem
+from band_opencode.core.room import Room
+
+MAX_ERRANDS = 50
+_COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Command:
+    names: tuple[str, ...]
+    argument: str
+    summary: str
+    run: Callable[[Room, Request], str | Errand]
+    # With "anyone_to_look", giving an argument changes something, and that is for approvers.
+    who: Literal["anyone", "anyone_to_look", "approvers", "requester"]
+
+
+def _help(room: Room, request: Request) -> str:
+    lines = []
+    for command in TABLE:
+        usage = f"/{command.names[0]} {command.argument}".strip()
+        aliases = f" (also {', '.join('/' + name for name in command.names[1:])})" if command.names[1:] else ""
+        lines.append(f"- `{usage}`: {command.summary}{aliases}")
+    return "\n".join(["Commands:", *lines, "", "Changes are for my owner and approvers. Other text goes to the model."])
+
+
+TABLE = (
+    Command(("help",), "", "this list", _help, "anyone"),
+    Command(("status",), "", "what I am doing, and with what", reports.status, "anyone"),
+    Command(("stop", "abort", "cancel"), "", "stop the running turn", steering.stop, "requester"),
+    Command(("queue",), "[clear]", "list or drop waiting work", steering.queue, "anyone_to_look"),
+    Command(("continue",), "", "take agents' messages again after a pause", steering.go_on, "approvers"),
+    Command(("approvals",), "[revoke N|all]", "open requests and standing grants", steering.grants, "anyone_to_look"),
+    Command(("new",), "", "start a fresh session", steering.new, "approvers"),
+    Command(("sessions",), "", "this room's sessions", reports.sessions, "anyone"),
+    Command(("resume",), "N", "go back to an earlier session", steering.resume, "approvers"),
+    Command(
+        ("model",),
+        "[provider/model|auto]",
+        "show or set the model",
+        partial(choosing.choose, "model"),
+        "anyone_to_look",
+    ),
+    Command(("models",), "[filter]", "list the models", choosing.models, "anyone"),
+    Command(
+        ("variant", "reasoning", "effort"),
+        "[name|auto]",
+        "show or set the variant",
+        partial(choosing.choose, "variant"),
+        "anyone_to_look",
+    ),
+    Command(
+        ("mode", "agent"),
+        "[name|auto]",
+        "show or set OpenCode's agent",
+        partial(choosing.choose, "mode"),
+        "anyone_to_look",
+    ),
+    Command(("diff",), "", "what the last turn changed", workspace.diff, "anyone"),
+    Command(("undo",), "", "revert the last turn", workspace.undo, "approvers"),
+    Command(("redo",), "", "restore what was undone", workspace.redo, "approvers"),
+    Command(("compact",), "", "summarise the session to free context", workspace.compact, "approvers"),
+    Command(("usage",), "", "tokens and cost", reports.usage, "anyone"),
+)
+_BY_NAME = {name: command for command in TABLE for name in command.names}
+
+
+def _parse(message: Message) -> tuple[Command, Request] | None:
+    match = _COMMAND.fullmatch(message.body)
+    command = _BY_NAME.get(match[1].lower()) if match else None
+    return (command, Request(message.sender, (match[2] or "").strip())) if match and command else None
+
+
+def take(room: Room, message: Message) -> bool:
+    """Deal with a message that is a command. False if it is not one."""
+    if (parsed := _parse(message)) is None:
+        return False
+    command, request = parsed
+    name = "/" + command.names[0]
+    rule = _permitting_rule(room, command, request)
+    if rule != "anyone":
+        room.audit(
+            request.sender,
+            f"{name} {request.argument}".strip(),
+            "allowed" if rule else "refused",
+            rule or "not_an_approver",
+        )
+    if rule is None:
+        also = ", or for whoever started the turn" if command.who == "requester" else ""
+        room.answer(message, f"That is for my owner and my approvers{also}.")
+    elif request.argument and not command.argument and command.who == "approvers":
+        room.answer(message, f"`{name}` takes nothing after it, so I did nothing. Send it by itself.")
+    elif isinstance(result := command.run(room, request), str):
+        room.answer(message, result)
+    elif len(room.state.errands) >= MAX_ERRANDS:
+        room.answer(message, f"{MAX_ERRANDS} commands are already waiting on OpenCode. Try again in a moment.")
+    else:
+        room.state.errands.append(message)  # it starts from the top when its turn comes
+    return True
+
+
+def _permitting_rule(room: Room, command: Command, request: Request) -> str | None:
+    turn = room.state.turn
+    if command.who == "anyone" or (command.who == "anyone_to_look" and not request.argument):
+        return "anyone"
+    if room.is_approver(request.sender):
+        return "approver"
+    if command.who == "requester" and (turn is None or turn.message.sender.id == request.sender.id):
+        return "requester"
+    return None
+
+
+def start_errand(room: Room) -> None:
+    while room.state.errands and room.flight.errand is None:
+        parsed = _parse(room.state.errands[0])
+        assert parsed
+        errand = parsed[0].run(room, parsed[1])
+        assert isinstance(errand, Generator)
+        room.flight.errand = errand
+        resume_errand(room, None)
+
+
+def resume_errand(room: Room, result: Any) -> None:
+    if (errand := room.flight.errand) is None:
+        return
+    try:
+        room.effects.append(errand.throw(result) if isinstance(result, Problem) else errand.send(result))
+        return
+    except StopIteration as done:
+        text: str = done.value
+    except Problem as problem:
+        text = f"That did not work. {problem}"
+    room.flight.errand = None
+    room.answer(room.state.errands.pop(0), text)

@@ -1,0 +1,59 @@
+"""Commands for the model, variant and mode."""
+
+from band_opencode.core import wording
+from band_opencode.core.choices import Catalog, Setting
+from band_opencode.core.commands.request import Errand, Request
+from band_opencode.core.effects import Choose, ReadCatalog
+from band_opencode.core.problems import Misfit
+from band_opencode.core.room import Room
+from band_opencode.core.text import code, listing
+
+MAX_MODELS_LISTED = 40
+
+
+def describe(room: Room, setting: Setting) -> str:
+    selected, effective = room.choices.get(setting), room.state.effective.get(setting)
+    last_used = f" (last used: {code(effective)})" if effective and effective != selected else ""
+    return f"{setting.capitalize()}: {code(selected) if selected else 'auto'}{last_used}"
+
+
+def choose(setting: Setting, room: Room, request: Request) -> Errand:
+    if not request.argument:
+        return (yield from _show(setting, room))
+    value = None if request.argument.lower() == "auto" else request.argument.strip("`")
+    wanted = room.choices.but(setting, value)
+    dropped: list[Misfit] = []
+    while True:
+        try:
+            yield Choose(room.state.session, wanted)
+            break
+        except Misfit as misfit:
+            if misfit.setting == setting:
+                return f"{misfit} It stays {code(room.choices.get(setting) or 'auto')}."
+            wanted = wanted.but(misfit.setting, None)
+            dropped.append(misfit)
+    room.state.chosen |= {setting: value} | dict.fromkeys(misfit.setting for misfit in dropped)
+    when = ", from the next turn" if room.state.turn else ""
+    return " ".join([f"The {setting} is now {code(value or 'auto')}{when}.", *map(wording.reset_to_auto, dropped)])
+
+
+def _show(setting: Setting, room: Room) -> Errand:
+    if setting == "model":
+        return f"{describe(room, setting)}\n`/models` lists the choices."
+    catalog: Catalog = yield ReadCatalog(room.state.session)
+    options = [code(option) for option in (*catalog.options(setting, room.choices), "auto")]
+    return f"{describe(room, setting)}\nChoices: {listing(options)}"
+
+
+def models(room: Room, request: Request) -> Errand:
+    catalog: Catalog = yield ReadCatalog(room.state.session)
+    names = [name for name in catalog.models if request.argument.casefold() in name.casefold()]
+    if not names:
+        return "No model matches that." if catalog.models else "OpenCode has no models. Run `opencode auth login`."
+    lines = [describe(room, "model")]
+    for name in names[:MAX_MODELS_LISTED]:
+        variants = catalog.models[name].variants
+        lines.append(f"- {code(name)}" + (f" ({listing(variants)})" if variants else ""))
+    if len(names) > MAX_MODELS_LISTED:
+        lines.append(f"\n{len(names) - MAX_MODELS_LISTED} more. Narrow it down with `/models <word>`.")
+    return "\n".join(lines)

@@ -1,0 +1,50 @@
+"""Commands that only look."""
+
+from band_opencode.core import queueing, wording
+from band_opencode.core.choices import SETTINGS
+from band_opencode.core.commands.choosing import describe
+from band_opencode.core.commands.request import Request
+from band_opencode.core.room import Room
+from band_opencode.core.state import Session
+from band_opencode.core.text import code
+from band_opencode.core.usage import dollars
+
+
+def status(room: Room, request: Request) -> str:
+    state, turn = room.state, room.state.turn
+    headline = f"I am {wording.doing(room, turn) if turn else queueing.obstacle(room) or 'idle'}."
+    if turn and room.flight.is_unreachable:
+        headline += " OpenCode is not reachable."
+    share = f" ({state.context_tokens / state.context_limit:.0%})" if state.context_limit else ""
+    lines = [
+        f"Session: {code(state.session.id) if state.session else 'none yet'}",
+        f"Directory: {code((state.session and state.session.directory) or room.policy.directory, 300)}",
+        *(describe(room, setting) for setting in SETTINGS),
+        f"Approvals: {room.policy.approval_mode}",
+        f"Queue: {len(state.queue) or 'empty'}",
+        f"Context: {state.context_tokens:,} tokens{share}",
+        f"Cost: {dollars(state.usage.cost_usd)} in this room",
+    ]
+    asks = ["", "Waiting for an answer:", wording.open_asks(turn.asks)] if turn and turn.asks else []
+    return "\n".join([headline, *(f"- {line}" for line in lines), *asks])
+
+
+def usage(room: Room, request: Request) -> str:
+    budget = room.agent.daily_budget_usd
+    of_budget = f" of {dollars(budget)}" if budget is not None else ""
+    return (
+        f"- This room: {room.state.usage}\n- Today (UTC), all my rooms: {room.agent.ledger.today(room.now)}{of_budget}"
+    )
+
+
+def sessions(room: Room, request: Request) -> str:
+    state = room.state
+    current = f"Now: {_name(state.session) if state.session else 'a new session starts with the next message'}"
+    if not state.archive:
+        return f"{current}\nThere are no earlier sessions."
+    earlier = (f"{number}. {_name(session)}" for number, session in enumerate(state.archive, 1))
+    return "\n".join([current, "Earlier, newest first:", *earlier, "", "`/resume N` goes back to one."])
+
+
+def _name(session: Session) -> str:
+    return code(session.id) + (f' "{session.topic}"' if session.topic else "")

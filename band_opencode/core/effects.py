@@ -1,0 +1,144 @@
+"""Everything that a room asks to have done. Its state is committed before any of it starts."""
+
+from dataclasses import dataclass
+
+from band_opencode.core.asks import Answer
+from band_opencode.core.chat import Attachment
+from band_opencode.core.choices import Choices
+from band_opencode.core.posts import Item
+from band_opencode.core.state import Outcome, Session
+from band_opencode.core.usage import Usage
+
+# Written to the journal, in the same transaction as the state
+
+
+@dataclass(frozen=True, slots=True)
+class Post:
+    room_id: str
+    item: Item
+
+
+@dataclass(frozen=True, slots=True)
+class Remember:
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    usage: Usage
+
+
+# Calls for a turn. The claim runs beside the others, which run one at a time.
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    turn: int
+    message_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Recall:
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    turn: int
+    session: Session | None
+    choices: Choices
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    id: str
+    system: str
+    text: str
+    choices: Choices
+    attachments: tuple[Attachment, ...] = ()
+    without_media: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    turn: int
+    session: Session
+    prompt: Prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Reconcile:
+    """Give the answers, abort if asked to, then read where the prompt stands."""
+
+    turn: int
+    session: Session
+    prompt_id: str
+    answers: tuple[Answer, ...] = ()
+    abort: bool = False
+
+
+# Jobs for a room command, one at a time
+
+
+@dataclass(frozen=True, slots=True)
+class ReadCatalog:
+    session: Session | None
+
+
+@dataclass(frozen=True, slots=True)
+class Choose:
+    session: Session | None
+    choices: Choices
+
+
+@dataclass(frozen=True, slots=True)
+class ReadDiff:
+    session: Session
+    prompt_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Undo:
+    session: Session
+    prompt_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Redo:
+    session: Session
+
+
+@dataclass(frozen=True, slots=True)
+class Compact:
+    session: Session
+    model: str
+
+
+# For logs and metrics
+
+
+@dataclass(frozen=True, slots=True)
+class Audit:
+    who: str
+    what: str
+    decision: str
+    rule: str
+    ask_kind: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TurnEnded:
+    message_id: str
+    outcome: Outcome
+    duration_s: float
+    error: str | None
+
+
+Call = Recall | Prepare | Send | Reconcile
+Job = ReadCatalog | Choose | ReadDiff | Undo | Redo | Compact
+Effect = Post | Remember | Forget | Spent | Claim | Call | Job | Audit | TurnEnded

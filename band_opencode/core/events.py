@@ -1,0 +1,132 @@
+"""Everything that can happen to a room. A call's result carries its turn's number, so a late one is ignored."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from band_opencode.core.chat import Attachment, Message, Person
+from band_opencode.core.choices import Choices
+from band_opencode.core.observations import Activity, Observation
+from band_opencode.core.problems import Problem
+from band_opencode.core.state import Session
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    """Time has passed."""
+
+
+# From Band
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    message: Message
+
+
+@dataclass(frozen=True, slots=True)
+class RosterRead:
+    people: tuple[Person, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Control:
+    mode: Literal["interrupt", "stop", "play", "removed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Claimed:
+    turn: int
+    result: Literal["ours", "stopped", "gone"] = "ours"
+    attachments: tuple[Attachment, ...] = ()  # a push may not have listed them
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    turn: int
+    history: tuple[Message, ...]
+    session_id: str | None  # the last one that the room's events name
+
+
+# From the runtime
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    turn: int
+    session: Session
+    prompt_id: str
+    choices: Choices
+
+
+@dataclass(frozen=True, slots=True)
+class Sent:
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    turn: int
+    observation: Observation
+
+
+@dataclass(frozen=True, slots=True)
+class CallFailed:
+    turn: int
+    problem: Problem
+
+
+@dataclass(frozen=True, slots=True)
+class JobDone:
+    result: Any  # a Problem if it failed
+
+
+@dataclass(frozen=True, slots=True)
+class Hint:
+    """Something may have changed in OpenCode: worth a look, and proof of nothing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Progressed:
+    prompt_id: str
+    activity: Activity
+
+
+# From the model, through our tools
+
+
+@dataclass(frozen=True, slots=True)
+class ToolMessage:
+    turn: int
+    room_id: str
+    text: str
+    to: tuple[str, ...]
+    attachment_ids: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEvent:
+    turn: int
+    room_id: str
+    type: str
+    text: str
+    metadata: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolEffect:
+    turn: int
+    effect: Literal["declined", "acted"]
+    created_room_id: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Crashed:
+    """The rules raised on an event, and the room was put back as it was before it."""
+
+    cause: "Event"
+
+
+CallResult = Recalled | Prepared | Sent | Observed | CallFailed
+ToolAction = ToolMessage | ToolEvent | ToolEffect
+FromBand = Received | RosterRead | Control | Claimed
+Event = Tick | FromBand | CallResult | JobDone | Hint | Progressed | ToolAction | Crashed

@@ -1,0 +1,169 @@
+"""A room as the rules see it: its state, who may do what in it, and the ways to speak there."""
+
+import math
+from collections.abc import Container, Generator, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from band_opencode.core import posts
+from band_opencode.core.chat import Identity, Message, Person
+from band_opencode.core.choices import Choices
+from band_opencode.core.effects import Audit, Effect, Job, Post, Spent
+from band_opencode.core.events import Prepared
+from band_opencode.core.observations import Progress
+from band_opencode.core.policy import Policy
+from band_opencode.core.posts import Item, Say, Settle, TextFile
+from band_opencode.core.problems import Problem
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.state import RoomState
+from band_opencode.core.text import shorten
+from band_opencode.core.usage import Ledger, Usage
+
+MAX_ARCHIVED_SESSIONS = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Agent:
+    """What an agent's rooms have in common."""
+
+    identity: Identity
+    server_name: str  # of its MCP registration
+    seen: Container[str]  # ids of the messages that it has taken in
+    ledger: Ledger
+    daily_budget_usd: float | None = None
+    chat_tools: Container[str] = ()
+    secrets: Secrets = field(default_factory=Secrets)
+
+
+@dataclass(slots=True)
+class Flight:
+    """What this process has under way for a room. A restart forgets it, so the rules start it all again."""
+
+    is_claiming: bool = False
+    is_calling: bool = False
+    next_call_at: float = 0.0
+    prepared: tuple[Prepared, float] | None = None
+    doubt: tuple[Progress, float] | None = None  # a LOST or CUT seen once, and when
+    failed_calls: int = 0
+    is_unreachable: bool = False
+    running_tool: str | None = None
+    errand: Generator[Job, Any, str] | None = None
+    waiting_since: dict[str, float] = field(default_factory=dict)  # by sender
+
+
+class Room:
+    def __init__(self, room_id: str, agent: Agent, policy: Policy, state: RoomState) -> None:
+        self.id = room_id
+        self.agent = agent
+        self.policy = policy
+        self.state = state
+        self.flight = Flight()
+        self.now = 0.0
+        self.deadline = math.inf  # when the room next needs a Tick
+        self.effects: list[Effect] = []
+
+    # Time
+
+    def is_due(self, at: float) -> bool:
+        """True if `at` has come; otherwise the room will be woken when it does."""
+        if at > self.now:
+            self.deadline = min(self.deadline, at)
+        return at <= self.now
+
+    def call_within(self, delay_s: float) -> None:
+        self.flight.next_call_at = min(self.flight.next_call_at, self.now + delay_s)
+
+    # Who may do what
+
+    @property
+    def roster(self) -> Sequence[Person]:
+        return self.state.roster
+
+    def is_approver(self, person: Person) -> bool:
+        return person.id == self.agent.identity.owner_id or _is_listed(person, self.policy.approvers)
+
+    def may_prompt(self, person: Person) -> bool:
+        return self.policy.allowed_senders is None or _is_listed(person, self.policy.allowed_senders)
+
+    def approvers_present(self) -> list[Person]:
+        return [p for p in self.roster if self.is_approver(p) and p.id != self.agent.identity.person.id]
+
+    @property
+    def is_looping(self) -> bool:
+        return 0 < self.policy.max_agent_turns <= self.state.agent_streak
+
+    @property
+    def is_over_budget(self) -> bool:
+        limit = self.agent.daily_budget_usd
+        return limit is not None and self.agent.ledger.today(self.now).cost_usd >= limit
+
+    def spend(self, usage: Usage) -> None:
+        self.state.usage += usage
+        self.agent.ledger.add(usage, self.now)
+        self.effects.append(Spent(usage))
+
+    def audit(self, who: Person | None, what: str, decision: str, rule: str, ask_kind: str | None = None) -> None:
+        what = shorten(self.agent.secrets.mask(what), 2000)
+        self.effects.append(Audit(who.id if who else "bridge", what, decision, rule, ask_kind))
+
+    # Sessions and choices
+
+    @property
+    def choices(self) -> Choices:
+        chosen, policy = self.state.chosen, self.policy
+        return Choices(
+            chosen.get("model", policy.model), chosen.get("variant", policy.variant), chosen.get("mode", policy.agent)
+        )
+
+    def archive_session(self) -> None:
+        state = self.state
+        if state.session:
+            state.archive = [state.session, *state.archive][:MAX_ARCHIVED_SESSIONS]
+        state.session = state.last_prompt_id = None
+        state.history, state.context_tokens, state.effective = "", 0, Choices()
+        state.needs_history = state.is_undone = False
+
+    # Speaking
+
+    def post(self, items: Iterable[Item], room_id: str | None = None) -> None:
+        self.effects.extend(Post(room_id or self.id, item) for item in items)
+
+    def say(self, text: str, to: Iterable[Person]) -> None:
+        self.post(posts.messages(self.agent.secrets.mask(text), [person.id for person in to]))
+
+    def notify(self, text: str, person: Person | None) -> None:
+        """News that nobody asked for. An agent would answer it, so only a human is mentioned."""
+        if person and not person.is_agent:
+            self.say(text, [person])
+        else:
+            self.post(posts.notes("thought", self.agent.secrets.mask(text)))
+
+    def notify_once(self, condition: str, text: str, person: Person | None) -> None:
+        if condition not in self.state.told:
+            self.state.told.add(condition)
+            self.notify(text, person)
+
+    def answer(self, message: Message, text: str) -> None:
+        """Reply to a message that is not a prompt, and settle it."""
+        if message.sender.is_agent and self.is_looping:
+            self.notify(text, None)
+        else:
+            self.say(text, [message.sender])
+            self.state.agent_streak += message.sender.is_agent
+        self.post([Settle(message.id)])
+
+    def send_file(self, caption: str, file: TextFile, to: Person) -> None:
+        self.post([Say(caption, (to.id,), file=TextFile(file.name, self.agent.secrets.mask(file.content)))])
+
+    def report(self, problem: Problem, provider: str = "opencode") -> str:
+        """Post a failure, and return its text for the delivery's record."""
+        note = posts.failure(self.agent.secrets.mask(str(problem)), problem, provider)
+        self.post([note])
+        return note.content
+
+    def refuse(self, message: Message, problem: Problem) -> None:
+        self.post([Settle(message.id, self.report(problem, "band-runtime"))])
+
+
+def _is_listed(person: Person, entries: Sequence[str]) -> bool:
+    return person.is_named_in(entries) or ("*" in entries and not person.is_agent)

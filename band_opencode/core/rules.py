@@ -1,0 +1,75 @@
+"""The way into the rules: `handle(room, event, now)` returns what to do.
+
+An event only changes state. `_advance` then compares that state with what is in flight, and starts whatever is
+missing. After a restart nothing is in flight, so recovery is the same code as the next step.
+"""
+
+import math
+from typing import assert_never
+
+from band_opencode.core import approvals, commands, intake, narration, outcomes, queueing, turns
+from band_opencode.core import events as ev
+from band_opencode.core.effects import Effect, Remember
+from band_opencode.core.problems import Bug
+from band_opencode.core.room import Room
+
+
+def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
+    turns.charge_compute(room, now)
+    room.now, room.deadline, room.effects = now, math.inf, []
+    _apply(room, event)
+    _advance(room)
+    return room.effects
+
+
+def _apply(room: Room, event: ev.Event) -> None:
+    match event:
+        case ev.Tick():
+            pass
+        case ev.Received():
+            intake.receive(room, event.message)
+        case ev.RosterRead():
+            room.state.roster = event.people
+        case ev.Control():
+            intake.obey(room, event)
+        case ev.Claimed():
+            turns.claimed(room, event)
+        case ev.Recalled() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
+            turns.call_returned(room, event)
+        case ev.JobDone():
+            commands.resume_errand(room, event.result)
+        case ev.Hint():
+            room.call_within(0)
+        case ev.Progressed():
+            if (turn := room.state.turn) and event.prompt_id in turn.prompt_ids:
+                narration.record(room, turn, event.activity)
+        case ev.ToolMessage() | ev.ToolEvent() | ev.ToolEffect():
+            outcomes.tool_acted(room, event)
+        case ev.Crashed():
+            _fail_culprit(room, event.cause)
+        case _:
+            assert_never(event)
+
+
+def _advance(room: Room) -> None:
+    if turn := room.state.turn:
+        approvals.expire(room, turn)
+        turns.enforce_limits(room, turn)
+        outcomes.close_if_done(room, turn)
+    commands.start_errand(room)
+    queueing.start_next(room)
+    if turn := room.state.turn:
+        turns.start_calls(room, turn)
+
+
+def _fail_culprit(room: Room, cause: ev.Event) -> None:
+    state = room.state
+    if isinstance(cause, ev.Received) and cause.message.id not in room.agent.seen:
+        room.effects.append(Remember(cause.message.id))
+        room.refuse(cause.message, Bug())
+    elif state.errands and (isinstance(cause, ev.JobDone) or not state.turn):
+        room.refuse(state.errands.pop(0), Bug())
+    elif state.turn:
+        outcomes.fail(room, state.turn, Bug(), "band-runtime")
+    elif state.queue:
+        room.refuse(state.queue.pop(0), Bug())

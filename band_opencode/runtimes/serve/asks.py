@@ -1,0 +1,116 @@
+"""A session's pending permissions and questions, its subagents' included, and answering them."""
+
+import asyncio
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from band_opencode.core.asks import Answer, Ask, Option, Permission, Query, Question, Standing, Verdict
+from band_opencode.core.problems import Problem
+from band_opencode.runtimes.serve import permissions
+from band_opencode.runtimes.serve.api import Instance, NotFound, route
+from band_opencode.runtimes.serve.history import bare_patch
+from band_opencode.runtimes.serve.server import Server
+
+Json = dict[str, Any]
+
+
+async def give(instance: Instance, answer: Answer) -> None:
+    with suppress(NotFound):
+        if isinstance(answer, Verdict):
+            feedback = {"message": answer.feedback} if answer.feedback else {}
+            await instance.post(route("permission", answer.ask_id, "reply"), {"reply": answer.decision, **feedback})
+        else:
+            await instance.post(route("question", answer.ask_id, "reply"), {"answers": answer.answers})
+
+
+@dataclass(frozen=True, slots=True)
+class Family:
+    """A room's session and its subagents, at any depth."""
+
+    server: Server
+    instance: Instance
+    session_id: str
+    tool_server: str
+
+    async def pending(self) -> tuple[Ask, ...]:
+        asks = [_question(ask) if "questions" in ask else await self._permission(ask) for ask in await self._listed()]
+        return tuple(ask for ask in asks if ask)
+
+    async def reject_leftovers(self) -> None:
+        """An abort leaves asks listed, and rejecting one later would also reject the next turn's."""
+        for ask in await self._listed():
+            if "questions" in ask:
+                with suppress(NotFound):
+                    await self.instance.post(route("question", ask["id"], "reject"))
+            else:
+                await give(self.instance, Verdict(ask["id"], "reject"))
+
+    async def _listed(self) -> list[Json]:
+        listed = await asyncio.gather(self.instance.get("/permission"), self.instance.get("/question"))
+        ours = [ask for asks in listed for ask in asks if await self._includes(ask["sessionID"])]
+        return sorted(ours, key=lambda ask: ask["id"].partition("_")[2])  # ids ascend with time
+
+    async def _includes(self, session_id: str) -> bool:
+        return await self.server.root_of(self.instance, session_id) == self.session_id
+
+    async def _permission(self, ask: Json) -> Permission | None:
+        name, metadata = ask["permission"], ask.get("metadata") or {}
+        standing: Standing | None = None
+        detail = metadata.get("command") or metadata.get("diff") or ""
+        if name.startswith(self.tool_server + "_"):
+            standing = "own_tool"
+        elif name == "task":
+            arguments, agent = await self._call_behind(ask)
+            if arguments is None:
+                return None  # the ask comes just before its arguments are stored; their event is the next hint
+            standing = await self._task_standing(arguments, agent)
+            detail = arguments.get("prompt", "")
+        elif not detail:
+            arguments = metadata.get("input") or (await self._call_behind(ask))[0]
+            detail = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else ""
+        if name == "edit":
+            detail = bare_patch(str(detail))
+        by_subagent = ask["sessionID"] != self.session_id
+        return Permission(
+            ask["id"], name, tuple(ask["patterns"]), tuple(ask["always"]), str(detail), by_subagent, standing
+        )
+
+    async def _call_behind(self, ask: Json) -> tuple[Json | None, str]:
+        """The arguments of the tool call that raised an ask, and the agent that made it."""
+        if not (tool := ask.get("tool")):
+            return {}, ""
+        message = await self.instance.get(route("session", ask["sessionID"], "message", tool["messageID"]))
+        calls = (part["state"] for part in message["parts"] if part.get("callID") == tool["callID"])
+        return next((call["input"] for call in calls if call["status"] != "pending"), None), message["info"]["agent"]
+
+    async def _task_standing(self, arguments: Json, agent: str) -> Standing | None:
+        if (target := arguments.get("task_id")) and not await self._is_subagent(str(target)):
+            return "foreign_session"
+        config, subagent = await self.server.project(self.instance).config(), str(arguments.get("subagent_type"))
+        if subagent not in config.agents or agent not in config.agents:
+            return None
+        operator_says = permissions.names_subagent(config.rules(agent), subagent)
+        is_free = operator_says == "allow" or (operator_says is None and permissions.is_gated(config.rules(subagent)))
+        return "allowed_subagent" if is_free else None
+
+    async def _is_subagent(self, session_id: str) -> bool:
+        try:
+            return session_id != self.session_id and session_id.startswith("ses") and await self._includes(session_id)
+        except Problem as problem:
+            if problem.code is None:
+                raise
+            return False  # OpenCode refused the id
+
+
+def _question(ask: Json) -> Question:
+    queries = (
+        Query(
+            query["question"],
+            tuple(Option(option["label"], option.get("description", "")) for option in query.get("options", ())),
+            bool(query.get("multiple")),
+        )
+        for query in ask["questions"]
+    )
+    return Question(ask["id"], tuple(queries))

@@ -1,0 +1,64 @@
+"""Where a room works: the configured directory, or a git worktree of its own. Only OpenCode touches either."""
+
+import asyncio
+import re
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from band_opencode.core.problems import Problem, Unreachable
+from band_opencode.core.text import code
+from band_opencode.runtimes import Seat
+from band_opencode.runtimes.serve.api import Instance
+from band_opencode.runtimes.serve.server import Server
+
+CHECKOUT_WAIT_S = 60
+
+
+async def locate(server: Server, seat: Seat) -> Instance:
+    configured = Instance(server.api, seat.policy.directory, seat.policy.workspace)
+    await _require(configured, "The operator should check `directory` in the config.")
+    paths = await configured.get("/path")  # with symbolic links resolved, as sessions record it
+    instance = replace(configured, directory=paths["directory"])
+    if seat.policy.isolation == "shared":
+        return instance
+    if (await instance.get("/project/current")).get("vcs") != "git":
+        raise Problem(
+            f"{code(instance.directory, 300)} is not a git repository, so this room cannot have a worktree. "
+            'The operator should make it one, or set `isolation = "shared"`.'
+        )
+    name = re.sub("[^a-z0-9]+", "-", f"{seat.tools.name}-{seat.room_id}".lower()).strip("-")
+    # OpenCode adds a suffix when a branch of that name is left from an earlier worktree.
+    existing = [
+        path for path in await instance.get("/experimental/worktree") if PurePosixPath(path).name.startswith(name)
+    ]
+    root = existing[0] if existing else await _create_worktree(server, instance, name)
+    inside = PurePosixPath(instance.directory).relative_to(paths["worktree"])
+    worktree = replace(instance, directory=str(root / inside))
+    await _require(worktree, "It is this room's worktree; the operator should restore it, or run `git worktree prune`.")
+    return worktree
+
+
+async def _require(instance: Instance, remedy: str) -> None:
+    try:
+        await instance.get("/file", path=".")
+    except Unreachable:
+        raise
+    except Problem as problem:
+        raise Problem(f"OpenCode cannot open {code(instance.directory, 300)}. {remedy}", problem.code) from problem
+
+
+async def _create_worktree(server: Server, instance: Instance, name: str) -> str:
+    """OpenCode answers at once and checks the files out afterwards."""
+    checked_out = server.worktree_waiters[name] = asyncio.get_running_loop().create_future()
+    try:
+        created = await instance.post("/experimental/worktree", {"name": name})
+        await asyncio.wait([checked_out], timeout=CHECKOUT_WAIT_S)  # the event can be missed
+    except Unreachable:
+        raise
+    except Problem as problem:
+        raise Problem(f"I could not make this room's worktree. The repository needs a commit. {problem}") from problem
+    finally:
+        del server.worktree_waiters[name]
+    if checked_out.done() and not checked_out.result():
+        raise Problem("OpenCode could not check out this room's worktree. The operator should look at its log.")
+    return str(created["directory"])

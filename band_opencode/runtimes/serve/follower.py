@@ -1,0 +1,104 @@
+"""Follows one prompt: passes on its events as hints and narration, and reads where it stands."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.observations import Activity, Observation, Progress, Retry
+from band_opencode.core.problems import Problem
+from band_opencode.runtimes import Seat
+from band_opencode.runtimes.serve import failures, messages, transcript
+from band_opencode.runtimes.serve.api import NotFound, route
+from band_opencode.runtimes.serve.asks import Family
+
+Json = dict[str, Any]
+_HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
+
+
+class Follower:
+    def __init__(self, family: Family, seat: Seat, prompt_id: str, message_id: str | None = None) -> None:
+        """`message_id` is the prompt's user message, where that is not simply `prompt_id`."""
+        self.family = family
+        self.prompt_id = prompt_id
+        self._seat = seat
+        self._instance = family.instance
+        self._project = family.server.project(family.instance)
+        self._message_id = self._unread_from = message_id or prompt_id
+        self._error: Problem | None = None  # one that leaves no message behind is only ever an event
+        family.server.watchers[family.session_id] = self._on_event
+        self._project.running[family.session_id] = seat.tools.name
+
+    def close(self) -> None:
+        self.family.server.watchers.pop(self.family.session_id, None)
+        self._project.running.pop(self.family.session_id, None)
+
+    def _on_event(self, type: str, properties: Json) -> None:
+        is_root = properties.get("sessionID") == self.family.session_id
+        activity: Activity | None = None
+        is_hint = type in _HINTS
+        # Ids ascend with time, which tells this prompt's messages from late news of an earlier one.
+        if type == "message.part.updated" and (part := properties["part"])["messageID"] > self.prompt_id:
+            activity = transcript.part_activity(part, self._seat.tools.name) if is_root else None
+            is_hint = part.get("tool") == "task" and part["state"]["status"] == "running"
+        elif type == "message.updated" and properties["info"]["id"] > self.prompt_id:
+            activity = transcript.step(properties["info"], by_subagent=not is_root)
+        elif type == "session.status":
+            is_hint = properties["status"]["type"] == "retry" or (is_root and properties["status"]["type"] == "idle")
+        elif type == "session.error" and is_root:
+            self._error, is_hint = self._error or failures.describe(properties.get("error") or {}), True
+        if activity:
+            self._seat.notify(Progressed(self.prompt_id, activity))
+        if is_hint:
+            self._seat.notify(Hint())
+
+    async def observe(self) -> Observation:
+        statuses, read = await asyncio.gather(self._instance.get("/session/status"), self._read())
+        if self.family.session_id in statuses:
+            seen = await self._while_busy(statuses)
+        else:
+            seen = transcript.conclude(read)
+            if seen.progress is not Progress.ENDED:  # the messages may be older than the status
+                seen = transcript.conclude(read := await self._read())
+        if seen.progress is Progress.LOST:
+            seen = replace(seen, error=self._error)
+        elif seen.error:
+            await self._clean_up_after_failure()
+
+        activity = [
+            *await messages.subagent_steps(self._instance, read, self.prompt_id),
+            *transcript.activity(read, self._seat.tools.name),
+        ]
+        effective = transcript.effective(read)
+        model = (await self._project.config()).models.get(effective.model or "")
+        self._unread_from = transcript.last_finished_step(read) or self._unread_from
+        return replace(seen, activity=tuple(activity), effective=effective, context_limit=model and model.context_limit)
+
+    async def _read(self) -> list[Json]:
+        return await messages.since(self._instance, self.family.session_id, self._unread_from)
+
+    async def _while_busy(self, statuses: dict[str, Json]) -> Observation:
+        retry = None
+        for session_id, status in statuses.items():
+            # This also teaches the router about subagents that began before a restart.
+            is_ours = await self.family.server.root_of(self._instance, session_id) == self.family.session_id
+            if is_ours and status["type"] == "retry":
+                retry = Retry(status["attempt"], failures.plain(status["message"]), status["next"] / 1000)
+        with suppress(Problem):  # the turn can still end well without them
+            await self._project.keep_tools(self._seat.tools)
+        return Observation(Progress.BUSY, asks=await self.family.pending(), retry=retry)
+
+    async def _clean_up_after_failure(self) -> None:
+        session = route("session", self.family.session_id)
+        await self._instance.post(f"{session}/abort")  # until the failed run has wound down, a new prompt is lost
+        await drop_files(self.family, self._message_id)
+
+
+async def drop_files(family: Family, message_id: str) -> None:
+    """If a provider rejected a prompt's file, it would reject every later turn too."""
+    path = route("session", family.session_id, "message", message_id)
+    with suppress(NotFound):
+        for part in (await family.instance.get(path))["parts"]:
+            if part["type"] == "file":
+                await family.instance.call("DELETE", path + route("part", part["id"]))

@@ -1,0 +1,103 @@
+"""Opening a state file safely, and the numbered migrations that define it."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from band_opencode.core.errors import SetupError, StorageError
+
+APPLICATION_ID = 0x42414E44  # "BAND"
+
+# Append only: a released migration never changes. The schema version is the number applied.
+MIGRATIONS = (
+    """
+    CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+    CREATE TABLE rooms (id TEXT PRIMARY KEY, state TEXT NOT NULL, has_work INTEGER NOT NULL);
+    CREATE TABLE queue (room_id TEXT NOT NULL, id TEXT NOT NULL, message TEXT NOT NULL, UNIQUE (room_id, id));
+    CREATE TABLE unsettled (id TEXT PRIMARY KEY) WITHOUT ROWID;
+    CREATE TABLE recent (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
+    CREATE TABLE outbox (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        room_id TEXT NOT NULL,
+        is_narration INTEGER NOT NULL,
+        item TEXT NOT NULL,
+        queued_at REAL NOT NULL,
+        attempted_at REAL,
+        attempt_cursor TEXT
+    );
+    CREATE INDEX outbox_lanes ON outbox (room_id, is_narration, id);
+    """,
+)
+
+
+class Database:
+    """Commits take microseconds (WAL, no fsync each), so they run on the event loop and need no queue."""
+
+    def __init__(self, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
+        self.path = path
+        with self.guard():
+            path.touch(mode=0o600)  # SQLite gives its -wal and -shm files the same mode
+            self._connection = sqlite3.connect(path)
+        try:
+            with self.guard():
+                self._migrate(migrations)
+                path.chmod(0o600)
+        except BaseException:
+            self._connection.close()
+            raise
+
+    def _migrate(self, migrations: Sequence[str]) -> None:
+        run = self._connection.execute
+        (version,) = run("PRAGMA user_version").fetchone()
+        is_empty = run("SELECT 1 FROM sqlite_master").fetchone() is None
+        if not is_empty and run("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+            raise self.damaged("it belongs to another program")
+        if version > len(migrations):
+            raise SetupError(
+                f"The state file {self.path} is from a newer band-opencode (format {version}; this release reads up "
+                f"to {len(migrations)}). Upgrade band-opencode. The file was left as it is."
+            )
+        if run("PRAGMA quick_check(1)").fetchone() != ("ok",):
+            raise self.damaged("it fails SQLite's integrity check")
+        run("PRAGMA journal_mode = WAL")
+        run("PRAGMA synchronous = NORMAL")
+        run("PRAGMA cache_size = -256")  # KiB, for each of what may be a hundred agents
+        run("PRAGMA journal_size_limit = 4194304")
+        if version < len(migrations):
+            self._connection.executescript(
+                f"BEGIN; {''.join(migrations[version:])}"
+                f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(migrations)}; COMMIT;"
+            )
+
+    def damaged(self, why: str) -> SetupError:
+        return SetupError(
+            f"The state file {self.path} is damaged ({why}) and was left as it is. Restore it from a backup, or move "
+            "it away to start again from Band's record of each room."
+        )
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, OSError) as error:
+            raise StorageError(
+                f"Cannot write the state file {self.path} ({error}). Check the disk's free space and the folder's "
+                "permissions. Nothing was acknowledged that is not stored."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:
+                raise  # its subclasses are our own mistakes, such as a broken constraint
+            raise self.damaged(str(error)) from error
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        with self.guard(), self._connection:
+            yield self._connection
+
+    def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
+        with self.guard():
+            return self._connection.execute(query, parameters).fetchall()
+
+    def close(self) -> None:
+        self._connection.close()

@@ -1,0 +1,82 @@
+"""Posts that Band has not confirmed yet. Each room has two lanes: narration, and everything else."""
+
+import sqlite3
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field, TypeAdapter
+
+from band_opencode.core.posts import Item, Settle, is_narration
+from band_opencode.store.database import Database
+
+MAX_WAITING_NARRATION = 2_000  # for each room; later narration is dropped
+RECENT_IDS_KEPT = 10_000
+
+_ITEM: TypeAdapter[Item] = TypeAdapter(Annotated[Item, Field(discriminator="kind")])
+
+
+@dataclass(frozen=True, slots=True)
+class Pending:
+    id: int
+    room_id: str
+    item: Item
+    queued_at: float
+    attempted_at: float | None  # set while it may or may not be in the room
+    attempt_cursor: str | None  # where to start reading the room to find out
+
+
+class OutboxTable:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+
+    def add(self, db: sqlite3.Connection, room_id: str, item: Item, now: float) -> int | None:
+        if is_narration(item) and self.depth(room_id, narration=True) >= MAX_WAITING_NARRATION:
+            return None
+        return db.execute(
+            "INSERT INTO outbox (room_id, is_narration, item, queued_at) VALUES (?, ?, ?, ?)",
+            (room_id, is_narration(item), _ITEM.dump_json(item).decode(), now),
+        ).lastrowid
+
+    def depth(self, room_id: str, narration: bool) -> int:
+        query = "SELECT count(*) FROM outbox WHERE room_id = ? AND is_narration = ?"
+        return int(self._db.rows(query, room_id, narration)[0][0])
+
+    def total(self) -> int:
+        return int(self._db.rows("SELECT count(*) FROM outbox")[0][0])
+
+    def rooms(self) -> list[str]:
+        return [room_id for (room_id,) in self._db.rows("SELECT DISTINCT room_id FROM outbox")]
+
+    def first(self, room_id: str, narration: bool, after: int = 0) -> Pending | None:
+        for post_id, item, *times in self._db.rows(
+            "SELECT id, item, queued_at, attempted_at, attempt_cursor FROM outbox "
+            "WHERE room_id = ? AND is_narration = ? AND id > ? ORDER BY id LIMIT 1",
+            room_id,
+            narration,
+            after,
+        ):
+            return Pending(post_id, room_id, _ITEM.validate_json(item), *times)
+        return None
+
+    def mark_attempt(self, post: Pending, at: float | None, cursor: str | None = None) -> None:
+        with self._db.transaction() as db:
+            db.execute("UPDATE outbox SET attempted_at = ?, attempt_cursor = ? WHERE id = ?", (at, cursor, post.id))
+
+    def replace(self, post: Pending, item: Item) -> None:
+        """Put another item in a post's place in its lane."""
+        with self._db.transaction() as db:
+            row = (_ITEM.dump_json(item).decode(), post.id)
+            db.execute("UPDATE outbox SET item = ?, attempted_at = NULL WHERE id = ?", row)
+
+    def finish(self, post: Pending, receipt: str | None = None, instead: Iterable[Item] = ()) -> None:
+        with self._db.transaction() as db:
+            db.execute("DELETE FROM outbox WHERE id = ?", (post.id,))
+            for item in instead:
+                self.add(db, post.room_id, item, post.queued_at)
+            if isinstance(post.item, Settle):
+                receipt = post.item.message_id
+                db.execute("DELETE FROM unsettled WHERE id = ?", (receipt,))
+            if receipt:
+                position = db.execute("INSERT OR REPLACE INTO recent (id) VALUES (?)", (receipt,)).lastrowid
+                db.execute("DELETE FROM recent WHERE position <= ? - ?", (position, RECENT_IDS_KEPT))
