@@ -1,0 +1,1 @@
+"""Runs the rules: feeds each room its events, commits what it decides, and carries out its effects."""

@@ -6,6 +6,7 @@ cancelled, or repeated after a restart.
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Protocol
 
 from band_opencode.core.asks import Answer
@@ -17,6 +18,11 @@ from band_opencode.core.observations import FileChange, Observation
 from band_opencode.core.policy import Policy
 from band_opencode.core.state import Session
 from band_opencode.core.usage import Usage
+
+
+def server_name(prefix: str, agent_id: str) -> str:
+    """The name that Band's own adapter uses, so that a room can move between the two."""
+    return f"{prefix}_{sha256(agent_id.encode()).hexdigest()[:8]}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +44,7 @@ class Seat:
     title: str
     policy: Policy
     tools: ToolServer
-    notify: Callable[[Hint | Progressed], None]  # never blocks, never raises
+    notify: Callable[[Hint | Progressed], object]  # never blocks, never raises
 
 
 class Workspace(Protocol):

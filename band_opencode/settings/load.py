@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pydantic import SecretStr
 
 from band_opencode.core.errors import SetupError
 from band_opencode.settings import files, values
 from band_opencode.settings.checker import Checker, dotted
-from band_opencode.settings.config import AgentConfig, Config, read_config
+from band_opencode.settings.config import AgentConfig, Config, checked_config, read_document
 from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings
 from band_opencode.settings.tables import KEY_SOURCES
 
@@ -21,8 +22,15 @@ def load_settings(
     """Raises one `SetupError` that lists every mistake. With no `agents`, all are selected."""
     environ = dict(os.environ if environ is None else environ)
     path = files.find_config(config, environ)
+    return settings_from(read_document(path, environ), path, agents, environ)
+
+
+def settings_from(
+    document: dict[str, Any], path: Path | None, agents: Sequence[str], environ: Mapping[str, str]
+) -> Settings:
+    """The settings that `document` gives when it is saved at `path`."""
     checker = Checker(path, environ)
-    found = read_config(path, environ, checker, agents)
+    found = checked_config(document, path, checker, agents)
     keys = _keys(found, _selected(found, agents, checker), environ, checker)
     password = _password(found, environ, checker)
     checker.finish()
@@ -34,8 +42,12 @@ def load_settings(
     return Settings(
         state_dir=found.state_dir or files.default_state_dir(environ),
         log_level=found.log_level,
-        band=BandSettings(rest_url, found.band.ws_url or values.socket_url(rest_url + values.SOCKET_PATH)),
-        opencode=OpenCodeSettings(found.opencode.base_url, found.opencode.username, password),
+        band=BandSettings(
+            rest_url, found.band.ws_url or values.socket_url(rest_url + values.SOCKET_PATH), found.band.idle_check_s
+        ),
+        opencode=OpenCodeSettings(
+            found.opencode.base_url, found.opencode.username, password, found.opencode.worktree_idle_s
+        ),
         acp=found.acp,
         health=found.health,
         agents={name: _agent_settings(name, found.agents[name], key) for name, key in keys.items()},
@@ -45,7 +57,7 @@ def load_settings(
     )
 
 
-def checked_key(key: str, label: str) -> str:
+def _checked_key(key: str, label: str) -> str:
     """A key travels in a header and a URL, so anything but one word is a slip of the clipboard."""
     key = key.strip()
     if not re.fullmatch(r"[!#-&(-~]{1,1024}", key):
@@ -84,22 +96,19 @@ def _key(name: str, config: Config, environ: Mapping[str, str]) -> str:
     sources = [source for source in KEY_SOURCES if getattr(table, source)]
     if len(sources) > 1:
         raise SetupError(f"{where} has both {' and '.join(sources)}. Keep one.")
-    if credential := files.credential(files.key_credential(name), environ):
-        label = f"the credential {credential.name}"
-        return checked_key(files.read_text(credential, label), label)
     if variable := table.api_key_env:
         if variable not in environ:
             # Anything that does not look like a variable's name may be the key itself.
             shown = variable if re.fullmatch(r"[A-Z][A-Z0-9_]*", variable) else "a variable"
             raise SetupError(f"{where}.api_key_env names {shown}, which is not set. Set it, or use api_key_file.")
-        return checked_key(environ[variable], variable)
+        return _checked_key(environ[variable], variable)
     if len(config.agents) == 1 and environ.get("BAND_API_KEY", "").strip():
-        return checked_key(environ["BAND_API_KEY"], "BAND_API_KEY")
-    if table.api_key_file:
-        label = _file_label(table.api_key_file, f"{where}.api_key_file")
-        return checked_key(files.read_text(Path(table.api_key_file), label), label)
+        return _checked_key(environ["BAND_API_KEY"], "BAND_API_KEY")
     if table.api_key:
-        return checked_key(table.api_key, f"{where}.api_key")
+        return _checked_key(table.api_key, f"{where}.api_key")
+    if path := files.credential(files.key_credential(name), environ) or table.api_key_file:
+        label = _file_label(str(path), f"{where}.api_key_file")
+        return _checked_key(files.read_text(Path(path), label), label)
     if config.path:
         raise SetupError(f"[{where}] has no key. Add api_key, api_key_file or api_key_env.")
     raise SetupError("There is no config and no BAND_API_KEY. Run `band-opencode init`, or pass --config FILE.")

@@ -19,6 +19,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 class BandSettings:
     rest_url: str
     ws_url: str
+    idle_check_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,7 @@ class OpenCodeSettings:
     base_url: str
     username: str
     password: SecretStr | None
+    worktree_idle_s: float
 
 
 @dataclass(frozen=True, slots=True)

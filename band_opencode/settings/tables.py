@@ -33,12 +33,14 @@ class TopTable(_Table):
 class BandTable(_Table):
     rest_url: Annotated[str, AfterValidator(values.rest_url)] = "https://app.band.ai"
     ws_url: Annotated[str, AfterValidator(values.socket_url)] | None = None
+    idle_check_s: float = Field(60, gt=0)
 
 
 class OpenCodeTable(_Table):
     base_url: Annotated[str, AfterValidator(values.server_url)] = "http://127.0.0.1:4096"
     username: str = "opencode"
     password_file: str | None = None
+    worktree_idle_s: float = Field(600, gt=0)
 
 
 class AcpTable(_Table):

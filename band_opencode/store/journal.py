@@ -30,7 +30,7 @@ class Journal:
         self._db.close()
 
     def fact(self, key: str) -> str | None:
-        return next((value for (value,) in self._db.rows("SELECT value FROM facts WHERE key = ?", key)), None)
+        return next((value for (value,) in self._db.rows("SELECT value FROM facts WHERE key = ?", key)), None) or None
 
     def set_fact(self, key: str, value: str) -> None:
         with self._db.transaction() as db:

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
+from band_opencode.core.chat import Person
+
 
 class ToolError(Exception):
     """Its text goes to the model, so it should say what to do instead."""
@@ -14,6 +16,9 @@ class Caller(Protocol):
 
     def may_use(self, room_id: str) -> bool:
         """True for the caller's own room, and for rooms that were created from it."""
+
+    def last_known_people(self, room_id: str) -> Sequence[Person]:
+        """Who was in the room when Band last said, if that is known."""
 
     async def send_message(
         self, room_id: str, text: str, mention_ids: Sequence[str], attachment_ids: Sequence[str] = ()

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from band_opencode.band.errors import Unavailable
 from band_opencode.core.chat import Person
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.tool import Call
@@ -33,7 +34,11 @@ def require_person(identifier: str, roster: Sequence[Person]) -> Person:
 
 
 async def mention_ids(call: Call, room_id: str, mentions: Sequence[str]) -> list[str]:
-    roster = await call.rest.participants(room_id)
+    try:
+        roster: Sequence[Person] = await call.rest.participants(room_id)
+    except Unavailable:
+        if not (roster := call.caller.last_known_people(room_id)):  # with these, the message can wait in the outbox
+            raise
     ids = dict.fromkeys(require_person(mention, roster).id for mention in mentions)
     ids.pop(call.identity.person.id, None)
     if not ids:

@@ -19,6 +19,9 @@ class Turn:
     def may_use(self, room_id):
         return room_id in (self.room_id, *self.created)
 
+    def last_known_people(self, room_id):
+        return ()
+
     async def send_message(self, room_id, text, mention_ids, attachment_ids=()):
         await self.rest.post_message(room_id, text, mention_ids, attachment_ids)
         return "Sent."

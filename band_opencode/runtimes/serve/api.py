@@ -120,14 +120,14 @@ class Instance:
     workspace: str | None = None
 
     async def call(
-        self, method: str, path: str, body: Any = None, timeout: float = CALL_TIMEOUT_S, **params: str
+        self, method: str, path: str, /, body: Any = None, timeout: float = CALL_TIMEOUT_S, **params: str
     ) -> tuple[Any, str | None]:
         params["directory"] = quote(self.directory, safe="")  # OpenCode decodes it twice
         if self.workspace:
             params["workspace"] = self.workspace
         return await self.api.call(method, path, params, body, timeout)
 
-    async def get(self, path: str, **params: str) -> Any:
+    async def get(self, path: str, /, **params: str) -> Any:
         return (await self.call("GET", path, None, CALL_TIMEOUT_S, **params))[0]
 
     async def post(self, path: str, body: Any = None, timeout: float = CALL_TIMEOUT_S) -> Any:

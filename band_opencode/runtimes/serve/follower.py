@@ -72,8 +72,9 @@ class Follower:
         ]
         effective = transcript.effective(read)
         model = (await self._project.config()).models.get(effective.model or "")
+        limit = model.context_limit if model else None
         self._unread_from = transcript.last_finished_step(read) or self._unread_from
-        return replace(seen, activity=tuple(activity), effective=effective, context_limit=model and model.context_limit)
+        return replace(seen, activity=tuple(activity), effective=effective, context_limit=limit)
 
     async def _read(self) -> list[Json]:
         return await messages.since(self._instance, self.family.session_id, self._unread_from)

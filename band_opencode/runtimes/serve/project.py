@@ -61,7 +61,7 @@ class Project:
         if fresh or self._config is None:
             get = self.instance.get
             providers, agents, settings = await asyncio.gather(get("/config/providers"), get("/agent"), get("/config"))
-            models = {}
+            models: dict[str, Model] = {}
             for provider in providers["providers"]:
                 self._secrets.add(str(provider.get("key") or ""), str(provider.get("options", {}).get("apiKey") or ""))
                 models |= {f"{provider['id']}/{name}": _model(model) for name, model in provider["models"].items()}

@@ -1,0 +1,189 @@
+"""One agent's life: signing in, wiring its parts together, and stopping in order."""
+
+import asyncio
+import hmac
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+import structlog
+
+from band_opencode.band.errors import KeyRefused, Refused
+from band_opencode.band.rest import BandRest
+from band_opencode.band.socket import BandSocket
+from band_opencode.bridge.caller import TurnCaller
+from band_opencode.bridge.outbox import Outbox
+from band_opencode.bridge.record import Record
+from band_opencode.bridge.rooms import Rooms
+from band_opencode.bridge.running_calls import RunningCalls
+from band_opencode.bridge.services import Services
+from band_opencode.bridge.tasks import Pacer, Tasks, patiently
+from band_opencode.core.chat import Identity
+from band_opencode.core.errors import SetupError
+from band_opencode.core.events import Control, Hint, Tick
+from band_opencode.core.room import Agent
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.status import AgentStatus
+from band_opencode.ops.metrics import Metrics
+from band_opencode.runtimes import Runtime, ToolServer, server_name
+from band_opencode.settings import AgentSettings, Settings
+from band_opencode.store.journal import Journal
+from band_opencode.tools.custom import CustomTool
+from band_opencode.tools.endpoint import ToolEndpoint
+from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
+
+log = structlog.get_logger()
+
+FLUSH_TIMEOUT_S = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What all agents in the process share."""
+
+    settings: Settings
+    http: aiohttp.ClientSession
+    endpoint: ToolEndpoint
+    runtime: Runtime
+    secrets: Secrets
+    metrics: Metrics
+    pacer: Pacer
+
+
+class AgentRunner:
+    def __init__(
+        self, settings: AgentSettings, journal: Journal, custom_tools: Sequence[CustomTool], shared: Shared
+    ) -> None:
+        self.name = settings.name
+        self.problem: str | None = None
+        self._settings = settings
+        self._journal = journal
+        self._custom_tools = custom_tools
+        self._shared = shared
+        self._key = settings.api_key.get_secret_value()
+        self._rest = BandRest(shared.http, shared.settings.band.rest_url, self._key)
+        # Derived, so that a turn which outlives a restart can still call its tools.
+        self._token = hmac.new(self._key.encode(), b"band-opencode tools", sha256).hexdigest()
+        self._identity: Identity | None = None
+
+    @property
+    def has_signed_in(self) -> bool:
+        return self._identity is not None
+
+    async def run(self) -> None:
+        """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
+        structlog.contextvars.bind_contextvars(agent=self.name)
+        self._wire(await self._sign_in())
+        tasks, outbox, shared = self._services.tasks, self._services.outbox, self._shared
+        outbox.tasks.failure.add_done_callback(lambda failure: tasks.fail(failure.result()))
+        try:
+            self._rooms.recover()
+            if self._journal.rooms_with_work():
+                tasks.spawn(self._serve_tools_early())
+            tasks.spawn(self._rooms.socket.run())
+            tasks.spawn(self._rooms.check_idle_rooms(shared.settings.band.idle_check_s, shared.pacer))
+            error = await asyncio.shield(tasks.failure)
+            raise self._refused_key() if isinstance(error, KeyRefused) else error
+        finally:
+            shared.endpoint.remove(self._token)
+            for driver in self._rooms.drivers.values():
+                driver.close()
+            await tasks.close()
+            await outbox.flush(FLUSH_TIMEOUT_S)
+
+    def status(self, now: float) -> AgentStatus:
+        rooms = self._rooms if self._identity else None
+        drivers = rooms.drivers.values() if rooms else ()
+        return AgentStatus(
+            self.name,
+            self._identity.person.handle if self._identity else None,
+            "off" if self.problem else rooms.socket.state if rooms else "connecting",
+            self.problem,
+            len(rooms.joined) if rooms else 0,
+            tuple(driver.status() for driver in drivers if driver.room.state.has_work or driver.room.state.is_stopped),
+            self._journal.outbox.total(),
+            self._journal.ledger.today(now).cost_usd,
+            self._settings.daily_budget_usd,
+        )
+
+    async def _sign_in(self) -> Identity:
+        try:
+            identity = await patiently("signing in", self._rest.me)
+        except KeyRefused:
+            raise self._refused_key() from None
+        except Refused as refusal:
+            raise SetupError(
+                f"{refusal} for agent {self.name}. Check `rest_url`, and that the key is an agent's."
+            ) from None
+        agent_id = identity.person.id
+        if self._settings.agent_id and self._settings.agent_id.lower() != agent_id.lower():
+            raise SetupError(f"The key of agent {self.name} belongs to {agent_id}. Correct `agent_id`, or remove it.")
+        if self._journal.fact("agent_id") not in (None, agent_id):
+            raise SetupError(
+                f"The state file of agent {self.name} belongs to another Band agent. "
+                "Give this one a new name in the config, or move that file away."
+            )
+        self._journal.set_fact("agent_id", agent_id)
+        return identity
+
+    def _refused_key(self) -> SetupError:
+        return SetupError(f"Band refused the key of agent {self.name}. Copy a new one from the agent's page on Band.")
+
+    def _wire(self, identity: Identity) -> None:
+        settings, shared, journal, rest = self._settings, self._shared, self._journal, self._rest
+        shared.secrets.add(self._token)
+        toolbox = Toolbox(rest, identity, settings.capabilities, self._custom_tools, self._identify, shared.secrets)
+        shared.endpoint.add(self._token, toolbox)
+        name = server_name(settings.mcp_server_name, identity.person.id)
+        namespaces = {"band", *(agent.mcp_server_name for agent in shared.settings.agents.values())}
+        fingerprint = sha256((toolbox.fingerprint + self._token).encode()).hexdigest()
+        inherited_url = journal.fact("tools_url") if journal.fact("tools_fingerprint") == fingerprint else None
+        self._tools_url: str | None = None
+        tools = ToolServer(
+            name, self._token, tuple(sorted(namespaces)), partial(self._serve_tools, fingerprint), inherited_url
+        )
+        record = Record(rest, journal, identity.person.id, name)
+        self._services = Services(
+            self.name,
+            Agent(identity, name, journal, journal.ledger, settings.daily_budget_usd, CHAT_TOOL_NAMES, shared.secrets),
+            rest,
+            record,
+            journal,
+            Outbox(journal.outbox, rest, record, identity, self._found_stopped),
+            shared.runtime,
+            tools,
+            RunningCalls(look_again=lambda: self._rooms.tell_busy(Hint())),
+            Tasks(),
+            shared.metrics,
+            on_budget_spent=lambda: self._rooms.tell_busy(Tick()),
+        )
+        open_socket = partial(BandSocket, shared.http, shared.settings.band.ws_url, self._key, identity.person.id)
+        self._rooms = Rooms(self._services, settings.policy_for, open_socket)
+        self._identity = identity
+
+    async def _serve_tools(self, fingerprint: str) -> str:
+        """The last run's port is preferred, because its turns may still be running."""
+        last_url = self._tools_url or self._journal.fact("tools_url")
+        url = await self._shared.endpoint.ensure(urlsplit(last_url).port if last_url else None)
+        if url != self._tools_url:
+            self._tools_url = url
+            self._journal.set_fact("tools_url", url)
+            self._journal.set_fact("tools_fingerprint", fingerprint)
+        return url
+
+    async def _serve_tools_early(self) -> None:
+        await self._services.tools.url()
+
+    async def _identify(self, tool: str, arguments: dict[str, Any]) -> TurnCaller | None:
+        if (room_id := await self._services.calls.room_of(tool, arguments)) is None:
+            return None
+        driver = self._rooms.driver(room_id)
+        turn = driver.room.state.turn
+        return TurnCaller(driver, self._services, turn.number) if turn else None
+
+    def _found_stopped(self, room_id: str) -> None:
+        self._rooms.driver(room_id).tell(Control("stop"))

@@ -1,0 +1,209 @@
+"""The one owner of a room's state. `tell` never awaits, so events are handled one at a time and none has to queue."""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import structlog
+
+from band_opencode.band.errors import KeyRefused
+from band_opencode.bridge import calls
+from band_opencode.bridge.inbox import Inbox
+from band_opencode.bridge.services import Services
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core import narration, queueing, rules
+from band_opencode.core.errors import FatalError
+from band_opencode.core.observations import Activity, ToolUse
+from band_opencode.core.policy import Policy
+from band_opencode.core.problems import Bug, Problem
+from band_opencode.core.room import Room
+from band_opencode.core.status import RoomStatus
+from band_opencode.runtimes import Seat, Workspace
+
+log = structlog.get_logger()
+
+INDICATOR_EVERY_S = 3
+
+
+class RoomDriver:
+    def __init__(self, room_id: str, policy: Policy, services: Services) -> None:
+        self.room = Room(room_id, services.agent, policy, services.journal.load(room_id))
+        self.inbox = Inbox(self.room, services, self.tell)
+        self._services = services
+        self._workspace: Workspace | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
+        self._indicator: asyncio.Task[None] | None = None
+        self._indicator_ends: asyncio.Future[None] | None = None
+        self._is_closed = False
+
+    def tell(self, event: ev.Event) -> list[int]:
+        """Apply an event, commit, and start its effects. Returns the outbox ids of what it posted."""
+        if self._is_closed or self._services.tasks.failure.done():
+            return []
+        try:
+            effects, post_ids = self._decide(event)
+        except FatalError as error:
+            self._services.tasks.fail(error)
+            return []
+        self._note_calls(event)
+        for room_id in {effect.room_id for effect in effects if isinstance(effect, fx.Post)}:
+            self._services.outbox.wake(room_id)
+        for effect in effects:
+            self._start(effect)
+        self._settle_down()
+        return post_ids
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._timer:
+            self._timer.cancel()
+
+    def status(self) -> RoomStatus:
+        state, turn = self.room.state, self.room.state.turn
+        if turn is None:
+            name = queueing.obstacle(self.room) or "idle"
+        else:
+            name = "opencode down" if self.room.flight.is_unreachable else "asking" if turn.asks else turn.phase.value
+        return RoomStatus(
+            self.room.id,
+            name,
+            state.session.id if state.session else None,
+            turn.started_at if turn else None,
+            turn.message.sender.label if turn else None,
+            len(turn.asks) if turn else 0,
+            len(state.queue),
+        )
+
+    def _decide(self, event: ev.Event) -> tuple[list[fx.Effect], list[int]]:
+        room, journal, now = self.room, self._services.journal, time.time()
+        queue_before, flight = list(room.state.queue), room.flight
+        # What is in flight once this event's own call is taken away.
+        is_claiming = flight.is_claiming and not isinstance(event, ev.Claimed)
+        is_calling = flight.is_calling and not isinstance(event, ev.CallResult)
+        errand = None if isinstance(event, ev.JobDone) else flight.errand
+        try:
+            effects = rules.handle(room, event, now)
+            return effects, journal.commit(room.id, room.state, queue_before, effects, now)
+        except FatalError:
+            raise
+        except Exception:
+            log.exception("the rules failed on an event", event_type=type(event).__name__, **self._log_context())
+            if isinstance(event, ev.Crashed):
+                self._is_closed = True  # better one silent room than a loop; a restart tries it again
+                return [], []
+        room.state = journal.load(room.id)
+        flight.is_claiming, flight.is_calling, flight.errand = is_claiming, is_calling, errand
+        flight.prepared, flight.next_call_at = None, 0
+        return self._decide(ev.Crashed(event))
+
+    def _note_calls(self, event: ev.Event) -> None:
+        turn, calls = self.room.state.turn, self._services.calls
+        activities: tuple[Activity, ...] = ()
+        if turn is None or turn.outcome:
+            calls.forget(self.room.id)
+        elif isinstance(event, ev.Progressed) and event.prompt_id in turn.prompt_ids:
+            activities = (event.activity,)
+        elif isinstance(event, ev.Observed) and event.turn == turn.number:
+            activities = event.observation.activity
+        for activity in activities:
+            if isinstance(activity, ToolUse) and activity.is_ours:
+                calls.note(self.room.id, activity)
+
+    def _start(self, effect: fx.Effect) -> None:
+        services = self._services
+        if isinstance(effect, fx.Claim):
+            self._spawn(partial(self.inbox.claim, effect), lambda _: ev.Crashed(ev.Claimed(effect.turn)))
+        elif isinstance(effect, fx.Call):
+            work = partial(calls.perform, effect, self.room.id, self._open_workspace(), services)
+            self._turn_call = (effect, self._spawn(work, partial(ev.CallFailed, effect.turn)))
+        elif isinstance(effect, fx.Job):
+            self._spawn(partial(calls.perform_job, effect, self._open_workspace()), ev.JobDone)
+        elif isinstance(effect, fx.Spent):
+            usage = effect.usage
+            services.metrics.spent(
+                services.name,
+                cost_usd=usage.cost_usd,
+                input_tokens=usage.input_tokens,
+                output_tokens=usage.output_tokens,
+            )
+            if self.room.is_over_budget:
+                asyncio.get_running_loop().call_soon(services.on_budget_spent)
+        elif isinstance(effect, fx.Audit):
+            facts = {"who": effect.who, "what": effect.what, "decision": effect.decision, "rule": effect.rule}
+            log.info("audit", **facts, **self._log_context())
+            if effect.ask_kind:
+                services.metrics.ask_resolved(services.name, effect.ask_kind, effect.decision)
+        elif isinstance(effect, fx.TurnEnded):
+            context, seconds = self._log_context() | {"turn": effect.message_id}, round(effect.duration_s, 2)
+            log.info("turn ended", outcome=effect.outcome.value, seconds=seconds, error=effect.error, **context)
+            services.metrics.turn_ended(services.name, effect.outcome.value, effect.duration_s)
+
+    def _spawn(
+        self, work: Callable[[], Awaitable[ev.Event]], on_problem: Callable[[Problem], ev.Event]
+    ) -> asyncio.Task[None]:
+        async def run() -> None:
+            try:
+                event = await work()
+            except Problem as problem:
+                event = on_problem(problem)
+            except (FatalError, KeyRefused):
+                raise
+            except Exception:
+                log.exception("a call failed unexpectedly")
+                event = on_problem(Bug())
+            self.tell(event)
+
+        return self._services.tasks.spawn(run(), **self._log_context())
+
+    def _settle_down(self) -> None:
+        room, loop = self.room, asyncio.get_running_loop()
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+        if room.deadline < math.inf:
+            self._timer = loop.call_later(max(room.deadline - time.time(), 0.001), self.tell, ev.Tick())
+        self._abandon_stale_call()
+        if self._workspace and not (room.state.turn or room.state.errands or room.flight.is_calling):
+            self._workspace.rest()
+        if narration.indicator(room):
+            self._indicator = self._indicator or self._services.tasks.spawn(self._show_working(), room=room.id)
+        elif self._indicator_ends and not self._indicator_ends.done():
+            self._indicator_ends.set_result(None)
+
+    def _abandon_stale_call(self) -> None:
+        """A call whose turn is gone may be waiting for a long time: for Band, or for a process of its own."""
+        if self._turn_call is None or not self.room.flight.is_calling:
+            self._turn_call = None
+            return
+        (call, task), turn = self._turn_call, self.room.state.turn
+        if turn is None or turn.number != call.turn:
+            self._turn_call = None
+            task.cancel()
+            task.add_done_callback(lambda _: task.cancelled() and self.tell(ev.CallFailed(call.turn, Bug())))
+
+    async def _show_working(self) -> None:
+        report, loop = partial(self._services.rest.report_activity, self.room.id), asyncio.get_running_loop()
+        try:
+            while narration.indicator(self.room):
+                while shown := narration.indicator(self.room):
+                    self._indicator_ends = loop.create_future()
+                    await report(True, *shown)
+                    await asyncio.wait([self._indicator_ends], timeout=INDICATOR_EVERY_S)
+                await report(False)
+        finally:
+            self._indicator = self._indicator_ends = None
+
+    def _open_workspace(self) -> Workspace:
+        if self._workspace is None:
+            room, services = self.room, self._services
+            title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
+            self._workspace = services.runtime(Seat(room.id, title, room.policy, services.tools, self.tell))
+        return self._workspace
+
+    def _log_context(self) -> dict[str, str | None]:
+        turn = self.room.state.turn
+        return {"agent": self._services.name, "room": self.room.id, "turn": turn.message.id if turn else None}

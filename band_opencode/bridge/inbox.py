@@ -1,0 +1,126 @@
+"""A room's way in from Band. Pushed and listed messages take the same path, and the rules drop repeats."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+import structlog
+
+from band_opencode.band.errors import Refused, RoomStopped
+from band_opencode.bridge.services import Services
+from band_opencode.bridge.tasks import patiently
+from band_opencode.core.chat import Attachment, Message
+from band_opencode.core.effects import Claim
+from band_opencode.core.events import Claimed, Event, Received, RosterRead
+from band_opencode.core.room import Room
+
+log = structlog.get_logger()
+
+ROSTER_KEEPS_S = 60  # in case a participant's push was missed
+
+
+class Inbox:
+    def __init__(self, room: Room, services: Services, tell: Callable[[Event], object]) -> None:
+        self._room = room
+        self._services = services
+        self._tell = tell
+        self._roster_read_at: float | None = None
+        self._roster_changes = 0
+        self._listed_up_to: float | None = None  # every message sent before this has been taken in
+        self._attachments: dict[str, tuple[Attachment, ...]] = {}
+        self._catching_up: asyncio.Task[None] | None = None
+        self._is_behind = False
+
+    def pushed(self, message: Message) -> None:
+        if self._roster_read_at and self._knows(message):
+            self._tell(Received(message))
+        else:
+            self.catch_up_soon(with_roster=True)  # Band still has it, so there is no need for a buffer here
+
+    def roster_changed(self) -> None:
+        self._roster_read_at = None
+        self._roster_changes += 1
+        if self._room.state.has_work:
+            self.catch_up_soon(with_roster=True)
+
+    def catch_up_soon(self, with_roster: bool = False) -> None:
+        self._is_behind = True
+        if self._catching_up is None:
+            self._catching_up = self._services.tasks.spawn(self._keep_catching_up(with_roster), room=self._room.id)
+
+    async def _keep_catching_up(self, with_roster: bool) -> None:
+        try:
+            while self._is_behind:
+                self._is_behind = False
+                await patiently("the backlog", partial(self.catch_up, with_roster))
+                with_roster = self._roster_read_at is None and self._room.state.has_work
+        except Refused as refusal:
+            log.warning("band refused to list a room's messages", cause=str(refusal))
+        finally:
+            self._catching_up = None
+
+    async def catch_up(self, with_roster: bool = False) -> None:
+        roster = asyncio.create_task(self._read_roster()) if with_roster else None
+        try:
+            await self._take_backlog(roster)
+            if roster:
+                await roster
+        finally:
+            if roster and not roster.cancel() and not roster.cancelled():
+                roster.exception()  # the listing's own error is the one to report
+
+    async def _take_backlog(self, roster: asyncio.Task[None] | None) -> None:
+        services, newest = self._services, self._listed_up_to
+        agent_id, has_read_roster = services.agent.identity.person.id, False
+        async for delivery in services.rest.outstanding(self._room.id, agent_id, newer_than=newest):
+            message = delivery.message
+            if not delivery.failed and message.id not in services.journal:
+                if not has_read_roster and (roster or not self._is_roster_fresh() or not self._knows(message)):
+                    await (roster or self._read_roster())
+                    has_read_roster = True
+                self._tell(Received(message))
+                await asyncio.sleep(0)  # a flood must not hold up other rooms
+            elif message.attachments and self._is_waiting(message.id):
+                self._attachments[message.id] = message.attachments
+            newest = max(newest or 0, message.sent_at)
+        self._listed_up_to = newest
+
+    async def claim(self, claim: Claim) -> Claimed:
+        """Listing the room at the same time costs no wait, and finds any older message whose push was missed."""
+        rest, room_id = self._services.rest, self._room.id
+        results = await asyncio.gather(
+            patiently("a claim", partial(rest.claim, room_id, claim.message_id)),
+            patiently("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
+            return_exceptions=True,
+        )
+        attachments = self._attachments.get(claim.message_id, ())
+        self._attachments = {id: files for id, files in self._attachments.items() if self._is_waiting(id)}
+        if isinstance(results[0], RoomStopped):
+            return Claimed(claim.turn, "stopped")
+        if isinstance(results[0], Refused):
+            log.warning("band refused a claim, so the message is dropped", cause=str(results[0]))
+            return Claimed(claim.turn, "gone")
+        for result in results:
+            if isinstance(result, BaseException) and not isinstance(result, Refused):
+                raise result
+        return Claimed(claim.turn, "ours", attachments)
+
+    async def _read_roster(self) -> None:
+        changes = self._roster_changes
+        people = await self._services.rest.participants(self._room.id)
+        self._roster_read_at = time.monotonic() if changes == self._roster_changes else None
+        if people != self._room.roster:
+            self._tell(RosterRead(people))
+
+    def _is_roster_fresh(self) -> bool:
+        return self._roster_read_at is not None and time.monotonic() - self._roster_read_at < ROSTER_KEEPS_S
+
+    def _knows(self, message: Message) -> bool:
+        return any(person.id == message.sender.id for person in self._room.roster)
+
+    def _is_waiting(self, message_id: str) -> bool:
+        state = self._room.state
+        return any(
+            message.id == message_id for message in [*state.queue, *([state.turn.message] if state.turn else [])]
+        )

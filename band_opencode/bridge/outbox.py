@@ -1,0 +1,150 @@
+"""Sends what the journal holds for Band: in order within a room's lane, once each, for as long as it takes."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import structlog
+
+from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable
+from band_opencode.band.rest import BandRest
+from band_opencode.bridge.record import Record
+from band_opencode.bridge.tasks import Tasks, patiently
+from band_opencode.core import posts
+from band_opencode.core.chat import Identity
+from band_opencode.core.errors import FatalError
+from band_opencode.core.posts import Note, Say, Settle
+from band_opencode.core.text import code_block
+from band_opencode.store.outbox import OutboxTable, Pending
+
+log = structlog.get_logger()
+
+MAX_WAIT_BEHIND_NARRATION_S = 1.0
+
+
+class Outbox:
+    def __init__(
+        self, table: OutboxTable, rest: BandRest, record: Record, identity: Identity, on_stopped: Callable[[str], None]
+    ) -> None:
+        self.tasks = Tasks()
+        self.receipts: dict[int, asyncio.Future[str | None]] = {}  # by post; the result is why Band refused it
+        self._table = table
+        self._rest = rest
+        self._record = record
+        self._identity = identity
+        self._on_stopped = on_stopped
+        self._lanes: dict[tuple[str, bool], asyncio.Task[None]] = {}
+        self._stopped: set[str] = set()
+
+    def wake(self, room_id: str) -> None:
+        """Also tries a stopped room again."""
+        self._stopped.discard(room_id)
+        for narration in (True, False):
+            if (room_id, narration) not in self._lanes and self._table.first(room_id, narration):
+                self._lanes[room_id, narration] = self.tasks.spawn(self._drain(room_id, narration), room=room_id)
+
+    def retry_if_stopped(self, room_id: str) -> None:
+        if room_id in self._stopped:
+            self.wake(room_id)
+
+    async def flush(self, timeout_s: float) -> None:
+        if self._lanes:
+            await asyncio.wait(self._lanes.values(), timeout=timeout_s)
+        await self.tasks.close()
+
+    async def _drain(self, room_id: str, narration: bool) -> None:
+        try:
+            while post := self._table.first(room_id, narration):
+                if not narration and not isinstance(post.item, Settle):
+                    await self._let_narration_pass(post)
+                await self._deliver(post)
+        except RoomStopped:
+            self._stopped.add(room_id)
+            self._on_stopped(room_id)
+        finally:
+            del self._lanes[room_id, narration]
+
+    async def _let_narration_pass(self, post: Pending) -> None:
+        """A reply reads best after the calls that led to it, but is not held up for long."""
+        deadline = min(post.queued_at, time.time()) + MAX_WAIT_BEHIND_NARRATION_S
+        while (earlier := self._table.first(post.room_id, narration=True)) and earlier.id < post.id:
+            if (remaining := deadline - time.time()) <= 0:
+                return
+            sent = self.receipts.setdefault(earlier.id, asyncio.get_running_loop().create_future())
+            await asyncio.wait([sent], timeout=remaining)
+
+    async def _deliver(self, post: Pending) -> None:
+        try:
+            receipt = await patiently("a post", partial(self._attempt, post.room_id, posts.is_narration(post.item)))
+        except Refused as refusal:
+            log.warning("band refused a post", kind=post.item.kind, cause=str(refusal))
+            await self._fall_back(post, refusal)
+        except (RoomStopped, KeyRefused, FatalError):
+            raise
+        except Exception:
+            log.exception("dropped a post that could not be sent", kind=post.item.kind)
+            self._drop(post, "The bridge could not send it.")
+        else:
+            self._table.finish(post, receipt)
+            self._report(post, None)
+
+    async def _attempt(self, room_id: str, narration: bool) -> str | None:
+        post = self._table.first(room_id, narration)  # afresh, for what the last attempt wrote down
+        assert post
+        item = post.item
+        if isinstance(item, Settle):
+            if not item.is_claimed:
+                await self._rest.claim(room_id, item.message_id)
+            await self._rest.settle(room_id, item.message_id, item.error)
+            return None
+        if post.attempted_at is not None and (landed := await self._record.find(post, item)):
+            return landed
+        if isinstance(item, Say) and item.file:
+            file = await self._rest.upload(room_id, item.file.name, item.file.content.encode(), "text/plain")
+            item = replace(item, attachment_ids=(file.id,))
+        if post.attempted_at is None:
+            self._table.mark_attempt(post, time.time(), self._record.bookmark(room_id))
+        try:
+            if isinstance(item, Note):
+                return await self._rest.post_event(room_id, item.type, item.content, item.metadata)
+            return await self._rest.post_message(room_id, item.text, item.to, item.attachment_ids)
+        except Unavailable as error:
+            if not error.maybe_done and post.attempted_at is None:
+                self._table.mark_attempt(post, None)
+            raise
+
+    async def _fall_back(self, post: Pending, refusal: Refused) -> None:
+        item = post.item
+        if isinstance(item, Say) and refusal.is_about_mentions:
+            await self._readdress(post, item)
+        elif isinstance(item, Say) and item.file:
+            self._table.replace(post, Say(f"{item.text}\n{code_block(item.file.content)}", item.to))
+        else:
+            self._drop(post, str(refusal))
+
+    async def _readdress(self, post: Pending, say: Say) -> None:
+        """Whoever it was for has left. Give it to those still there, else to the owner, else to the record."""
+        present: set[str] = set()
+        with suppress(Refused):
+            present = {p.id for p in await patiently("the roster", partial(self._rest.participants, post.room_id))}
+        to = tuple(id for id in say.to if id in present) or tuple({self._identity.owner_id} & present)
+        if to and to != say.to:
+            self._table.replace(post, replace(say, to=to))
+        else:
+            self._table.finish(post, instead=posts.notes("thought", say.text))
+            self._report(post, None)
+            self.wake(post.room_id)
+
+    def _drop(self, post: Pending, why: str) -> None:
+        following = self._table.first(post.room_id, narration=False, after=post.id)
+        if isinstance(post.item, Say) and following and isinstance(following.item, Settle) and not following.item.error:
+            self._table.replace(following, replace(following.item, error=f"The reply could not be posted. {why}"))
+        self._table.finish(post)
+        self._report(post, why)
+
+    def _report(self, post: Pending, refusal: str | None) -> None:
+        if receipt := self.receipts.pop(post.id, None):
+            receipt.set_result(refusal)

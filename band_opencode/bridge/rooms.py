@@ -1,0 +1,142 @@
+"""An agent's rooms, kept in step with Band. It is the socket's listener, and only routes."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Literal
+
+import structlog
+
+from band_opencode.band.errors import Refused, Unavailable
+from band_opencode.band.socket import BandSocket, Listener
+from band_opencode.bridge.driver import RoomDriver
+from band_opencode.bridge.services import Services
+from band_opencode.bridge.tasks import Pacer, patiently
+from band_opencode.core.chat import Message
+from band_opencode.core.events import Control, Event, Tick
+from band_opencode.core.policy import Policy
+
+log = structlog.get_logger()
+
+MAX_JOINS_AT_ONCE = 25
+
+
+class Rooms:
+    def __init__(
+        self, services: Services, policy_for: Callable[[str], Policy], open_socket: Callable[[Listener], BandSocket]
+    ) -> None:
+        self.drivers: dict[str, RoomDriver] = {}
+        self.joined: set[str] = set()
+        self.socket = open_socket(self)
+        self._services = services
+        self._policy_for = policy_for
+        self._joining = asyncio.Semaphore(MAX_JOINS_AT_ONCE)
+        self._listing: asyncio.Task[None] | None = None
+
+    def driver(self, room_id: str) -> RoomDriver:
+        if room_id not in self.drivers:
+            self.drivers[room_id] = RoomDriver(room_id, self._policy_for(room_id), self._services)
+        return self.drivers[room_id]
+
+    def tell_busy(self, event: Event) -> None:
+        for driver in list(self.drivers.values()):
+            if driver.room.state.turn:
+                driver.tell(event)
+
+    def recover(self) -> None:
+        """Take up what the last run left, without waiting for the socket."""
+        for room_id in self._services.journal.outbox.rooms():
+            self._services.outbox.wake(room_id)
+        for room_id in self._services.journal.rooms_with_work():
+            self.joined.add(room_id)
+            self._services.tasks.spawn(self._recover(self.driver(room_id)), room=room_id)
+
+    async def _recover(self, driver: RoomDriver) -> None:
+        with suppress(Unavailable, Refused):
+            await driver.inbox.catch_up()  # an answer that came in time is read before its ask can expire
+        driver.tell(Tick())
+
+    async def check_idle_rooms(self, every_s: float, pacer: Pacer) -> None:
+        """Pushes can be missed, and nothing is replayed."""
+        while True:
+            room_ids = list(self.joined)
+            for room_id in [*room_ids, None]:
+                await pacer.wait(every_s / (len(room_ids) + 1))
+                with suppress(Unavailable, Refused):
+                    await (self._check(room_id) if room_id else self._match_listing(rejoin=False))
+
+    async def _check(self, room_id: str) -> None:
+        if room_id not in self.joined:
+            return
+        driver = self.driver(room_id)
+        await self.socket.follow(room_id)
+        self._services.outbox.retry_if_stopped(room_id)
+        if driver.room.state.is_stopped and await self._services.rest.has_next(room_id):
+            driver.tell(Control("play"))
+        await driver.inbox.catch_up()
+
+    async def _match_listing(self, rejoin: bool) -> None:
+        known = set(self.joined)
+        listed = await self._services.rest.room_ids()
+        for room_id in known.difference(listed):
+            with suppress(Unavailable):
+                await self._confirm_removed(room_id)
+        await asyncio.gather(*(self._join(room_id) for room_id in listed if rejoin or room_id not in self.joined))
+
+    async def _confirm_removed(self, room_id: str) -> None:
+        """A room can slip between the pages of a listing."""
+        try:
+            await self._services.rest.participants(room_id)
+        except Refused:
+            self.socket.unfollow(room_id)
+            self.room_removed(room_id)
+
+    async def _join(self, room_id: str) -> None:
+        self.joined.add(room_id)
+        await self.socket.follow(room_id)
+        async with self._joining:
+            if room_id in self.joined:
+                inbox = self.driver(room_id).inbox
+                inbox.roster_changed()
+                try:
+                    await inbox.catch_up()
+                except (Unavailable, Refused):
+                    inbox.catch_up_soon()
+
+    async def _rejoin_all(self) -> None:
+        await patiently("the list of rooms", lambda: self._match_listing(rejoin=True))
+        log.info("listening", rooms=len(self.joined))
+
+    def connected(self) -> None:
+        if self._listing:
+            self._listing.cancel()
+            self._services.metrics.reconnected(self._services.name, "band")
+        self._listing = self._services.tasks.spawn(self._rejoin_all())
+
+    def disconnected(self) -> None:
+        pass  # turns and posts go on over REST
+
+    def room_added(self, room_id: str) -> None:
+        self._services.tasks.spawn(self._join(room_id), room=room_id)
+
+    def room_rejoined(self, room_id: str) -> None:
+        self.room_added(room_id)
+
+    def room_removed(self, room_id: str) -> None:
+        self.joined.discard(room_id)
+        if driver := self.drivers.get(room_id):
+            driver.tell(Control("removed"))
+            self._services.outbox.retry_if_stopped(room_id)
+
+    def message(self, room_id: str, message: Message) -> None:
+        self.driver(room_id).inbox.pushed(message)
+
+    def roster_changed(self, room_id: str) -> None:
+        self.driver(room_id).inbox.roster_changed()
+
+    def control(self, mode: Literal["interrupt", "stop", "play"], room_id: str | None) -> None:
+        for target in self.joined.intersection([room_id]) if room_id else list(self.joined):
+            self.driver(target).tell(Control(mode))
+            if mode == "play":
+                self._services.outbox.retry_if_stopped(target)
+                self.room_added(target)

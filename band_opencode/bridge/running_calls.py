@@ -1,0 +1,50 @@
+"""Who is calling a tool. An MCP call does not say, so it is matched with a call that a session shows as running."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from band_opencode.core.observations import ToolUse
+
+# The call usually arrives a millisecond before its event. These are the waits between looks at the sessions.
+WAITS_S = (0.25, 0.75, 1, 2, 4)
+
+
+class RunningCalls:
+    def __init__(self, look_again: Callable[[], None]) -> None:
+        self._look_again = look_again
+        self._rooms: dict[str, dict[str, ToolUse | None]] = {}  # None once it is matched or finished
+        self._changed = asyncio.Event()
+
+    def note(self, room_id: str, use: ToolUse) -> None:
+        uses = self._rooms.setdefault(room_id, {})
+        if use.output is not None:
+            uses[use.id] = None
+        elif use.id not in uses:
+            uses[use.id] = use
+            self._changed.set()
+            self._changed = asyncio.Event()
+
+    def forget(self, room_id: str) -> None:
+        self._rooms.pop(room_id, None)
+
+    async def room_of(self, name: str, arguments: dict[str, Any]) -> str | None:
+        for wait_s in WAITS_S:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    while (room_id := self._match(name, arguments)) is None:
+                        await self._changed.wait()
+                    return room_id
+            self._look_again()
+        return None
+
+    def _match(self, name: str, arguments: dict[str, Any]) -> str | None:
+        # Two rooms can make the very same call. Each running call is matched once, the named room's first.
+        for room_id in sorted(self._rooms, key=lambda room_id: room_id != arguments.get("chat_id")):
+            uses = self._rooms[room_id]
+            for use in uses.values():
+                if use and use.name == name and use.arguments == arguments:
+                    uses[use.id] = None
+                    return room_id
+        return None

@@ -1,0 +1,30 @@
+"""What an agent lends to each of its rooms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from band_opencode.band.rest import BandRest
+from band_opencode.bridge.outbox import Outbox
+from band_opencode.bridge.record import Record
+from band_opencode.bridge.running_calls import RunningCalls
+from band_opencode.bridge.tasks import Tasks
+from band_opencode.core.room import Agent
+from band_opencode.ops.metrics import Metrics
+from band_opencode.runtimes import Runtime, ToolServer
+from band_opencode.store.journal import Journal
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    name: str
+    agent: Agent
+    rest: BandRest
+    record: Record
+    journal: Journal
+    outbox: Outbox
+    runtime: Runtime
+    tools: ToolServer
+    calls: RunningCalls
+    tasks: Tasks
+    metrics: Metrics
+    on_budget_spent: Callable[[], None]
