@@ -5,6 +5,8 @@ import subprocess
 from contextlib import AsyncExitStack
 from urllib.parse import quote
 
+import psutil
+
 from band_opencode.sandbox.band import SandboxBand
 from band_opencode.sandbox.daemon import DaemonProcess
 from band_opencode.sandbox.model import Call
@@ -168,6 +170,9 @@ class World:
 
     async def until(self, predicate):
         return await self.band.until(predicate, PATIENCE_S)
+
+    def listening_ports(self):
+        return {c.laddr.port for c in psutil.Process(self.daemon.pid).net_connections() if c.status == "LISTEN"}
 
     def requests(self, row):
         """What the model was sent for a message that has a script."""

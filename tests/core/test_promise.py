@@ -1,0 +1,233 @@
+"""The promise, under any order of events: each message has one outcome, and its prompt runs once.
+
+The rules face a small model of OpenCode. A call takes effect in one step and returns in another, so anything can
+come between the two, a crash included.
+"""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core.asks import Permission
+from band_opencode.core.observations import Observation, Progress, Step
+from band_opencode.core.problems import Problem, SessionBusy, Unreachable
+from band_opencode.core.state import Outcome
+from band_opencode.core.usage import Usage
+from tests.support.rules import GUEST, OWNER, Scene
+
+choice = st.integers(0, 50)
+
+
+@dataclass
+class Run:
+    work: str
+    progress: Progress = Progress.BUSY
+    error: Problem | None = None
+    asks: list = field(default_factory=list)
+
+
+class Promise(RuleBasedStateMachine):
+    def __init__(self):
+        super().__init__()
+        self.scene = Scene()
+        self.sent = []  # every message on Band
+        self.unpushed = []
+        self.results = []  # of calls that took effect and have not returned
+        self.runs = {}  # by prompt id
+        self.started = []  # the work whose request reached the model, in order
+        self.is_up = True
+        self.loses_next_prompt = False
+        self.was_disturbed = False
+
+    @property
+    def running(self):
+        return next((run for run in self.runs.values() if run.progress is Progress.BUSY), None)
+
+    # Band
+
+    @rule(by=st.sampled_from([OWNER, GUEST]), is_pushed=st.booleans(), then=st.integers(0, 6))
+    def someone_sends_work(self, by, is_pushed, then):
+        self.sent.append(message := self.scene.message(f"work-{len(self.sent)}", by))
+        if is_pushed:
+            self.scene.tell(ev.Received(message))
+        else:
+            self.unpushed.append(message)
+        self.calls_go_through(then)
+
+    @rule(text=st.sampled_from(["approve", "reject", "always", "/stop", "/status", "/new", "/queue clear"]))
+    def someone_steers(self, text):
+        self.was_disturbed |= text in ("/stop", "/new", "/queue clear")
+        self.sent.append(self.scene.say(text))
+
+    @precondition(lambda self: self.sent)
+    @rule(which=choice)
+    def a_message_comes_late_or_again(self, which):
+        self.scene.tell(ev.Received(self.sent[which % len(self.sent)]))
+
+    @rule(mode=st.sampled_from(["interrupt", "stop", "play"]))
+    def band_signals(self, mode):
+        self.was_disturbed |= mode == "interrupt"
+        self.scene.tell(ev.Control(mode))
+
+    def list_backlog(self):
+        for message in self.unpushed:
+            self.scene.tell(ev.Received(message))
+        self.unpushed = []
+
+    # The bridge
+
+    @rule(steps=st.integers(1, 6))
+    def calls_go_through(self, steps):
+        for _ in range(steps):
+            self.a_call_takes_effect(0, is_answered=True)
+            self.a_call_returns(0)
+
+    @rule(which=choice, is_answered=st.booleans())
+    def a_call_takes_effect(self, which, is_answered):
+        if in_flight := self.scene.in_flight:
+            call = in_flight.pop(which % len(in_flight))
+            result = self.perform(call)
+            is_opencodes = not isinstance(call, fx.Claim | fx.Recall)
+            self.results.append(
+                ev.CallFailed(call.turn, Unreachable("")) if is_opencodes and not is_answered else result
+            )
+
+    @rule(which=choice)
+    def a_call_returns(self, which):
+        if self.results:
+            result = self.results.pop(which % len(self.results))
+            if isinstance(result, ev.Claimed):
+                self.list_backlog()
+            self.scene.tell(result)
+
+    @rule(downtime=st.sampled_from([0, 5, 1000]))
+    def the_bridge_crashes(self, downtime):
+        self.results = []
+        self.scene.restart(downtime)
+
+    @rule(seconds=st.sampled_from([0.1, 2, 11, 400]))
+    def time_passes(self, seconds):
+        self.scene.wait(seconds)
+
+    # OpenCode
+
+    def perform(self, call):
+        match call:
+            case fx.Claim():
+                return ev.Claimed(call.turn)
+            case fx.Recall():
+                return ev.Recalled(call.turn, (), None)
+            case _ if not self.is_up:
+                return ev.CallFailed(call.turn, Unreachable("Down."))
+            case fx.Prepare():
+                return ev.CallFailed(call.turn, SessionBusy("")) if self.running else self.scene.prepared(call)
+            case fx.Send():
+                self.run(call.prompt)
+                return ev.Sent(call.turn)
+        if (run := self.runs.get(call.prompt_id)) is None:
+            return ev.Observed(call.turn, Observation(Progress.LOST))
+        run.asks = [ask for ask in run.asks if ask.id not in {answer.ask_id for answer in call.answers}]
+        if call.abort and run is self.running:
+            run.progress, run.asks = Progress.CUT, []
+        return ev.Observed(call.turn, Observation(run.progress, f"reply to {run.work}", run.error, tuple(run.asks)))
+
+    def run(self, prompt):
+        is_lost, self.loses_next_prompt = self.loses_next_prompt, False
+        if is_lost or prompt.id in self.runs:
+            return
+        assert not self.running, "a prompt was sent into a busy session"
+        if request := re.search(r"work-\d+", prompt.text):
+            self.started.append(request[0])
+        self.runs[prompt.id] = Run(self.started[-1])
+
+    @precondition(lambda self: self.running)
+    @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "cut"]), hints=st.integers(0, 2))
+    def the_run_ends(self, end, hints):
+        run = self.running
+        run.progress = {"declined": Progress.DECLINED, "cut": Progress.CUT}.get(end, Progress.ENDED)
+        run.error, run.asks = Problem(f"error in {run.work}") if end == "error" else None, []
+        for _ in range(hints):
+            self.scene.tell(ev.Hint())
+
+    @precondition(lambda self: self.running)
+    @rule()
+    def the_run_asks(self):
+        self.running.asks.append(Permission(f"per_{len(self.scene.effects)}_{len(self.running.asks)}", "bash", ("x",)))
+        self.scene.tell(ev.Hint())
+
+    @precondition(lambda self: self.runs)
+    @rule(which=choice)
+    def a_step_is_reported_late_or_again(self, which):
+        prompt_id = list(self.runs)[which % len(self.runs)]
+        self.scene.tell(ev.Progressed(prompt_id, Step(f"step of {prompt_id}", Usage(input_tokens=1))))
+
+    @rule()
+    def opencode_dies_or_returns(self):
+        self.is_up = not self.is_up
+        if self.running:
+            self.the_run_ends("cut", hints=0)
+
+    @rule()
+    def opencode_will_lose_a_prompt(self):
+        self.loses_next_prompt = True
+
+    # The promise
+
+    def outcomes(self):
+        ended = (e for e in self.scene.effects if isinstance(e, fx.TurnEnded) and e.outcome is not Outcome.HELD)
+        return [(effect.message_id, effect.outcome) for effect in ended]
+
+    @invariant()
+    def each_prompt_runs_once_and_in_order(self):
+        assert self.started == sorted(set(self.started), key=lambda work: int(work.partition("-")[2]))
+
+    @invariant()
+    def nothing_has_two_outcomes(self):
+        assert max(Counter(message_id for message_id, _ in self.outcomes()).values(), default=1) == 1
+        replies = [text for text in self.scene.said if text.startswith("reply to")]
+        assert len(replies) == len(set(replies))
+
+    @invariant()
+    def no_step_is_counted_twice(self):
+        assert self.scene.state.usage.input_tokens <= len(self.runs)
+
+    def teardown(self):
+        """Once the faults stop, everything is answered."""
+        scene, self.is_up = self.scene, True
+        self.list_backlog()
+        scene.tell(ev.Control("play"))
+        for _ in range(60 * len(self.sent)):
+            if not scene.state.has_work:
+                break
+            if self.running:
+                self.the_run_ends("reply", hints=0)
+            self.calls_go_through(2)
+            scene.wait(3)
+        assert not scene.state.has_work, "stuck"
+        self.each_prompt_runs_once_and_in_order()
+        self.nothing_has_two_outcomes()
+
+        outcomes = dict(self.outcomes())
+        assert len(scene.notes("error")) == list(outcomes.values()).count(Outcome.FAILED)
+        for message in self.sent:
+            assert scene.settlements(message), f"{message.body} was never settled"
+            if message.body.startswith("work"):
+                assert (f"reply to {message.body}" in scene.said) == (outcomes.get(message.id) is Outcome.REPLIED)
+                assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
+
+
+TestPromise = Promise.TestCase
+TestPromise.settings = settings(
+    max_examples=300,
+    stateful_step_count=60,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)

@@ -1,0 +1,246 @@
+import pytest
+
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core import queueing
+from band_opencode.core.asks import Permission
+from band_opencode.core.observations import Progress, Retry, Step, ToolUse
+from band_opencode.core.outcomes import MISSING_REPLY
+from band_opencode.core.posts import Note
+from band_opencode.core.problems import Problem, SessionGone, Unreachable
+from band_opencode.core.usage import Usage
+from tests.support.rules import GUEST, PEER, Scene
+
+ASK = Permission("per_1", "bash", ("make",))
+
+
+def confirm(scene, progress, **seen):
+    scene.observe(progress, **seen)
+    scene.wait(30)
+    scene.observe(progress, **seen)
+
+
+def stay_busy(scene, seconds, **seen):
+    for _ in range(seconds // 5):
+        scene.observe(**seen)
+        scene.wait(5)
+
+
+def test_the_prompt_waits_for_the_claim_and_the_preparation_does_not():
+    scene = Scene()
+    scene.say("hello")
+    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
+    scene.tell(scene.prepared(scene.take(fx.Prepare)))
+    assert not scene.is_in_flight(fx.Send)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert scene.take(fx.Send).prompt.id == scene.state.turn.prompt_ids[0]
+
+
+def test_a_preparation_that_waited_long_for_its_claim_is_made_again():
+    scene = Scene()
+    scene.say("hello")
+    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
+    scene.tell(scene.prepared(scene.take(fx.Prepare)))
+    scene.wait(60)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert [type(effect) for effect in scene.in_flight] == [fx.Prepare]
+
+
+@pytest.mark.parametrize(
+    ("action", "text", "said", "errors"),
+    [
+        (None, "Done.", ["Done."], []),
+        (None, " \u200b\n", [], [MISSING_REPLY]),
+        (ev.ToolEffect(1, "declined"), "Done.", [], []),
+        (ev.ToolEffect(1, "acted"), "", [], []),
+        (ev.ToolEffect(1, "acted"), "Done.", ["Done."], []),
+        (ev.ToolMessage(1, "room", "By tool.", ("owner",)), "Done.", ["By tool."], []),
+        (ev.ToolMessage(1, "other", "Over there.", ("peer",)), "Done.", ["Over there.", "Done."], []),
+        (ev.ToolEvent(1, "room", "thought", "Hm."), "", [], [MISSING_REPLY]),
+        (ev.ToolEffect(7, "declined"), "Done.", ["Done."], []),
+    ],
+)
+def test_judging_a_turn(action, text, said, errors):
+    scene = Scene()
+    message = scene.start_turn()
+    if action:
+        scene.tell(action)
+    scene.finish(text)
+    assert (scene.said, scene.notes("error")) == (said, errors)
+    assert scene.settlements(message) == ["failed" if errors else "processed"]
+
+
+def test_without_the_fallback_text_is_no_reply():
+    scene = Scene(fallback_send_agent_text=False)
+    scene.start_turn()
+    scene.finish("Done.")
+    assert (scene.said, scene.notes("error")) == ([], [MISSING_REPLY])
+
+
+def test_a_turn_that_asked_is_settled_early_and_still_judged():
+    scene = Scene()
+    message = scene.start_turn()
+    scene.observe(asks=(ASK,))
+    assert scene.settlements(message) == ["processed"]
+    scene.say("approve")
+    scene.finish("")
+    assert (scene.notes("error"), scene.settlements(message)) == ([MISSING_REPLY], ["processed"])
+
+
+def test_a_lost_prompt_is_sent_again_under_its_id_and_then_given_up():
+    scene = Scene()
+    message = scene.say("hello")
+    ids = set()
+    for _ in range(5):
+        ids.add(scene.run_prompt().id)
+        confirm(scene, Progress.LOST)
+    assert len(ids) == 1
+    assert "never ran it" in scene.notes("error")[0]
+    assert scene.settlements(message) == ["failed"]
+
+
+def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():
+    scene = Scene()
+    scene.start_turn()
+    for progress in (Progress.LOST, Progress.BUSY, Progress.CUT, Progress.BUSY, Progress.CUT):
+        scene.observe(progress)
+        scene.wait(2)
+    scene.finish()
+    assert scene.said == ["Done."]
+
+
+def test_one_cut_is_continued_and_a_second_fails():
+    scene = Scene()
+    scene.start_turn("paint the fence")
+    confirm(scene, Progress.CUT)
+    assert "paint the fence" not in scene.run_prompt().text
+    confirm(scene, Progress.CUT)
+    assert len(scene.said) == 1
+    assert "cut off twice" in scene.notes("error")[0]
+
+
+def test_a_decline_that_ends_the_run_gets_one_more_prompt():
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(Progress.DECLINED)
+    assert "declined" in scene.run_prompt().text
+    scene.observe(Progress.DECLINED)
+    assert scene.notes("error") == [MISSING_REPLY]
+
+
+def test_only_compute_counts_towards_the_timeout():
+    scene = Scene(turn_timeout_s=60, approval_wait_timeout_s=10_000)
+    scene.start_turn()
+    stay_busy(scene, 40)
+    stay_busy(scene, 500, asks=(ASK,))
+    scene.say("approve")
+    scene.restart(downtime=500)
+    scene.tell(ev.CallFailed(scene.take(fx.Reconcile).turn, Unreachable("Down.")))
+    scene.wait(500)
+    stay_busy(scene, 15)
+    assert not scene.notes("error")
+    stay_busy(scene, 5)
+    scene.wait(1)
+    (failure,) = [note for note in scene.posted(Note) if note.type == "error"]
+    assert failure.metadata["failure"]["code"] == "timeout"
+    assert scene.observe().abort
+
+
+def test_the_next_turn_waits_until_an_abort_has_taken():
+    scene = Scene()
+    first = scene.start_turn()
+    scene.say("next")
+    scene.tell(ev.Control("interrupt"))
+    assert scene.observe(Progress.BUSY).abort
+    assert not scene.is_in_flight(fx.Prepare)
+    scene.tell(ev.Progressed(scene.state.turn.prompt_ids[0], ToolUse("p", "c", "bash", {}, output="late")))
+    assert scene.observe(Progress.ENDED, text="too late").abort
+    assert (scene.said, scene.notes("tool_call"), scene.settlements(first)) == ([], [], ["processed"])
+    assert "next" in scene.run_prompt().text
+
+
+def test_a_stopped_turn_stays_outstanding_and_is_continued_on_play():
+    scene = Scene()
+    message = scene.start_turn("paint the fence")
+    scene.tell(ev.Control("stop"))
+    scene.observe(Progress.CUT)
+    scene.restart()
+    assert (scene.settlements(message), scene.in_flight) == ([], [])
+    scene.tell(ev.Control("play"))
+    assert "paint the fence" not in scene.run_prompt().text
+    scene.finish()
+    assert (scene.said, scene.settlements(message)) == (["Done."], ["processed"])
+
+
+def test_a_settlement_waits_for_a_claim_in_flight():
+    scene = Scene()
+    message = scene.say("hello")
+    scene.tell(ev.Control("interrupt"))
+    assert scene.settlements(message) == []
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert scene.settlements(message) == ["processed"]
+
+
+def test_provider_retries_get_one_notice_and_a_ceiling():
+    scene = Scene()
+    scene.start_turn()
+    for attempt in range(1, 7):
+        scene.observe(retry=Retry(attempt, "overloaded", scene.now + 2))
+    assert [("overloaded" in text) for text in scene.said + scene.notes("error")] == [True, True]
+
+
+def test_an_outage_is_told_once_and_a_single_miss_not_at_all():
+    scene = Scene()
+    scene.start_turn()
+    told = []
+    for _ in range(4):
+        scene.wait(10)
+        scene.tell(ev.CallFailed(scene.take(fx.Reconcile).turn, Unreachable("Down.")))
+        told.append(len(scene.said))
+    assert told == [0, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("problem", "is_replaced"), [(SessionGone("Gone."), True), (Problem("Broken."), False)])
+def test_only_a_typed_404_replaces_a_session(problem, is_replaced):
+    scene = Scene()
+    scene.start_turn()
+    scene.finish()
+    old = scene.state.session
+    scene.say("again")
+    scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, problem))
+    assert (scene.state.session, scene.state.archive) == ((None, [old]) if is_replaced else (old, []))
+    assert scene.is_in_flight(fx.Recall) == is_replaced
+
+
+def test_activity_that_is_seen_twice_counts_once():
+    scene = Scene()
+    scene.start_turn()
+    activity = (ToolUse("p", "c", "bash", {}, output="hi"), Step("s", Usage(5, 2, cost_usd=0.5)))
+    for item in activity:
+        scene.tell(ev.Progressed(scene.state.turn.prompt_ids[0], item))
+    scene.restart()
+    scene.finish(activity=activity)
+    assert (len(scene.notes("tool_call")), len(scene.notes("tool_result"))) == (1, 1)
+    assert scene.notes("task")[-1] == "Token usage: input=5 output=2"
+
+
+def test_those_who_wait_are_told_once_and_agents_are_not_woken():
+    scene = Scene()
+    scene.start_turn()
+    for sender in (GUEST, GUEST, PEER):
+        scene.say("me too", by=sender)
+    stay_busy(scene, 5)
+    assert scene.said == []
+    stay_busy(scene, 60)
+    assert ["number 1 in line" in text for text in scene.said] == [True]
+    assert ["number 3 in line" in text for text in scene.notes("thought")] == [True]
+
+
+def test_a_full_queue_and_an_oversized_message_are_refused():
+    scene = Scene()
+    scene.start_turn()
+    messages = [scene.say("more") for _ in range(queueing.MAX_QUEUED_MESSAGES + 3)]
+    assert [scene.settlements(message) for message in messages[-4:]] == [[], ["failed"], ["failed"], ["failed"]]
+    assert len(scene.notes("error")) == 1
+    assert scene.settlements(scene.say("x" * 500_000)) == ["failed"]
+    assert "200,000" in scene.notes("error")[-1]

@@ -1,0 +1,110 @@
+from hashlib import sha256
+
+import pytest
+
+from band_opencode.sandbox.model import Call, Gate, Say
+
+
+@pytest.mark.both_runtimes
+async def test_a_session_is_published_kept_across_a_restart_and_told_about_the_room(world):
+    (world.project / "AGENTS.md").write_text("Project rule: be brief.")
+    chat = await world.start(custom_section="Operator rule: be kind.")
+    first = chat.say(f"ask @[[{world.guest.id}]] about apples", Say("One."))
+    await chat.settled(first)
+    await world.restart()
+    world.band.join(chat.room, world.band.add_user("Nina", "nina"))
+    second = chat.say("and pears", Say("Two."), by=world.guest)
+    await chat.settled(second)
+
+    (before,), (after,) = world.requests(first), world.requests(second)
+    assert {before.session_id, after.session_id} == set(chat.session_ids()) == {before.session_id}
+    metadata = chat.rows("task")[0].metadata
+    assert metadata["opencode_mcp_server_name"] == "band_" + sha256(world.agent.id.encode()).hexdigest()[:8]
+    assert metadata["opencode_room_id"] == chat.id
+    assert "ask @gus about apples" in before.user_text
+    assert "Asking now: @olive" in before.system
+    assert "@nina" not in before.system
+    for expected in (f"chat_id: {chat.id}", "Asking now: @gus", "@nina (human)", "Operator rule: be kind."):
+        assert expected in after.system
+    assert str(after.messages).count("Project rule: be brief.") == 1
+
+
+async def test_a_room_from_bands_adapter_continues_and_another_gets_its_recent_history(world):
+    adopted, chatty = world.chat, world.add_chat()
+    await world.prepare()
+    stale, latest = [await world.api("POST", "/session", {"title": "Band: Coder"}) for _ in range(2)]
+    world.band.add_event(adopted.room, world.agent, "task", "created", {"opencode_session_id": stale["id"]})
+    for number in range(250):
+        world.band.add_event(adopted.room, world.agent, "thought", "filler")
+        world.band.say(chatty.room, world.agent, f"earlier-{number}.", [world.owner])
+    world.band.add_event(adopted.room, world.agent, "task", "created", {"opencode_session_id": latest["id"]})
+    await world.start_again()
+
+    rows = [adopted.say("go on", Say("Hi.")), chatty.say("first", Say("Hi.")), chatty.say("second", Say("Hi."))]
+    await adopted.settled(rows[0])
+    await chatty.settled(rows[2])
+    (resumed,), (seeded,), (later,) = (world.requests(row) for row in rows)
+    assert resumed.session_id == latest["id"]
+    assert "earlier-249." in seeded.user_text
+    assert "earlier-100." not in seeded.user_text
+    assert "second" not in seeded.user_text
+    assert "earlier" not in later.user_text
+
+
+async def test_agents_join_all_their_rooms_and_follow_them_as_they_come_and_go(world):
+    last = [world.add_chat() for _ in range(130)][-1]
+    sibling = world.add_chat(agent=world.add_agent("reviewer"))
+    backlog = [last.say("one", Say("One.")), last.say("two", Say("Two."))]
+    await world.start()
+    await last.settled(backlog[1])
+    assert last.texts() == ["One.", "Two."]
+    assert await sibling.ask("hello", Say("Reviewing.")) == "Reviewing."
+
+    added = world.add_chat()
+    gate = Gate(Say("Never."))
+    row = added.say("in a new room", gate)
+    await world.until(lambda: gate.reached)
+    world.band.leave(added.room, world.agent)
+    assert await added.ended(row) == "cancelled"
+    assert await world.api("GET", "/session/status") == {}
+    await world.until(lambda: not world.band.listening(world.agent, added.room))
+    assert added.texts() == added.texts("error") == []
+
+
+async def test_a_dead_tool_endpoint_is_replaced_on_a_new_port_under_the_same_name(world):
+    (world.folder / "saboteur.py").write_text(
+        "import gc\n"
+        "from band_opencode.tools.endpoint import ToolEndpoint\n"
+        "def end_endpoint() -> int:\n"
+        "    'Ends the MCP server.'\n"
+        "    (server,) = [thing.server for thing in gc.get_objects() if type(thing) is ToolEndpoint]\n"
+        "    loop = server.task.get_loop()\n"
+        "    loop.call_soon_threadsafe(loop.call_later, 0.2, server.task.cancel)\n"
+        "    return server.port\n"
+    )
+    await world.prepare(custom_tools=["saboteur:end_endpoint"])
+    world.daemon.environment["PYTHONPATH"] = str(world.folder)
+    await world.start_again()
+    chat = world.chat
+    port = int(await chat.ask("end it", Call("end_endpoint", {}), lambda request: Say(request.tool_results[0])))
+    await world.until(lambda: port not in world.listening_ports())
+
+    send = Call("band_send_message", {"chat_id": chat.id, "content": "Tools are back.", "mentions": ["olive"]})
+    assert await chat.ask("again", send, Say("No tools.")) == "Tools are back."
+    assert port not in world.listening_ports()
+    assert len(await world.api("GET", "/mcp")) == 1
+
+
+async def test_a_refused_key_is_one_line_and_a_wrong_password_is_told_to_the_room(world):
+    await world.prepare()
+    world.config["agents"]["coder"]["api_key"] = "not-the-right-key"
+    await world.daemon.start()
+    assert await world.daemon.wait() == 78
+    (line,) = [line for line in world.daemon.lines if not line.startswith("{")]
+    assert "Band refused the key of agent coder" in line
+
+    world.config["agents"]["coder"]["api_key"] = world.agent.api_key
+    world.daemon.environment["OPENCODE_SERVER_PASSWORD"] = "not-the-password"
+    await world.start_again()
+    world.chat.say("hello")
+    await world.chat.hears("OPENCODE_SERVER_PASSWORD")
