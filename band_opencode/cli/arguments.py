@@ -26,7 +26,55 @@ def build_parser() -> ArgumentParser:
     demo = command("demo", "try an agent in a local room, with no account")
     demo.add_argument("--model", metavar="PROVIDER/MODEL", help="use your own OpenCode set-up, not the scripted model")
     demo.add_argument("--runtime", choices=["serve", "acp"], default="serve", help="how OpenCode is run")
+
+    _add_init_flags(command("init", "write a config, by asking or from flags"))
+
+    doctor = command("doctor", "check the config, Band and OpenCode, and say how to fix what is wrong")
+    _add_config(doctor)
+    _add_agents(doctor)
+    doctor.add_argument("--serve", action="store_true", help="check against a private OpenCode, as `run --serve` uses")
+    doctor.add_argument("--json", action="store_true", help="print JSON")
+
+    status = command("status", "show what the running agents are doing")
+    _add_config(status)
+    status.add_argument("--json", action="store_true", help="print JSON")
+
+    install = command("install", "write systemd units for this installation")
+    _add_config(install)
+    install.add_argument("--user", action="store_true", help="write user units, which run everything as you")
+    install.add_argument("--dry-run", action="store_true", help="print the files and write nothing")
+    install.add_argument("--opencode", metavar="PROGRAM", default="opencode", help="default: the one on PATH")
+    install.add_argument(
+        "--opencode-user", metavar="NAME", default="opencode", help="the account that runs OpenCode (default: opencode)"
+    )
     return parser
+
+
+def _add_init_flags(init: ArgumentParser) -> None:
+    init.add_argument(
+        "--config", type=Path, metavar="FILE", help="where to write (default: ~/.config/band-opencode/config.toml)"
+    )
+    key = init.add_argument_group("the key", "Default: BAND_API_KEY, then ./agent_config.yaml, then ask.")
+    source = key.add_mutually_exclusive_group()
+    source.add_argument("--api-key", metavar="KEY", help="`-` reads it from standard input, out of other users' sight")
+    source.add_argument("--api-key-file", metavar="FILE", help="keep it in this file")
+    source.add_argument("--api-key-env", metavar="VARIABLE", help="keep it in this variable")
+    source.add_argument("--import", dest="import_from", metavar="FILE", help="take agents from an agent_config.yaml")
+    key.add_argument("--no-check", action="store_true", help="do not check it with Band")
+    init.add_argument(
+        "--agent",
+        dest="agents",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="the agent's name here (default: coder); when importing, an agent to take (default: all)",
+    )
+    init.add_argument("--directory", metavar="FOLDER", help="where the agent works (default: here)")
+    init.add_argument("--model", metavar="PROVIDER/MODEL", help="default: OpenCode's choice")
+    init.add_argument("--approval-mode", metavar="MODE", help="manual (the default), auto_accept or auto_decline")
+    init.add_argument("--runtime", metavar="RUNTIME", help="serve (the default) or acp")
+    init.add_argument("--rest-url", metavar="URL", help="Band's address, if it is not https://app.band.ai")
+    init.add_argument("--opencode-url", metavar="URL", help="OpenCode's address, if it is not http://127.0.0.1:4096")
 
 
 def _add_config(parser: ArgumentParser) -> None:

@@ -1,23 +1,25 @@
 """`run`: the daemon."""
 
 import asyncio
+import sys
 from argparse import Namespace
-
-import structlog
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
-from band_opencode.ops.logs import configure_logging
 from band_opencode.settings import load_settings
 
 
 def run(args: Namespace) -> int:
     settings = load_settings(args.config, agents=args.agents)
     secrets = Secrets(settings.secret_values())
+    with _hidden("rich"):  # structlog would load it if it is installed: 4 MB for tracebacks that we never draw
+        import structlog
+    from band_opencode import daemon
+    from band_opencode.ops.logs import configure_logging
+
     configure_logging(settings.log_level, secrets)
-
-    from band_opencode import daemon  # a bad config is reported without waiting for this
-
     try:
         asyncio.run(daemon.run(settings, secrets, serve=args.serve))
     except FatalError as error:
@@ -28,3 +30,14 @@ def run(args: Namespace) -> int:
         structlog.get_logger().exception("the daemon crashed")
         return 1
     return 0
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Importing `module` fails inside the block, unless it is loaded already."""
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules.get(module) is None:
+            del sys.modules[module]

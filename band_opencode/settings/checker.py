@@ -97,7 +97,7 @@ class Checker:
         if re.search(r"[\x00-\x1f\x7f]", value):
             raise ValueError("holds a control character. In TOML, write paths with forward slashes")
         path = str(absolute(value, base, self._environ))
-        if key == "directory" and any(unquote(form) != form for form in (path, os.path.realpath(path))):
+        if key == "directory" and _changes_when_decoded(path):
             raise ValueError(
                 "has a `%` and two hex digits in its path. OpenCode would decode them and work somewhere else, "
                 "so rename the folder"
@@ -108,6 +108,12 @@ class Checker:
 def dotted(table: str, key: str) -> str:
     shown = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key, ensure_ascii=False)
     return f"{table}.{shown}" if table else shown
+
+
+def _changes_when_decoded(directory: str) -> bool:
+    """OpenCode follows links first. The path is given as UTF-8, which is how OpenCode reads it in any locale."""
+    target = os.path.realpath(directory.encode(errors="surrogateescape")).decode(errors="replace")
+    return any(unquote(path) != path for path in (directory, target))
 
 
 def _nearest(model: type[BaseModel], key: str) -> str | None:

@@ -53,13 +53,13 @@ def load_config(given: Path | None, environ: Mapping[str, str]) -> Config:
     """For commands that need no keys."""
     path = files.find_config(given, environ)
     checker = Checker(path, environ)
-    config = read_config(path, environ, checker)
+    config = checked_config(read_document(path, environ), path, checker)
     checker.finish()
     return config
 
 
-def read_config(path: Path | None, environ: Mapping[str, str], checker: Checker, wanted: Sequence[str] = ()) -> Config:
-    top = checker.table(TopTable, _parse(path, environ) if path else {}, "") | checker.variables(TopTable)
+def checked_config(document: dict[str, Any], path: Path | None, checker: Checker, wanted: Sequence[str] = ()) -> Config:
+    top = checker.table(TopTable, document, "") | checker.variables(TopTable)
 
     def section(model: type[_Section], name: str) -> _Section:
         return model(**checker.table(model, top.get(name, {}), name) | checker.variables(model))
@@ -76,7 +76,9 @@ def read_config(path: Path | None, environ: Mapping[str, str], checker: Checker,
     )
 
 
-def _parse(path: Path, environ: Mapping[str, str]) -> dict[str, Any]:
+def read_document(path: Path | None, environ: Mapping[str, str]) -> dict[str, Any]:
+    if path is None:
+        return {}
     if path.suffix in (".yaml", ".yml"):
         raise SetupError(f"{path} is YAML, and the config is TOML. Convert it: band-opencode init --import {path}")
     text = files.read_text(files.credential(files.CONFIG_CREDENTIAL, environ) or path, str(path))

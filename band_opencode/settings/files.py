@@ -74,3 +74,15 @@ def read_text(path: Path, label: str) -> str:
     if len(text) > MAX_FILE_BYTES:
         raise SetupError(f"Cannot read {label}: it is larger than 1 MB. Check that it is the right file.")
     return text
+
+
+def create_private(path: Path, text: str) -> None:
+    """Write a new file that only its owner can read. Raises `OSError`, and leaves no half of it behind."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
+            file.write(text)
+    except BaseException:
+        path.unlink()
+        raise

@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from band_opencode.core.errors import SetupError
 from band_opencode.settings import files, values
 from band_opencode.settings.checker import Checker, dotted
-from band_opencode.settings.config import AgentConfig, Config, checked_config, read_document
+from band_opencode.settings.config import UNNAMED_AGENT, AgentConfig, Config, checked_config, read_document
 from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings
 from band_opencode.settings.tables import KEY_SOURCES
 
@@ -109,6 +109,8 @@ def _key(name: str, config: Config, environ: Mapping[str, str]) -> str:
     if path := files.credential(files.key_credential(name), environ) or table.api_key_file:
         label = _file_label(str(path), f"{where}.api_key_file")
         return _checked_key(files.read_text(Path(path), label), label)
+    if config.path and name == UNNAMED_AGENT:
+        raise SetupError("No agent has a key. Add an [agents.NAME] table with api_key and directory.")
     if config.path:
         raise SetupError(f"[{where}] has no key. Add api_key, api_key_file or api_key_env.")
     raise SetupError("There is no config and no BAND_API_KEY. Run `band-opencode init`, or pass --config FILE.")

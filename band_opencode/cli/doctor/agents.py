@@ -1,0 +1,56 @@
+"""Checks of one agent's key, tools and policy."""
+
+from collections.abc import Iterator
+
+from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
+from band_opencode.cli.identity import identify
+from band_opencode.core.errors import SetupError
+from band_opencode.core.policy import Policy
+from band_opencode.settings import AgentSettings, Settings
+from band_opencode.tools.custom import load_custom_tools
+
+
+async def examine(settings: Settings, agent: AgentSettings) -> list[Finding]:
+    risks = list(_risks(agent, agent.policy))
+    for room_id, policy in agent.rooms.items():
+        own = [risk for risk in _risks(agent, policy) if risk not in risks]
+        risks += [warn(f"{risk.check} in room {room_id}", risk.detail) for risk in own]
+    return [*await _key(settings, agent), *_custom_tools(agent), *risks]
+
+
+async def _key(settings: Settings, agent: AgentSettings) -> list[Finding]:
+    try:
+        identity = await identify(settings, agent)
+    except SetupError as error:
+        return [fail(f"{agent.name} key", str(error))]
+    offered = {"files": identity.has_files, "tasks": identity.has_tasks}
+    return [
+        ok(f"{agent.name} key", f"Band knows it as @{identity.person.label}"),
+        *(
+            warn(f"{agent.name} capabilities", f"Band has {name} switched off for it. Remove that capability.")
+            for name in sorted(agent.capabilities)
+            if not offered.get(name, True)
+        ),
+    ]
+
+
+def _custom_tools(agent: AgentSettings) -> Iterator[Finding]:
+    check = f"{agent.name} custom tools"
+    try:
+        if tools := load_custom_tools(agent.custom_tools):
+            yield ok(check, ", ".join(tool.name for tool in tools))
+    except SetupError as error:
+        yield fail(check, str(error))
+
+
+def _risks(agent: AgentSettings, policy: Policy) -> Iterator[Finding]:
+    check = f"{agent.name} policy"
+    open_to_all = policy.allowed_senders is None or "*" in policy.allowed_senders
+    if policy.approval_mode == "auto_accept" and open_to_all:
+        yield warn(check, "auto_accept gives a shell to everyone in the room. Name them in allowed_senders.")
+    if policy.approval_mode == "auto_accept" and agent.daily_budget_usd is None:
+        yield warn(check, "auto_accept has no limit on cost. Set daily_budget_usd.")
+    if policy.approval_mode == "manual" and policy.approval_timeout_reply != "reject":
+        yield warn(check, 'An ask that nobody answers is approved. Set approval_timeout_reply = "reject".')
+    if bool(policy.provider_id) != bool(policy.model_id):
+        yield warn(check, "A model is used only with both provider_id and model_id. Set the other one.")

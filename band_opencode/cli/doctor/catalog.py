@@ -1,0 +1,58 @@
+"""Holds a policy's model, variant and mode to what OpenCode offers."""
+
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from typing import Any
+
+from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
+from band_opencode.core.policy import Policy
+
+MAX_CHOICES_SHOWN = 10
+
+Json = dict[str, Any]
+
+
+def choices(
+    agent: str, policy: Policy, providers: list[Json], modes: list[Json], default_model: str | None
+) -> Iterator[Finding]:
+    variants_by_model = {
+        f"{provider['id']}/{model_id}": model.get("variants") or {}
+        for provider in providers
+        for model_id, model in provider["models"].items()
+    }
+    model = policy.model or default_model
+    if not variants_by_model:
+        yield fail(f"{agent} model", "OpenCode has no provider. Run `opencode auth login` as its user.")
+    elif model:
+        yield _chosen(f"{agent} model", model, variants_by_model, " For another provider: `opencode auth login`.")
+    else:
+        yield ok(f"{agent} model", "OpenCode's choice")
+    if policy.variant and model in variants_by_model:
+        yield _chosen(f"{agent} variant", policy.variant, variants_by_model[model])
+    elif policy.variant and not model:
+        yield warn(f"{agent} variant", "A variant belongs to one model. Set provider_id and model_id too.")
+    if policy.agent:
+        yield _chosen(f"{agent} mode", policy.agent, [mode["name"] for mode in _selectable(modes)])
+
+
+def offers(modes: list[Json], tool: str) -> bool:
+    """Whether a session with no rules of its own would be given the tool. The last matching rule wins."""
+    for mode in _selectable(modes):
+        matching = [rule for rule in mode["permission"] if fnmatchcase(tool, rule["permission"])]
+        if not matching or matching[-1]["action"] != "deny":
+            return True
+    return False
+
+
+def _selectable(modes: list[Json]) -> list[Json]:
+    return [mode for mode in modes if mode["mode"] != "subagent" and not mode.get("hidden")]
+
+
+def _chosen(check: str, choice: str, offered: Iterable[str], hint: str = "") -> Finding:
+    names = list(offered)
+    if choice in names:
+        return ok(check, choice)
+    nearest = get_close_matches(choice, names, n=MAX_CHOICES_SHOWN, cutoff=0)
+    fix = f"Choose from: {', '.join(nearest)}{', …' * (len(names) > len(nearest))}." if names else "Leave it unset."
+    return fail(check, f"OpenCode does not offer {choice}. {fix}{hint}")

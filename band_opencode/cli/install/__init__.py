@@ -1,0 +1,125 @@
+"""`install`: systemd units with this installation's real paths."""
+
+import os
+import pwd
+import secrets
+import shlex
+import site
+import stat
+from argparse import Namespace
+from pathlib import Path
+
+from band_opencode.cli.install import host, units
+from band_opencode.cli.install.units import Layout
+from band_opencode.core.errors import SetupError
+from band_opencode.settings import files
+from band_opencode.settings.config import Config
+
+SYSTEM_UNITS = Path("/etc/systemd/system")
+
+
+def run(args: Namespace) -> int:
+    if not args.user and Path(__file__).is_relative_to(site.getusersitepackages()):
+        raise SetupError("A system service cannot use a `pip install --user`. Use pipx or a venv, or pass --user.")
+    config = host.service_config(args)
+    layout = host.find_layout(config, args)
+    folder = files.user_config_folder(os.environ) / "systemd/user" if args.user else SYSTEM_UNITS
+    texts = {folder / name: text for name, text in units.render(layout).items()}
+    for path in texts:
+        if os.path.lexists(path) and not _is_ours(path):
+            raise SetupError(f"{path} was not written by this command, and is left as it is. Move it away first.")
+    if layout.server and not args.user and not units.OPENCODE_CONFIG.exists():
+        texts[units.OPENCODE_CONFIG] = units.template("opencode.json")
+    obsolete = [path for path in folder.glob("band-opencode*.d/*.conf") if path not in texts and _is_ours(path)]
+    password_file = layout.password_file if layout.password_file and not layout.password_file.exists() else None
+
+    if args.dry_run:
+        _preview(texts, obsolete, password_file)
+    else:
+        try:
+            _write(texts, obsolete)
+            if password_file:
+                _generate_password(password_file, layout.config)
+        except OSError as error:
+            fix = "Check the folder" if args.user else f"Use sudo and --config {layout.config}, or pass --user"
+            raise SetupError(f"Cannot write {error.filename}: {error.strerror}. {fix}.") from None
+    for note in [] if args.user else _system_notes(config, layout):
+        print(f"\nNote: {note}")
+    print("\nThen start it:\n" if args.dry_run else "\nStart it:\n")
+    print("\n".join(f"  {command}" for command in _commands(layout)))
+    print("\nFor a process for each agent, enable band-opencode@NAME in place of band-opencode.")
+    return 0
+
+
+def _is_ours(path: Path) -> bool:
+    return path.is_file() and os.access(path, os.R_OK) and path.read_bytes().startswith(units.HEADER.encode())
+
+
+def _preview(texts: dict[Path, str], obsolete: list[Path], password_file: Path | None) -> None:
+    for path, text in texts.items():
+        print(f"==> {path} <==\n{text}")
+    for path in obsolete:
+        print(f"Would remove {path}")
+    if password_file:
+        print(f"Would generate {password_file}")
+    print("Nothing was written.")
+
+
+def _write(texts: dict[Path, str], obsolete: list[Path]) -> None:
+    for path, text in texts.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+        path.chmod(0o644)
+        print(f"Wrote {path}")
+    for path in obsolete:
+        path.unlink()
+        print(f"Removed {path}")
+
+
+def _generate_password(path: Path, config: Path) -> None:
+    files.create_private(path, secrets.token_urlsafe(32) + "\n")
+    if os.geteuid() == 0:  # under sudo, the config's owner still needs it for `doctor`
+        os.chown(path, config.stat().st_uid, config.stat().st_gid)
+    print(f"Generated {path}")
+
+
+def _system_notes(config: Config, layout: Layout) -> list[str]:
+    notes = []
+    user = layout.opencode_user
+    if layout.server or layout.has_acp:
+        directories = ", ".join(dict.fromkeys(policy.directory for policy in host.policies(config)))
+        notes.append(f"OpenCode runs as {user}, who needs to read and write {directories}.")
+    account = _account(user)
+    if account and account.pw_uid == layout.config.stat().st_uid:
+        notes.append(f"{user} owns {layout.config}, so the model's shell can read it. Give the file to root.")
+    elif layout.server and (closed := _closed_folder(Path(layout.server[0]).resolve())):
+        notes.append(f"{user} may be unable to reach OpenCode inside {closed}. Install it for all users.")
+    if config.state_dir not in (None, layout.state_dir):
+        notes.append(f"The service keeps its state in {layout.state_dir}, not in {config.state_dir}.")
+    return notes
+
+
+def _closed_folder(program: Path) -> Path | None:
+    return next((folder for folder in program.parents if not folder.stat().st_mode & stat.S_IXOTH), None)
+
+
+def _account(name: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        return None
+
+
+def _commands(layout: Layout) -> list[str]:
+    enable = f"enable --now {'opencode-serve ' if layout.server else ''}band-opencode"
+    if layout.for_user:
+        return ["systemctl --user daemon-reload", f"systemctl --user {enable}", "loginctl enable-linger"]
+    commands = []
+    if layout.server or layout.has_acp:
+        user = layout.opencode_user
+        if not _account(user):
+            commands.append(f"sudo useradd --system --create-home --shell /bin/bash {user}")
+        commands.append(
+            f"sudo -H -u {user} {shlex.quote(layout.server[0]) if layout.server else 'opencode'} auth login"
+        )
+    return [*commands, "sudo systemctl daemon-reload", f"sudo systemctl {enable}"]

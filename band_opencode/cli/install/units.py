@@ -1,0 +1,158 @@
+"""Unit files from the templates beside this module.
+
+The files in the repository's systemd/ are these, for the `EXAMPLE` layout. To write them again:
+`python -m band_opencode.cli.install systemd`.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files as package_files
+from pathlib import Path
+from string import Template
+
+from band_opencode.core.errors import SetupError
+from band_opencode.settings import files
+
+HEADER = "# Written by `band-opencode install`, which replaces it. Make changes with `systemctl edit`.\n"
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+OPENCODE_CONFIG = files.SYSTEM_CONFIG.with_name("opencode.json")
+
+BRIDGE = "band-opencode.service"
+ONE_AGENT = "band-opencode@.service"
+SERVER = "opencode-serve.service"
+ACP_DROP_INS = (f"{BRIDGE}.d/acp.conf", f"{ONE_AGENT}.d/acp.conf")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where everything is on one host."""
+
+    for_user: bool
+    bridge: tuple[str, ...]
+    installation: tuple[Path, ...]  # folders that the bridge runs from and its confinement would hide
+    config: Path
+    state_dir: Path
+    key_files: Mapping[str, str | None]  # for every agent
+    password_file: Path | None
+    server: tuple[str, ...] | None  # None when no agent needs a shared server on this host
+    username: str
+    opencode_user: str
+    path: str
+    has_acp: bool
+
+
+EXAMPLE = Layout(
+    for_user=False,
+    bridge=("/usr/bin/env", "band-opencode"),
+    installation=(),
+    config=files.SYSTEM_CONFIG,
+    state_dir=files.SYSTEM_STATE,
+    key_files={},
+    password_file=files.password_beside(files.SYSTEM_CONFIG),
+    server=("opencode", "serve", "--hostname", "127.0.0.1", "--port", "4096"),
+    username="opencode",
+    opencode_user="opencode",
+    path=SYSTEM_PATH,
+    has_acp=False,
+)
+
+
+def render(layout: Layout) -> dict[str, str]:
+    """Each file's text, by its path in the unit folder."""
+    units = {
+        BRIDGE: _bridge(layout, "Band bridge for OpenCode agents", ""),
+        ONE_AGENT: _bridge(layout, "Band bridge for the OpenCode agent %i", " --agent %i"),
+    }
+    if layout.server:
+        units[SERVER] = _server(layout, layout.server)
+    if layout.has_acp and not layout.for_user:
+        units |= dict.fromkeys(ACP_DROP_INS, _acp(layout))
+    keys = {agent: _credential(files.key_credential(agent), path) for agent, path in layout.key_files.items() if path}
+    if keys:
+        units[f"{BRIDGE}.d/keys.conf"] = "\n".join(["[Service]", *keys.values(), ""])
+        units |= {f"band-opencode@{agent}.service.d/keys.conf": f"[Service]\n{line}\n" for agent, line in keys.items()}
+    return {name: HEADER + text for name, text in units.items()}
+
+
+def example_files() -> dict[str, str]:
+    return render(EXAMPLE) | {"acp.conf": HEADER + _acp(EXAMPLE)}
+
+
+def template(name: str) -> str:
+    return (package_files("band_opencode.cli.install") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _bridge(layout: Layout, description: str, selection: str) -> str:
+    if re.search(r"""["'\\]""", layout.bridge[0]):
+        raise SetupError(f"systemd cannot run {layout.bridge[0]}. Install it in a path with no quote or backslash.")
+    credentials = {files.CONFIG_CREDENTIAL: layout.config, files.PASSWORD_CREDENTIAL: layout.password_file}
+    variables = {"BAND_OPENCODE_STATE_DIR": layout.state_dir} | ({"PATH": layout.path} if layout.for_user else {})
+    visible = "\n".join(f"BindReadOnlyPaths={_word(folder)}" for folder in layout.installation)
+    neighbours = [*([] if layout.for_user else ["network-online.target"]), *([SERVER] if layout.server else [])]
+    return _fill(
+        "bridge.service",
+        description=description,
+        neighbours=" ".join(neighbours),
+        command=_words(*layout.bridge, "run", "--config", layout.config) + selection,
+        environment=_environment(variables),
+        credentials="\n".join(_credential(name, path) for name, path in credentials.items() if path),
+        confinement="" if layout.for_user else _fill("confinement.conf", installation=visible).rstrip(),
+        target=_target(layout),
+    )
+
+
+def _server(layout: Layout, command: tuple[str, ...]) -> str:
+    variables = {"PATH": layout.path, "OPENCODE_SERVER_USERNAME": layout.username}
+    confinement = _fill("server-confinement.conf", opencode_user=_word(layout.opencode_user)).rstrip()
+    return _fill(
+        "server.service",
+        password=_credential(files.PASSWORD_CREDENTIAL, str(layout.password_file)).partition("=")[2],
+        command=_words(*command),
+        environment=_environment(variables if layout.for_user else variables | {"OPENCODE_CONFIG": OPENCODE_CONFIG}),
+        confinement="" if layout.for_user else confinement,
+        target=_target(layout),
+    )
+
+
+def _acp(layout: Layout) -> str:
+    return _fill("acp.conf", opencode_user=_word(layout.opencode_user), path=_word(f"PATH={layout.path}"))
+
+
+def _target(layout: Layout) -> str:
+    return "default.target" if layout.for_user else "multi-user.target"
+
+
+def _fill(name: str, **values: str) -> str:
+    """A line whose placeholder has nothing to say is left out."""
+    lines = template(name).splitlines(keepends=True)
+    unused = tuple(f"${key}\n" for key, value in values.items() if not value)
+    return Template("".join(line for line in lines if not line.endswith(unused))).substitute(values)
+
+
+def _environment(variables: Mapping[str, object]) -> str:
+    return "\n".join(f"Environment={_word(f'{name}={value}')}" for name, value in variables.items())
+
+
+def _credential(name: str, path: str | Path) -> str:
+    """This setting takes the rest of its line as it stands, with no quoting."""
+    if str(path).endswith(("\\", " ")):
+        raise SetupError(f"systemd cannot load {str(path)!r}, because of its last character. Rename it.")
+    return f"LoadCredential={name}:{_literal(str(path))}"
+
+
+def _words(*words: object) -> str:
+    return " ".join(map(_word, words))
+
+
+def _word(word: object) -> str:
+    text = _literal(str(word))
+    if re.fullmatch(r"[\w/.=+-]+", text, re.ASCII):
+        return text
+    return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _literal(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", text):
+        raise SetupError(f"A unit file cannot hold {text!r}, because of its unprintable characters. Rename it.")
+    return text.replace("%", "%%")

@@ -1,0 +1,91 @@
+"""`status`: what the running daemons are doing."""
+
+import json
+import os
+import re
+import time
+from argparse import Namespace
+from dataclasses import asdict
+from datetime import timedelta
+from pathlib import Path
+
+from band_opencode.core.errors import FatalError
+from band_opencode.core.status import AgentStatus, DaemonStatus, RoomStatus
+from band_opencode.ops.status_socket import read_statuses
+from band_opencode.settings import files
+from band_opencode.settings.config import load_config
+
+NOT_RUNNING = 3  # as `systemctl status` exits
+
+_AGENT_HEADINGS = ("AGENT", "HANDLE", "BAND", "ROOMS", "RUNNING", "ASKS", "QUEUED", "OUTBOX", "TODAY")
+_ROOM_HEADINGS = ("AGENT", "ROOM", "STATE", "FOR", "ASKED BY", "ASKS", "QUEUED", "SESSION")
+
+
+def run(args: Namespace) -> int:
+    config = load_config(args.config, os.environ)
+    state_dir = config.state_dir or files.default_state_dir(os.environ)
+    daemons = _daemons(state_dir)
+    if not daemons and os.path.lexists(files.SYSTEM_STATE):
+        daemons = _daemons(files.SYSTEM_STATE)
+    running = {agent.name for daemon in daemons for agent in daemon.agents}
+    stopped = [name for name in config.agents if name not in running] if config.path else []
+
+    if args.json:
+        report = {"running": bool(daemons), "daemons": [asdict(daemon) for daemon in daemons], "stopped": stopped}
+        print(json.dumps(report, indent=2))
+    elif daemons:
+        print("\n\n".join(describe(daemon, time.time()) for daemon in daemons))
+        if stopped:
+            print(f"\nNot running: {', '.join(stopped)}")
+    else:
+        print(f"No daemon is running on {state_dir}. Start one with `band-opencode run`, or through systemd.")
+    return 0 if daemons else NOT_RUNNING
+
+
+def _daemons(state_dir: Path) -> list[DaemonStatus]:
+    try:
+        return read_statuses(state_dir)
+    except PermissionError:
+        raise FatalError(f"{state_dir} belongs to another user. Run this command with sudo.") from None
+
+
+def describe(daemon: DaemonStatus, now: float) -> str:
+    title = f"band-opencode {daemon.version}, pid {daemon.pid}, up {_duration(now - daemon.started_at)}"
+    if daemon.opencode != "off":
+        title += f", OpenCode {daemon.opencode}"
+    rooms = [_room_row(agent, room, now) for agent in daemon.agents for room in agent.busy_rooms]
+    parts = [
+        title,
+        _table([_AGENT_HEADINGS, *map(_agent_row, daemon.agents)]),
+        _table([_ROOM_HEADINGS, *rooms]) if rooms else "",
+        "\n".join(f"{agent.name}: {_cell(agent.problem)}" for agent in daemon.agents if agent.problem),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _agent_row(agent: AgentStatus) -> tuple[object, ...]:
+    rooms = agent.busy_rooms
+    running = sum(room.turn_started_at is not None for room in rooms)
+    asks, queued = sum(room.asks for room in rooms), sum(room.queued for room in rooms)
+    today = f"${agent.cost_today_usd:.2f}" + (f" of ${agent.daily_budget_usd:.2f}" if agent.daily_budget_usd else "")
+    return (agent.name, agent.handle, agent.band, agent.rooms, running, asks, queued, agent.outbox, today)
+
+
+def _room_row(agent: AgentStatus, room: RoomStatus, now: float) -> tuple[object, ...]:
+    running_for = None if room.turn_started_at is None else _duration(now - room.turn_started_at)
+    return (agent.name, room.id, room.state, running_for, room.requester, room.asks, room.queued, room.session_id)
+
+
+def _duration(seconds: float) -> str:
+    return str(timedelta(seconds=max(0, round(seconds))))
+
+
+def _table(rows: list[tuple[object, ...]]) -> str:
+    cells = [[_cell(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def _cell(value: object) -> str:
+    """Names come from other people, and must not steer the terminal."""
+    return "-" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value))
