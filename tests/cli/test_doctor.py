@@ -1,0 +1,160 @@
+import json
+from pathlib import Path
+
+import psutil
+import pytest
+
+from band_opencode.cli.doctor.opencode import version_finding
+from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
+
+RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
+NO_MODEL = "http://127.0.0.1:0/v1"
+
+
+@pytest.fixture(scope="module")
+async def server(tmp_path_factory):
+    async with OpenCodeServer(tmp_path_factory.mktemp("opencode"), NO_MODEL) as server:
+        yield server
+
+
+@pytest.fixture
+def doctor(cli, band, coder, tmp_path):
+    """Returns what is not well, as {check: detail}. What is well is kept in `doctor.passed`."""
+
+    async def doctor(url, keys="", *flags, key=coder.api_key, directory="project", mode=0o600):
+        config = tmp_path / "config.toml"
+        config.write_text(
+            f'[band]\nrest_url = "{band.rest_url}"\n[opencode]\nbase_url = "{url}"\n'
+            f'[agents.coder]\napi_key = "{key}"\ndirectory = "{directory}"\n{keys}'
+        )
+        config.chmod(mode)
+        done = await cli("doctor", "--json", "--config", config, *flags)
+        assert key not in done.out + done.err
+        checks = json.loads(done.out)["checks"]
+        assert done.code == any(check["status"] == "fail" for check in checks)
+        doctor.passed = {check["check"] for check in checks if check["status"] == "ok"}
+        problems = {}
+        for check in checks:
+            if check["status"] != "ok":
+                label = f"{check['status']} {check['check']}"
+                problems[label] = problems.get(label, "") + check["detail"]
+        return problems
+
+    return doctor
+
+
+@pytest.fixture
+def url(server, home, monkeypatch):
+    monkeypatch.setenv("OPENCODE_SERVER_PASSWORD", server.password)
+    return server.url
+
+
+async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, band, tmp_path, monkeypatch):
+    folder = tmp_path / "mon café 项目 100% a+b"
+    folder.mkdir()
+    (folder / "opencode.json").write_text(json.dumps(RECOMMENDED))
+    keys = 'provider_id = "scripted"\nmodel_id = "smart"\nvariant = "high"\nagent = "plan"'
+    monkeypatch.setattr("aiohttp.ClientSession.ws_connect", lambda *_, **__: pytest.fail("opened a socket"))
+
+    assert await doctor(url, keys, directory=folder) == {}
+    assert doctor.passed == {
+        *("config", "state", "opencode", "opencode version", "opencode password", "directory", "tools"),
+        *("coder key", "coder model", "coder variant", "coder mode"),
+    }
+    async with server.client() as client:
+        registered = await client.get("/mcp", params={"directory": str(folder).replace("%", "%25")})
+    assert registered.json() == {"band_doctor": {"status": "disabled"}}
+
+
+async def test_the_recommended_opencode_config_only_tightens(server, tmp_path):
+    (tmp_path / "opencode.json").write_text(json.dumps(RECOMMENDED))
+    async with server.client() as client:
+        modes = (await client.get("/agent", params={"directory": str(tmp_path)})).json()
+        config = (await client.get("/config", params={"directory": str(tmp_path)})).json()
+    rules = {mode["name"]: mode["permission"] for mode in modes}
+
+    def verdict(mode, permission):
+        return [r["action"] for r in rules[mode] if r["permission"] in ("*", permission) and r["pattern"] == "*"][-1]
+
+    verdicts = {mode: (verdict(mode, "bash"), verdict(mode, "edit")) for mode in ("plan", "explore", "general")}
+    assert verdicts == {"plan": ("allow", "deny"), "explore": ("ask", "deny"), "general": ("ask", "ask")}
+    assert {verdict(mode, "band_*") for mode in rules} == {"deny"}
+    assert config["experimental"]["continue_loop_on_deny"] is True
+
+
+async def test_every_problem_comes_with_its_fix(doctor, url):
+    keys = """
+        provider_id = "scripted"
+        model_id = "smart"
+        variant = "hihg"
+        agent = "general"
+        isolation = "worktree"
+        capabilities = ["files"]
+        custom_tools = ["no_such_module:f"]
+        [agents.coder.rooms.r1]
+        approval_mode = "auto_accept"
+        model_id = "smrt"
+    """
+    problems = await doctor(url, keys, mode=0o644)
+    expected = {
+        "fail coder model": "Choose from: scripted/smart, scripted/basic",
+        "fail coder variant": "Choose from: high, low",
+        "fail coder mode": "build",
+        "fail coder custom tools": "PYTHONPATH",
+        "fail directory": "git init",
+        "warn coder capabilities": "files switched off",
+        "warn coder policy in room r1": "allowed_senders.auto_accept has no limit on cost",
+        "warn secrets": "chmod 600",
+        "warn tools": '"band_*": "deny"',
+    }
+    assert set(problems) == set(expected)
+    assert [check for check, words in expected.items() if words not in problems[check]] == []
+
+
+async def test_a_missing_directory_passes_once_it_is_made(doctor, url, tmp_path):
+    problems = await doctor(url, 'agent_id = "someone-else"', directory="later")
+    assert "Create it" in problems["fail directory"]
+    assert "Fix agent_id or the key" in problems["fail coder key"]
+    (tmp_path / "later").mkdir()
+    assert list(await doctor(url, directory="later")) == ["warn tools"]
+
+
+async def test_refusals(doctor, server, band, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("BAND_OPENCODE_STATE_DIR", str(tmp_path / "file/state"))
+    problems = await doctor(server.url, key="a-wrong-key")
+    assert list(problems) == ["fail state", "fail coder key", "fail opencode password"]
+    assert "wants a password" in problems["fail opencode password"]
+    assert "Start `opencode serve`" in (await doctor(band.rest_url))["fail opencode"]
+
+
+async def test_a_server_with_no_password_is_a_risk(doctor, tmp_path):
+    async with OpenCodeServer(tmp_path / "open", NO_MODEL, password="") as server:
+        assert "any local user" in (await doctor(server.url, directory="absent"))["warn opencode password"]
+
+
+async def test_acp_is_checked_on_a_private_server_that_then_ends(doctor, band, home, monkeypatch):
+    for name, value in opencode_environment(home, NO_MODEL).items():
+        monkeypatch.setenv(name, value)
+    before = set(psutil.Process().children())
+    assert await doctor(band.rest_url, 'runtime = "acp"') == {}
+    assert {"opencode version", "tools"} <= doctor.passed
+    assert set(psutil.Process().children()) == before
+
+    monkeypatch.setenv("PATH", str(home))
+    assert "npm install" in (await doctor(band.rest_url, "", "--serve"))["fail opencode"]
+
+
+async def test_each_mistake_in_the_config_is_a_line(cli):
+    Path("c.toml").write_text("colour = 1\n[agents.a]\nruntime = 'x'\napi_key = 'a-band-key'\ndirectory = '.'")
+    done = await cli("doctor", "--config", "c.toml")
+    assert done.code == 1
+    assert [line.split()[:3] for line in done.out.splitlines()[:2]] == [
+        ["FAIL", "config:", "colour"],
+        ["FAIL", "config:", "agents.a.runtime"],
+    ]
+
+
+def test_versions():
+    statuses = [version_finding(version).status for version in ("1.9.20", "1.18.8", "1.19.30", "1.20.0", "")]
+    assert statuses == ["fail", "ok", "ok", "warn", "fail"]

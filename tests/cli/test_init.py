@@ -1,0 +1,85 @@
+import io
+import os
+import re
+import stat
+import sys
+from pathlib import Path
+
+import pytest
+
+from band_opencode.settings import load_settings
+
+CONFIG = ".config/band-opencode/config.toml"
+
+
+async def test_flags_give_a_private_config_that_loads(cli, home, band, coder, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO(f"{coder.api_key}\n"))
+    folder = 'my "café" \\ 项目 😀'
+    flags = ["--directory", folder, "--model", "hub/lab/m", "--approval-mode", "Auto-Accept", "--agent", "v1.2"]
+    done = await cli("init", "--api-key", "-", "--rest-url", f"{band.rest_url}/", *flags)
+
+    assert (done.code, "@ana/coder" in done.out, coder.api_key in done.out) == (0, True, False)
+    assert stat.S_IMODE((home / CONFIG).stat().st_mode) == 0o600
+    settings = load_settings(None)
+    agent = settings.agents["v1.2"]
+    assert (settings.band.ws_url, agent.agent_id, settings.secret_values()) == (band.ws_url, coder.id, [coder.api_key])
+    assert (agent.policy.directory, agent.policy.model_id) == (str(Path.cwd() / folder), "lab/m")
+    assert agent.policy.approval_mode == "auto_accept"
+
+
+async def test_every_commented_key_works_when_uncommented(cli, home):
+    await cli("init", "--api-key", "a-band-key", "--no-check")
+    text, count = re.subn(r"^# (\w+ = )", r"\1", (home / CONFIG).read_text(), flags=re.M)
+    (home / CONFIG).write_text(text)
+    assert count > 5
+    assert load_settings(None).agents["coder"].daily_budget_usd == 20
+
+
+async def test_a_terminal_is_asked(cli, band, coder, monkeypatch):
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"helper\n\n")
+    monkeypatch.setattr("band_opencode.cli.init.getpass", lambda prompt: coder.api_key)
+    with os.fdopen(terminal) as stdin, os.fdopen(keyboard):
+        monkeypatch.setattr(sys, "stdin", stdin)
+        assert (await cli("init", "--rest-url", band.rest_url)).code == 0
+    assert load_settings(None).agents["helper"].policy.directory == str(Path.cwd())
+
+
+async def test_bands_own_file_is_imported(cli, band, coder, tmp_path):
+    other = band.add_agent("Other", coder.owner)
+    blocks = [f"{agent.name}:\n  agent_id: {agent.id}\n  api_key: {agent.api_key}\n" for agent in (coder, other)]
+    Path("agent_config.yaml").write_text("".join(blocks) + f"rest_url: {band.rest_url}\n")
+    assert (await cli("init", "--rest-url", band.rest_url)).code == 0
+    assert load_settings(None).secret_values() == [coder.api_key, other.api_key]
+
+    await cli("init", "--import", "agent_config.yaml", "--agent", "Other", "--config", "one.toml", "--no-check")
+    settings = load_settings(Path("one.toml"))
+    assert (list(settings.agents), settings.band.rest_url) == (["Other"], band.rest_url)
+
+
+async def test_a_key_file_is_referred_to_and_not_copied(cli, home, band, coder):
+    Path("k").write_text(f"{coder.api_key}\n")
+    await cli("init", "--api-key-file", "k", "--rest-url", band.rest_url)
+    assert coder.api_key not in (home / CONFIG).read_text()
+    assert load_settings(None).secret_values() == [coder.api_key]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--api-key", "a-wrong-key"], "refused the key"),
+        (["--api-key", "a-wrong-key", "--approval-mode", "yolo"], "must be one of: manual"),
+        (["--api-key", "a-wrong-key", "--model", "sonnet"], "both halves"),
+        ([], "no terminal to ask on"),
+    ],
+)
+async def test_a_refusal_is_one_line_and_writes_nothing(cli, home, band, flags, words):
+    done = await cli("init", "--rest-url", band.rest_url, *flags)
+    (line,) = done.err.splitlines()
+    assert (done.code, words in line, "a-wrong-key" in line, home.exists()) == (78, True, False, False)
+
+
+async def test_nothing_is_overwritten(cli):
+    Path("mine.toml").write_text("precious")
+    done = await cli("init", "--api-key", "a-band-key", "--no-check", "--config", "mine.toml")
+    assert (done.code, "exists already" in done.err, Path("mine.toml").read_text()) == (78, True, "precious")

@@ -1,0 +1,149 @@
+import os
+import re
+import shlex
+import shutil
+import stat
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from band_opencode.cli.install import units
+from band_opencode.settings import load_settings
+
+ROOT = Path(__file__).parents[2]
+AWKWARD = 'my 100%z $HOME "café"; 项目'
+
+
+def analyze(*args, **environ):
+    done = subprocess.run(["systemd-analyze", *args], capture_output=True, text=True, env=os.environ | environ)
+    return done.returncode, done.stdout + done.stderr
+
+
+def exposure(unit):
+    return float(re.search(r"exposure level for .*: ([\d.]+)", analyze("security", "--offline=true", unit)[1])[1])
+
+
+def setting(unit, name):
+    lines = re.findall(rf"^{name}=(.*)", unit.read_text().replace("\\\n", " "), re.M)
+    return [line.replace("%%", "%") for line in lines]
+
+
+@pytest.fixture
+def system(tmp_path, monkeypatch):
+    monkeypatch.setattr("band_opencode.cli.install.SYSTEM_UNITS", tmp_path / "units")
+    monkeypatch.setattr(units, "OPENCODE_CONFIG", tmp_path / "etc/opencode.json")
+    return tmp_path / "units"
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / AWKWARD / "config.toml"
+    path.parent.mkdir()
+    path.with_name("coder.key").write_text("the-key-in-a-file\n")
+    path.write_text(
+        '[opencode]\nbase_url = "http://127.0.0.1:5055"\n[defaults]\ndirectory = "/srv/project"\n'
+        '[agents.helper]\napi_key = "the-inline-key"\n[agents.coder]\napi_key_file = "coder.key"\n'
+    )
+    return path
+
+
+def test_the_files_in_the_repository_are_the_installed_ones():
+    assert {path.name: path.read_text() for path in ROOT.glob("systemd/*")} == units.example_files()
+    assert (ROOT / "config/opencode.json").read_text() == units.template("opencode.json")
+
+
+def test_systemd_accepts_the_example_units():
+    assert analyze("verify", *ROOT.glob("systemd/*.service")) == (0, "")
+    assert exposure(ROOT / "systemd/band-opencode.service") <= 2.0
+
+
+async def test_a_system_install_can_start_from_its_credentials_alone(cli, config, system, tmp_path):
+    done = await cli("install", "--config", config)
+    assert "sudo systemctl enable --now opencode-serve band-opencode\n" in done.out
+    assert analyze("verify", *system.glob("*.service"), system / "band-opencode@coder.service") == (0, "")
+    assert exposure(system / "band-opencode.service") <= 2.0
+    password_file = config.with_name("opencode-password")
+    password = password_file.read_text().strip()
+    assert (stat.S_IMODE(password_file.stat().st_mode), len(password) > 30) == (0o600, True)
+    assert load_settings(config).opencode.password.get_secret_value() == password
+    written = "".join(path.read_text() for path in system.rglob("*.*") if path.is_file()) + done.out
+    assert not any(secret in written for secret in (password, "the-inline-key", "the-key-in-a-file"))
+
+    # Play systemd: copy the credentials, then put the originals out of reach.
+    unit, credentials = system / "band-opencode@.service", tmp_path / "credentials"
+    credentials.mkdir()
+    for source in (unit, system / "band-opencode@coder.service.d/keys.conf"):
+        for line in setting(source, "LoadCredential"):
+            shutil.copy(line.partition(":")[2], credentials / line.partition(":")[0])
+    shutil.rmtree(config.parent)
+    assert shlex.split(setting(unit, "ExecStart")[0])[-5:] == ["run", "--config", str(config), "--agent", "%i"]
+    settings = load_settings(config, agents=["coder"], environ={"CREDENTIALS_DIRECTORY": str(credentials)})
+    assert settings.secret_values() == ["the-key-in-a-file", "the-inline-key", password]
+
+
+async def test_the_server_starts_with_its_password_or_not_at_all(cli, config, system):
+    program = config.with_name("opencode")
+    program.write_text('#!/bin/sh\necho "$OPENCODE_SERVER_PASSWORD $*"')
+    program.chmod(0o755)
+    password_file = config.with_name("opencode-password")
+    password_file.write_text("kept $as `is`\n")
+    await cli("install", "--config", config, "--opencode", program)
+
+    def start():
+        command = shlex.split(setting(system / "opencode-serve.service", "ExecStart")[0].removeprefix(":"))
+        environ = {"CREDENTIALS_DIRECTORY": str(config.parent)}
+        return subprocess.run(command, env=environ, capture_output=True, text=True).stdout
+
+    assert start() == "kept $as `is` serve --hostname 127.0.0.1 --port 5055\n"
+    password_file.write_text("")
+    assert start() == ""
+
+
+async def test_user_units(cli, config, home, tmp_path):
+    assert "systemctl --user enable --now" in (await cli("install", "--user", "--config", config)).out
+    written = sorted(home.glob(".config/systemd/user/*.service"))
+    assert len(written) == 3
+    assert analyze("--user", "verify", *written, XDG_RUNTIME_DIR=str(tmp_path)) == (0, "")
+    assert not any(setting(unit, "User") for unit in written)
+
+
+async def test_the_acp_drop_in_follows_the_config(cli, config, system):
+    serve_only = config.read_text()
+    config.write_text(serve_only + 'runtime = "acp"')
+    await cli("install", "--config", config, "--opencode-user", "builder")
+    assert setting(system / "band-opencode.service.d/acp.conf", "User") == ["builder"]
+    assert analyze("verify", *system.glob("*.service")) == (0, "")
+
+    config.write_text(serve_only)
+    await cli("install", "--config", config)
+    assert list(system.rglob("acp.conf")) == []
+
+
+async def test_a_dry_run_writes_nothing(cli, config, system, tmp_path):
+    before = set(tmp_path.rglob("*"))
+    done = await cli("install", "--dry-run", "--config", config)
+    assert (done.code, "Type=notify" in done.out, set(tmp_path.rglob("*"))) == (0, True, before)
+
+
+@pytest.mark.parametrize(
+    ("edit", "flags", "words"),
+    [
+        (("api_key_file", "api_key_env"), [], "Use api_key_file instead"),
+        (("/srv/project", "~/project"), [], "without `~`"),
+        (("coder.key", "gone.key"), [], "No such file"),
+        (("", ""), ["--opencode", "no-such-program"], "npm install -g opencode-ai"),
+        (("", ""), ["--opencode-user", "a\nExecStart=b"], "name of an account"),
+    ],
+)
+async def test_a_service_that_could_not_start_is_not_installed(cli, config, system, edit, flags, words):
+    config.write_text(config.read_text().replace(*edit))
+    done = await cli("install", "--config", config, *flags)
+    assert (done.code, words in done.err, system.exists()) == (78, True, False)
+
+
+async def test_someone_elses_unit_is_kept(cli, config, system):
+    system.mkdir()
+    (system / "opencode-serve.service").write_text("mine")
+    assert "Move it away" in (await cli("install", "--config", config)).err
+    assert [path.read_text() for path in system.iterdir()] == ["mine"]
