@@ -17,7 +17,7 @@ from band_opencode.core import events as ev
 from band_opencode.core.asks import Permission
 from band_opencode.core.observations import Observation, Progress, Step
 from band_opencode.core.problems import Problem, SessionBusy, Unreachable
-from band_opencode.core.state import Outcome
+from band_opencode.core.state import Outcome, Phase
 from band_opencode.core.usage import Usage
 from tests.support.rules import GUEST, OWNER, Scene
 
@@ -43,6 +43,7 @@ class Promise(RuleBasedStateMachine):
         self.started = []  # the work whose request reached the model, in order
         self.is_up = True
         self.loses_next_prompt = False
+        self.slow_prompt = None  # it looks lost, and may yet start
         self.was_disturbed = False
 
     @property
@@ -111,6 +112,12 @@ class Promise(RuleBasedStateMachine):
         self.results = []
         self.scene.restart(downtime)
 
+    @rule(seconds=st.sampled_from([2, 11]))
+    def the_bridge_keeps_working(self, seconds):
+        for _ in range(4):
+            self.calls_go_through(2)
+            self.scene.wait(seconds)
+
     @rule(seconds=st.sampled_from([0.1, 2, 11, 400]))
     def time_passes(self, seconds):
         self.scene.wait(seconds)
@@ -139,6 +146,7 @@ class Promise(RuleBasedStateMachine):
 
     def run(self, prompt):
         is_lost, self.loses_next_prompt = self.loses_next_prompt, False
+        self.slow_prompt = prompt if is_lost else self.slow_prompt
         if is_lost or prompt.id in self.runs:
             return
         assert not self.running, "a prompt was sent into a busy session"
@@ -176,6 +184,13 @@ class Promise(RuleBasedStateMachine):
     @rule()
     def opencode_will_lose_a_prompt(self):
         self.loses_next_prompt = True
+
+    @precondition(lambda self: self.slow_prompt and self.is_up and not self.running)
+    @rule()
+    def a_prompt_that_looked_lost_starts(self):
+        turn = self.scene.state.turn
+        if turn and turn.phase is Phase.RUNNING and f"{turn.message.body}\n" in self.slow_prompt.text:
+            self.run(self.slow_prompt)
 
     # The promise
 
