@@ -2,6 +2,7 @@
 
 daemon ─┬─ monitor: status socket, health, systemd
         ├─ opencode's event stream (and, with --serve, the server itself)
+        ├─ the `opencode acp` processes, each with its own event stream
         ├─ the MCP endpoint, from first use
         └─ each agent ─┬─ socket, idle checks
                        ├─ a busy room's claim, call, job and working indicator
@@ -74,9 +75,8 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
 
         def status() -> DaemonStatus:
             link = server.stream.state if server else "off"
-            return DaemonStatus(
-                os.getpid(), __version__, started_at, link, tuple(a.status(time.time()) for a in agents)
-            )
+            reports = tuple(agent.status(time.time()) for agent in agents)
+            return DaemonStatus(os.getpid(), __version__, started_at, link, reports, len(asyncio.all_tasks()))
 
         running = await stack.enter_async_context(_in_background(_run_agents(agents)))
         stopping = await stack.enter_async_context(_in_background(stop.wait()))
@@ -116,6 +116,15 @@ async def _open_runtimes(
         server = Server(api, secrets, partial(metrics.reconnected, None, "opencode"))
         await stack.enter_async_context(_in_background(server.stream.run()))
         runtimes["serve"] = partial(ServeWorkspace, server, opencode.worktree_idle_s)
+    if "acp" in wanted:
+        from band_opencode.runtimes.acp import open_runtime  # the protocol's models take a second to load
+
+        folder, limits = settings.state_dir / "acp", settings.acp
+        runtimes["acp"] = await stack.enter_async_context(
+            open_runtime(
+                http, secrets, settings.child_environment(), folder, limits.max_processes, limits.idle_timeout_s
+            )
+        )
     return runtimes, server
 
 

@@ -41,4 +41,4 @@ async def world(tmp_path, model, shared_opencode, runtime):
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_runtimes"):
-        metafunc.parametrize("runtime", ["serve"])
+        metafunc.parametrize("runtime", ["serve", "acp"])

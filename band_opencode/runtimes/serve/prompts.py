@@ -8,11 +8,35 @@ from typing import Any
 
 from band_opencode.core.attachments import File
 from band_opencode.core.effects import Prompt
+from band_opencode.runtimes.serve.api import CALL_TIMEOUT_S, Instance, route
+
+SEARCH_PAGE = 10
 
 
 def new_id() -> str:
     """An id in OpenCode's own form, which sorts by time. Some releases mishandle one that sorts out of place."""
     return f"msg_{int(time.time() * 1000) * 4096 % 2**48:012x}{secrets.token_hex(7)}"
+
+
+def label(prompt_id: str) -> str:
+    """The first part of a prompt whose message id OpenCode chooses, as it does over ACP."""
+    return f"[band-opencode {prompt_id}]"
+
+
+async def find(instance: Instance, session_id: str, prompt_id: str) -> str | None:
+    """The id of a prompt's user message, whichever runtime sent it. None if it was never stored."""
+    older: dict[str, str] = {}
+    while True:
+        page, cursor = await instance.call(
+            "GET", route("session", session_id, "message"), None, CALL_TIMEOUT_S, limit=str(SEARCH_PAGE), **older
+        )
+        for message in page:
+            info, texts = message["info"], [part.get("text") for part in message["parts"][:1]]
+            if info["role"] == "user" and (info["id"] == prompt_id or texts == [label(prompt_id)]):
+                return str(info["id"])
+        if not cursor or page[0]["info"]["id"] < prompt_id:
+            return None
+        older = {"before": cursor}
 
 
 def model_reference(model: str) -> dict[str, str]:

@@ -1,0 +1,125 @@
+"""Starts `opencode acp` for a room, and takes it down again."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from hashlib import sha256
+from pathlib import Path
+from secrets import token_hex
+from typing import Any
+
+import aiohttp
+import structlog
+
+from band_opencode.core.errors import SetupError
+from band_opencode.core.events import Hint
+from band_opencode.core.problems import Problem
+from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes import Seat
+from band_opencode.runtimes.acp.agent import Agent
+from band_opencode.runtimes.acp.link import Broken, Link
+from band_opencode.runtimes.process import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+from band_opencode.runtimes.serve.api import Api
+from band_opencode.runtimes.serve.server import Server
+from band_opencode.runtimes.serve.stream import EventStream
+
+log = structlog.get_logger()
+
+CONFIG = "OPENCODE_CONFIG_CONTENT"
+MAX_OUTPUT_KEPT = 2000
+MAX_SILENCE_S = 60
+
+
+class Launcher:
+    def __init__(
+        self, http: aiohttp.ClientSession, secrets: Secrets, environment: dict[str, str], folder: Path
+    ) -> None:
+        self._http = http
+        self._secrets = secrets
+        self._environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | environment
+        self._config = _operator_config(environment.get(CONFIG, ""))
+        self._folder = folder.absolute()
+        # Every password begins with this, so one entry masks them all, however many processes come and go.
+        self._password_stem = token_hex(16)
+        secrets.add(self._password_stem)
+        self._first_start = asyncio.Lock()
+        self._has_started = False
+
+    def program(self) -> str:
+        if (program := find_opencode(self._environment)) is None:
+            raise Problem(NOT_INSTALLED)
+        return program
+
+    @asynccontextmanager
+    async def run(self, seat: Seat, end: Callable[[], None]) -> AsyncIterator[Agent]:
+        """A process that has answered `initialize`. `end` is called when it is of no more use."""
+        async with AsyncExitStack() as stack:
+            agent = None
+            async with self._first_start:  # two that create OpenCode's database at once can crash
+                if not self._has_started:
+                    agent = await self._start(stack, seat, end)
+                    self._has_started = True
+            yield agent or await self._start(stack, seat, end)
+
+    async def _start(self, stack: AsyncExitStack, seat: Seat, end: Callable[[], None]) -> Agent:
+        system_file = self._folder / f"{seat.tools.name}-{sha256(seat.room_id.encode()).hexdigest()[:16]}.md"
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        stack.callback(system_file.unlink, missing_ok=True)
+        config = self._config | {"instructions": [*self._config.get("instructions", ()), str(system_file)]}
+        password = self._password_stem + token_hex(16)
+        address, directory = Address(password), Path(seat.policy.directory)
+        process = await stack.enter_async_context(
+            guarded(
+                (self.program(), "acp", *address.arguments),
+                self._environment | address.variables | {CONFIG: json.dumps(config, ensure_ascii=False)},
+                directory if directory.is_dir() else self._folder,  # a missing one is reported on first use
+            )
+        )
+        output = asyncio.create_task(_last_output(process))
+        link = Link(process, partial(seat.notify, Hint()), lambda: end() if is_up else None)
+        stack.push_async_callback(link.close)
+        is_up = False
+        try:
+            await link.initialize()
+        except Broken:
+            await asyncio.wait([output], timeout=1)
+            log.error("opencode acp did not start", output=output.result() if output.done() else None)
+            raise Broken("OpenCode did not start. The operator's log has what it said.") from None
+        is_up = True
+        output.add_done_callback(lambda _: end())
+        server = Server(Api(self._http, address.url, USERNAME, password), self._secrets)
+        for work in (server.stream.run(), _end_if_silent(server.stream, end)):
+            stack.callback(asyncio.create_task(work).cancel)
+        log.info("opencode acp started", pid=process.pid)
+        return Agent(link, server, seat, system_file)
+
+
+def _operator_config(text: str) -> dict[str, Any]:
+    try:
+        config = json.loads(text.strip() or "{}")
+    except ValueError as error:
+        raise SetupError(f"{CONFIG} must be plain JSON, without comments, for the acp runtime: {error}.") from None
+    if not isinstance(config, dict) or not isinstance(config.get("instructions", []), list):
+        raise SetupError(f"{CONFIG} must be a JSON object, and its `instructions` a list.")
+    return config
+
+
+async def _last_output(process: asyncio.subprocess.Process) -> str:
+    """Reads stderr until the process ends, or it would block. Failed prompts are dumped there, so it is not logged."""
+    assert process.stderr
+    kept = b""
+    while chunk := await process.stderr.read(65536):
+        kept = (kept + chunk)[-MAX_OUTPUT_KEPT:]
+    log.info("opencode acp ended", pid=process.pid, exit_code=await process.wait())
+    return kept.decode(errors="replace").strip()
+
+
+async def _end_if_silent(stream: EventStream, end: Callable[[], None]) -> None:
+    silent_s = 0
+    while silent_s < MAX_SILENCE_S:
+        await asyncio.sleep(5)
+        silent_s = 0 if stream.state == "up" else silent_s + 5
+    log.error("opencode acp has hung; ending it")
+    end()

@@ -1,0 +1,157 @@
+"""The ACP connection to one process, and the session that is attached to it."""
+
+import asyncio
+from base64 import b64encode
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+from urllib.parse import quote
+
+import acp
+from acp import schema
+
+from band_opencode import __version__
+from band_opencode.core.attachments import File
+from band_opencode.core.choices import Setting
+from band_opencode.core.problems import Misfit, Problem
+from band_opencode.runtimes import ToolServer
+from band_opencode.runtimes.acp.client import Client
+from band_opencode.runtimes.acp.options import IDS, Options
+from band_opencode.runtimes.serve import prompts
+from band_opencode.runtimes.serve.failures import plain
+
+T = TypeVar("T")
+
+PROTOCOL_VERSION = 1
+REQUEST_TIMEOUT_S = 60
+SETTLE_S = 2
+CANCELS = 4  # one that comes as the prompt is starting does not take
+INVALID_PARAMS = -32602
+
+
+class Broken(Problem):
+    """The process died or fell silent, and is being ended. Another may do better."""
+
+
+class Link:
+    def __init__(
+        self, process: asyncio.subprocess.Process, on_news: Callable[[], object], end: Callable[[], None]
+    ) -> None:
+        self.client = Client(on_news)
+        self.session_id: str | None = None
+        self.prompt_id: str | None = None  # the last one sent
+        self.failure: Problem | None = None  # of that prompt
+        self._connection = acp.connect_to_agent(cast(acp.Client, self.client), process.stdin, process.stdout)
+        self._on_news = on_news
+        self._end = end
+        self._abilities = schema.AgentCapabilities()
+        self._prompting: asyncio.Task[None] | None = None
+
+    @property
+    def options(self) -> Options:
+        return self.client.options
+
+    @property
+    def is_prompting(self) -> bool:
+        return self._prompting is not None and not self._prompting.done()
+
+    async def initialize(self) -> None:
+        us = schema.Implementation(name="band-opencode", version=__version__)
+        hello = await self._ask(self._connection.initialize(PROTOCOL_VERSION, client_info=us))
+        if hello.protocol_version != PROTOCOL_VERSION:
+            raise Problem(f"OpenCode speaks ACP version {hello.protocol_version}, and I speak {PROTOCOL_VERSION}.")
+        self._abilities = hello.agent_capabilities or self._abilities
+
+    async def close(self) -> None:
+        await self._connection.close()
+        if self._prompting:
+            await asyncio.wait([self._prompting])
+
+    async def attach(self, session_id: str | None, directory: str, tools: ToolServer) -> str:
+        """Take up a stored session, or without an id a new one."""
+        token = schema.HttpHeader(name="Authorization", value=f"Bearer {tools.token}")
+        server = schema.HttpMcpServer(type="http", name=tools.name, url=await tools.url(), headers=[token])
+        where: dict[str, Any] = {"cwd": directory, "mcp_servers": [server]}
+        sessions = self._abilities.session_capabilities
+        self.session_id, self.client.options = None, Options()
+        if session_id is None:
+            created = await self._ask(self._connection.new_session(**where))
+            session_id, options = created.session_id, created.config_options
+        elif sessions and sessions.resume is not None:
+            options = (await self._ask(self._connection.resume_session(session_id=session_id, **where))).config_options
+        elif self._abilities.load_session:
+            options = (await self._ask(self._connection.load_session(session_id=session_id, **where))).config_options
+        else:
+            raise Problem("This OpenCode can neither resume nor load a session.")
+        self.options.update(options)
+        self.session_id = session_id
+        return session_id
+
+    async def set(self, setting: Setting, value: str, timeout_s: float) -> None:
+        assert self.session_id
+        options = self.options
+        if setting == "model":
+            options.has_variants.clear()
+        request = self._connection.set_config_option(config_id=IDS[setting], session_id=self.session_id, value=value)
+        try:
+            answer = await self._ask(request, timeout_s)
+        except asyncio.CancelledError:
+            self._end()  # the change may still land, at a time that nobody knows
+            raise
+        except Problem as problem:
+            if problem.code != str(INVALID_PARAMS):
+                raise
+            raise Misfit(setting, value, [o for o in options.offered.get(setting, ()) if o != value]) from problem
+        options.current[setting] = value
+        options.update(answer.config_options)
+
+    def prompt(self, prompt_id: str, text: str, media: Sequence[File]) -> None:
+        # The label is hidden from the model. Coming first, it also keeps the text from being read as a command.
+        hidden = schema.Annotations(audience=["user"])
+        blocks = [
+            schema.TextContentBlock(type="text", text=prompts.label(prompt_id), annotations=hidden),
+            schema.TextContentBlock(type="text", text=text),
+            *map(_block, media),
+        ]
+        self.prompt_id, self.failure = prompt_id, None
+        self._prompting = asyncio.create_task(self._prompt(blocks))
+
+    async def _prompt(self, blocks: list[Any]) -> None:
+        assert self.session_id
+        try:
+            await self._ask(self._connection.prompt(session_id=self.session_id, prompt=blocks), None)
+        except Problem as problem:
+            self.failure = problem
+        asyncio.get_running_loop().call_soon(self._on_news)
+
+    async def cancel(self) -> bool:
+        """Stop the prompt, if there is one. False if it would not settle, so that the process is being ended."""
+        with suppress(TimeoutError, OSError):
+            async with asyncio.timeout(SETTLE_S):
+                while self.session_id and self._prompting and self.is_prompting:
+                    await self._connection.cancel(session_id=self.session_id)
+                    for request in self.client.requests:
+                        request.dismiss()
+                    await asyncio.wait([self._prompting], timeout=SETTLE_S / CANCELS)
+                return True
+        self._end()
+        return False
+
+    async def _ask(self, request: Awaitable[T], timeout_s: float | None = REQUEST_TIMEOUT_S) -> T:
+        try:
+            async with asyncio.timeout(timeout_s):
+                return await request
+        except acp.RequestError as error:
+            raise Problem(f"OpenCode answered: {plain(str(error))}.", str(error.code)) from error
+        except (OSError, ValueError) as error:  # a closed pipe, a timeout, or an answer that is not ACP
+            self._end()
+            raise Broken("OpenCode's process stopped answering. Try again; the operator's log has more.") from error
+
+
+def _block(file: File) -> schema.ImageContentBlock | schema.EmbeddedResourceContentBlock:
+    """Always the bytes themselves: OpenCode would read a link without asking."""
+    data, uri = b64encode(file.data or b"").decode(), "attachment:///" + quote(file.attachment.name, safe="")
+    if file.media_type.startswith("image/"):
+        return schema.ImageContentBlock(type="image", mime_type=file.media_type, data=data, uri=uri)
+    blob = schema.BlobResourceContents(uri=uri, mime_type=file.media_type, blob=data)
+    return schema.EmbeddedResourceContentBlock(type="resource", resource=blob)

@@ -1,0 +1,90 @@
+"""Who may have a process: a few rooms at a time, in the order in which they asked."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from band_opencode.core.problems import Unreachable
+
+ADMISSION_WAIT_S = 2  # then the room is told, and keeps its place
+
+
+class Pool:
+    def __init__(self, size: int, idle_timeout_s: float) -> None:
+        self.size = size
+        self.idle_timeout_s = idle_timeout_s
+        self._line: list[Lease] = []  # the first `size` are admitted
+
+    @property
+    def shortfall(self) -> int:
+        """How many rooms will still wait when the processes that are ending have gone."""
+        return max(sum(not lease.is_ending for lease in self._line) - self.size, 0)
+
+    def join(self, work: Callable[[], Coroutine[Any, Any, None]]) -> "Lease":
+        """Run `work` once there is room. Ending the lease cancels it."""
+        lease = Lease(self, work)
+        self._line.append(lease)
+        lease.task.add_done_callback(lambda _: self._leave(lease))
+        self.move_up()
+        return lease
+
+    def move_up(self) -> None:
+        for lease in self._line[: self.size]:
+            lease.admitted.set()
+        idle = [lease for lease in self._line if lease.idle_timer]
+        idle.sort(key=lambda lease: lease.idle_timer.when() if lease.idle_timer else 0)
+        for lease in idle[: self.shortfall]:
+            lease.end()
+
+    async def close(self) -> None:
+        for lease in self._line:
+            lease.end()
+        if self._line:
+            await asyncio.wait([lease.task for lease in self._line])
+
+    def _leave(self, lease: "Lease") -> None:
+        lease.end()
+        self._line.remove(lease)
+        self.move_up()
+
+
+class Lease:
+    """A place in the line, and then the right to one process."""
+
+    def __init__(self, pool: Pool, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self.admitted = asyncio.Event()
+        self.idle_timer: asyncio.TimerHandle | None = None
+        self.is_ending = False
+        self.task = asyncio.create_task(self._hold(work))
+        self._pool = pool
+
+    async def use(self) -> None:
+        self._stop_timer()
+        try:
+            async with asyncio.timeout(ADMISSION_WAIT_S):
+                await self.admitted.wait()
+        except TimeoutError:
+            limit = f"`max_processes` is {self._pool.size}"
+            raise Unreachable(f"OpenCode is away, working for other rooms ({limit}).") from None
+
+    def rest(self) -> None:
+        if not self.admitted.is_set():
+            self.end()
+        elif not self.idle_timer and not self.is_ending:
+            self.idle_timer = asyncio.get_running_loop().call_later(self._pool.idle_timeout_s, self.end)
+            self._pool.move_up()
+
+    def end(self) -> None:
+        self._stop_timer()
+        if not self.is_ending:  # a second cancellation would cut the cleaning up short
+            self.is_ending = True
+            self.task.cancel()
+
+    async def _hold(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        await self.admitted.wait()
+        await work()
+
+    def _stop_timer(self) -> None:
+        if self.idle_timer:
+            self.idle_timer.cancel()
+            self.idle_timer = None
