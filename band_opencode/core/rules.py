@@ -12,6 +12,7 @@ from band_opencode.core import events as ev
 from band_opencode.core.effects import Effect, Remember
 from band_opencode.core.problems import Bug
 from band_opencode.core.room import Room
+from band_opencode.core.state import Phase
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
@@ -69,7 +70,9 @@ def _fail_culprit(room: Room, cause: ev.Event) -> None:
         room.refuse(cause.message, Bug())
     elif state.errands and (isinstance(cause, ev.JobDone) or not state.turn):
         room.refuse(state.errands.pop(0), Bug())
-    elif state.turn:
-        outcomes.fail(room, state.turn, Bug(), "band-runtime")
+    elif turn := state.turn:
+        if turn.phase is Phase.STOPPING and isinstance(cause, ev.CallResult):
+            turn.phase = Phase.OVER  # that call carried the abort, and the same bug would strike at every look
+        outcomes.fail(room, turn, Bug(), "band-runtime")
     elif state.queue:
         room.refuse(state.queue.pop(0), Bug())

@@ -37,3 +37,4 @@ class DaemonStatus:
     started_at: float
     opencode: LinkState  # "off" when no agent uses the shared server
     agents: tuple[AgentStatus, ...]
+    tasks: int = 0  # in the event loop; a count that only grows is a leak

@@ -5,9 +5,11 @@ import contextlib
 import hashlib
 import importlib
 import socket
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 import structlog
+from pydantic import BaseModel
 
 from band_opencode.tools.toolbox import Toolbox
 
@@ -46,14 +48,23 @@ class ToolEndpoint:
                 await server.stop()
 
     async def _start(self, preferred_port: int | None) -> "McpServer":
-        # The MCP library takes 40 MB and half a second to load, which neither an idle daemon nor the loop should pay.
-        module = await asyncio.to_thread(importlib.import_module, "band_opencode.tools.mcp_server")
+        # The MCP library takes 30 MB and half a second to load, which neither an idle daemon nor the loop should pay.
+        module = await asyncio.to_thread(_import_server)
         if dead := self.server:
             log.warning("replacing the tool endpoint", port=dead.port)
             await dead.stop()
         listener = _listen_elsewhere(dead.port) if dead else _listen_preferably(preferred_port or 0)
         server: McpServer = module.McpServer(listener, lambda token: self._toolboxes.get(_digest(token)))
         return server
+
+
+def _import_server() -> ModuleType:
+    """The library defines hundreds of models and we use a dozen. Building each on first use saves 6 MB."""
+    BaseModel.model_config["defer_build"] = True
+    try:
+        return importlib.import_module("band_opencode.tools.mcp_server")
+    finally:
+        BaseModel.model_config.pop("defer_build", None)
 
 
 def _digest(token: str) -> bytes:
