@@ -4,8 +4,13 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
 
 from band_opencode.core.errors import SetupError, StorageError
+
+T = TypeVar("T")
 
 APPLICATION_ID = 0x42414E44  # "BAND"
 
@@ -37,12 +42,12 @@ class Database:
     def __init__(self, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
         self.path = path
         with self.guard():
-            path.touch(mode=0o600)  # SQLite gives its -wal and -shm files the same mode
+            path.touch(mode=0o600)
+            path.chmod(0o600)  # first, because SQLite gives its -wal and -shm files the same mode
             self._connection = sqlite3.connect(path)
         try:
             with self.guard():
                 self._migrate(migrations)
-                path.chmod(0o600)
         except BaseException:
             self._connection.close()
             raise
@@ -98,6 +103,12 @@ class Database:
     def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
         with self.guard():
             return self._connection.execute(query, parameters).fetchall()
+
+    def parse(self, adapter: TypeAdapter[T], document: str) -> T:
+        try:
+            return adapter.validate_json(document)
+        except ValidationError as error:
+            raise self.damaged("a record in it cannot be read") from error
 
     def close(self) -> None:
         self._connection.close()

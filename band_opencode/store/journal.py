@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from band_opencode.core.chat import Message
 from band_opencode.core.effects import Effect, Forget, Post, Remember, Spent
@@ -13,7 +12,6 @@ from band_opencode.core.usage import Ledger
 from band_opencode.store.database import Database
 from band_opencode.store.outbox import OutboxTable
 
-T = TypeVar("T")
 _STATE = TypeAdapter(RoomState)
 _MESSAGE = TypeAdapter(Message)
 _LEDGER = TypeAdapter(Ledger)
@@ -24,7 +22,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._db = Database(path)
         self.outbox = OutboxTable(self._db)
-        self.ledger = self._parse(_LEDGER, self.fact("ledger") or "{}")
+        self.ledger = self._db.parse(_LEDGER, self.fact("ledger") or "{}")
 
     def close(self) -> None:
         self._db.close()
@@ -48,9 +46,9 @@ class Journal:
         stored = self._db.rows("SELECT state FROM rooms WHERE id = ?", room_id)
         if not stored:
             return RoomState()
-        state = self._parse(_STATE, stored[0][0])
+        state = self._db.parse(_STATE, stored[0][0])
         waiting = self._db.rows("SELECT message FROM queue WHERE room_id = ? ORDER BY rowid", room_id)
-        state.queue = sorted((self._parse(_MESSAGE, message) for (message,) in waiting), key=lambda m: m.sent_at)
+        state.queue = sorted((self._db.parse(_MESSAGE, message) for (message,) in waiting), key=lambda m: m.sent_at)
         return state
 
     def commit(
@@ -82,9 +80,3 @@ class Journal:
                     case Spent():
                         db.execute(_SET_FACT, ("ledger", _LEDGER.dump_json(self.ledger).decode()))
         return [post_id for post_id in post_ids if post_id is not None]
-
-    def _parse(self, adapter: TypeAdapter[T], document: str) -> T:
-        try:
-            return adapter.validate_json(document)
-        except ValidationError as error:
-            raise self._db.damaged("a record in it cannot be read") from error

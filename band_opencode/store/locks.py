@@ -1,5 +1,6 @@
 """Keeps an agent from running twice on one host. The kernel releases both locks when their process dies."""
 
+import errno
 import os
 import socket
 import struct
@@ -11,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from band_opencode.core.errors import SetupError
+from band_opencode.core.errors import SetupError, StorageError
 
 
 @contextmanager
@@ -26,6 +27,8 @@ def lock_state(state_dir: Path, name: str) -> Iterator[None]:
     except Timeout:
         raise _already_running(name, holder.read_text() if holder.exists() else "") from None
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # unlike a bad setting, this can pass
+            raise StorageError(f"Cannot write in {state_dir} ({error.strerror}). Free some disk space.") from error
         raise SetupError(f"Cannot use the state folder {state_dir} ({error.strerror}). Check `state_dir`.") from error
     try:
         yield

@@ -56,7 +56,7 @@ class OutboxTable:
             narration,
             after,
         ):
-            return Pending(post_id, room_id, _ITEM.validate_json(item), *times)
+            return Pending(post_id, room_id, self._db.parse(_ITEM, item), *times)
         return None
 
     def mark_attempt(self, post: Pending, at: float | None, cursor: str | None = None) -> None:
@@ -68,6 +68,19 @@ class OutboxTable:
         with self._db.transaction() as db:
             row = (_ITEM.dump_json(item).decode(), post.id)
             db.execute("UPDATE outbox SET item = ?, attempted_at = NULL WHERE id = ?", row)
+
+    def position(self) -> int:
+        """Grows with everything that is finished."""
+        return int(self._db.rows("SELECT coalesce(max(position), 0) FROM recent")[0][0])
+
+    def reopen(self, room_id: str, message_id: str, position: int, now: float) -> bool:
+        """Queue another settlement for a message, if its last one was finished by `position`."""
+        with self._db.transaction() as db:
+            if not db.execute("DELETE FROM recent WHERE id = ? AND position <= ?", (message_id, position)).rowcount:
+                return False
+            db.execute("INSERT INTO unsettled VALUES (?)", (message_id,))
+            self.add(db, room_id, Settle(message_id), now)
+        return True
 
     def finish(self, post: Pending, receipt: str | None = None, instead: Iterable[Item] = ()) -> None:
         with self._db.transaction() as db:
