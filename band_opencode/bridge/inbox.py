@@ -28,6 +28,7 @@ class Inbox:
         self._roster_read_at: float | None = None
         self._roster_changes = 0
         self._listed_up_to: float | None = None  # every message sent before this has been taken in
+        self._removals = 0
         self._attachments: dict[str, tuple[Attachment, ...]] = {}
         self._catching_up: asyncio.Task[None] | None = None
         self._is_behind = False
@@ -43,6 +44,11 @@ class Inbox:
         self._roster_changes += 1
         if self._room.state.has_work:
             self.catch_up_soon(with_roster=True)
+
+    def removed(self) -> None:
+        """The rules hand the queue back to Band, so a later listing has to start from the beginning."""
+        self._listed_up_to = None
+        self._removals += 1
 
     def catch_up_soon(self, with_roster: bool = False) -> None:
         self._is_behind = True
@@ -71,7 +77,8 @@ class Inbox:
                 roster.exception()  # the listing's own error is the one to report
 
     async def _take_backlog(self, roster: asyncio.Task[None] | None) -> None:
-        services, newest = self._services, self._listed_up_to
+        services, newest, removals = self._services, self._listed_up_to, self._removals
+        settled_up_to = services.journal.outbox.position() if newest is None else None
         agent_id, has_read_roster = services.agent.identity.person.id, False
         async for delivery in services.rest.outstanding(self._room.id, agent_id, newer_than=newest):
             message = delivery.message
@@ -83,8 +90,11 @@ class Inbox:
                 await asyncio.sleep(0)  # a flood must not hold up other rooms
             elif message.attachments and self._is_waiting(message.id):
                 self._attachments[message.id] = message.attachments
+            elif settled_up_to and not delivery.failed:
+                services.outbox.settle_again(self._room.id, message.id, settled_up_to)
             newest = max(newest or 0, message.sent_at)
-        self._listed_up_to = newest
+        if removals == self._removals:
+            self._listed_up_to = newest
 
     async def claim(self, claim: Claim) -> Claimed:
         """Listing the room at the same time costs no wait, and finds any older message whose push was missed."""

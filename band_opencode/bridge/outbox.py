@@ -50,6 +50,11 @@ class Outbox:
         if room_id in self._stopped:
             self.wake(room_id)
 
+    def settle_again(self, room_id: str, message_id: str, settled_up_to: int) -> None:
+        """For a finished message that Band still lists: we were out of the room, or a slow claim reopened it."""
+        if self._table.reopen(room_id, message_id, settled_up_to, time.time()):
+            self.wake(room_id)
+
     async def flush(self, timeout_s: float) -> None:
         if self._lanes:
             await asyncio.wait(self._lanes.values(), timeout=timeout_s)

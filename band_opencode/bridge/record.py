@@ -69,5 +69,5 @@ class Record:
 
 
 def _without_mentions(content: str) -> str:
-    """Band rewrites mentions, and may trim."""
-    return re.sub(r"@\[\[[^\]]*\]\]|@[\w./-]*|\s+", "", content)
+    """Band turns `@olive.` into `@[[id]].`, and may trim. Either form goes with whatever could be more of a handle."""
+    return re.sub(r"@(?:\[\[[^\]]*\]\])?[\w./-]*|\s+", "", content)

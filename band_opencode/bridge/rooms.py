@@ -126,6 +126,7 @@ class Rooms:
         self.joined.discard(room_id)
         if driver := self.drivers.get(room_id):
             driver.tell(Control("removed"))
+            driver.inbox.removed()
             self._services.outbox.retry_if_stopped(room_id)
 
     def message(self, room_id: str, message: Message) -> None:
