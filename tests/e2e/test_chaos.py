@@ -1,0 +1,56 @@
+"""A short chaos run, and proof that its check can fail."""
+
+import time
+
+import pytest
+
+from band_opencode.sandbox.band.world import World
+from benchmarks.chaos.run import Plan, run
+from benchmarks.chaos.verdict import Lane, judge
+
+CUT_TWICE = "OpenCode was cut off twice in this turn."
+
+
+async def test_a_short_chaos_run_keeps_the_promise(tmp_path):
+    plan = Plan(seed=1, rooms=3, messages=12, faults=4, time_limit_s=150)
+    verdict = await run(plan, tmp_path, print)
+    assert verdict.is_clean, str(verdict)
+    assert verdict.replied == plan.messages
+
+
+@pytest.mark.parametrize(
+    ("posts", "effects", "cuts", "settled", "findings"),
+    [
+        (["done a", "done b"], "a b", 0, "ab", {}),
+        ([CUT_TWICE, "done b"], "b", 2, "ab", {}),
+        (["done b"], "a b", 0, "ab", {"lost": 1}),
+        (["done a", "done b"], "b", 0, "ab", {"lost": 1}),
+        ([CUT_TWICE, "done b"], "b", 1, "ab", {"lost": 1}),
+        (["It broke.", "done b"], "a b", 2, "ab", {"lost": 1}),
+        (["done a", "done a", "done b"], "a b", 0, "ab", {"doubled": 1}),
+        (["done a", "done b"], "a a b", 0, "ab", {"doubled": 1}),
+        (["done a", "done b", CUT_TWICE], "a b", 2, "ab", {"doubled": 1}),
+        (["done b", "done a"], "a b", 0, "ab", {"out-of-order": 1}),
+        (["done a", "done b"], "b a", 0, "ab", {"out-of-order": 1}),
+        (["done a", "done b"], "a b", 0, "a", {"stuck": 1}),
+    ],
+)
+def test_the_check_finds_each_way_to_break_the_promise(tmp_path, posts, effects, cuts, settled, findings):
+    band = World(push=lambda *_: None)
+    owner = band.add_user("Olive")
+    agent = band.add_agent("Coder", owner)
+    lane = Lane(band.add_room(owner, agent), agent, tmp_path / "room.log")
+    lane.jobs = {name: band.say(lane.room, owner, name, [agent]) for name in "ab"}
+    cut_at = [time.monotonic()] * cuts
+    lane.log.write_text(effects)
+    for text in posts:
+        if text.startswith("done"):
+            band.say(lane.room, agent, text, [owner])
+        else:
+            band.add_event(lane.room, agent, "error", text)
+    for name in settled:
+        lane.jobs[name].deliveries[agent.id].status = "processed"
+
+    verdict = judge([lane], cut_at)
+    assert {kind: len(found) for kind, found in verdict.findings.items() if found} == findings
+    assert verdict.is_clean == (not findings)
