@@ -12,7 +12,6 @@ Kind = Literal["text", "image", "pdf"]
 MAX_BYTES: dict[Kind, int] = {"text": 100_000, "image": 5_000_000, "pdf": 5_000_000}
 MAX_TOTAL_TEXT_BYTES = 300_000
 _IMAGES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
-_TEXT_SUBTYPES = ("json", "xml", "yaml", "toml", "javascript", "sql", "x-sh", "x-shellscript", "x-patch", "x-diff")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,16 +28,14 @@ def _media_type(attachment: Attachment) -> str:
     return attachment.content_type.partition(";")[0].strip().lower()
 
 
-def kind_of(attachment: Attachment) -> Kind | None:
+def kind_of(attachment: Attachment) -> Kind:
+    """Any other file may be text. Browsers give source code all sorts of types, `video/mp2t` among them."""
     media_type = _media_type(attachment)
-    if media_type.startswith("text/") or media_type.endswith(_TEXT_SUBTYPES):
-        return "text"
-    return "image" if media_type in _IMAGES else "pdf" if media_type == "application/pdf" else None
+    return "image" if media_type in _IMAGES else "pdf" if media_type == "application/pdf" else "text"
 
 
 def size_limit(attachment: Attachment) -> int:
-    kind = kind_of(attachment)
-    return MAX_BYTES[kind] if kind else -1
+    return MAX_BYTES[kind_of(attachment)]
 
 
 def present(files: Sequence[File], media: Collection[str]) -> tuple[str, list[File]]:
@@ -49,22 +46,30 @@ def present(files: Sequence[File], media: Collection[str]) -> tuple[str, list[Fi
     lines, sent, text_bytes = [], [], 0
     for file in files:
         attachment, kind = file.attachment, kind_of(file.attachment)
-        if kind is None:
-            content = "not included: that type cannot be shown to a model"
-        elif attachment.size > MAX_BYTES[kind]:
-            content = f"not included: it is over the limit of {MAX_BYTES[kind]:,} bytes"
+        if attachment.size > MAX_BYTES[kind]:
+            scope = " for anything but an image or a PDF" if kind == "text" else ""
+            content = f"not included: it is over the limit of {MAX_BYTES[kind]:,} bytes{scope}"
         elif file.data is None:
             content = "not included: it could not be downloaded"
-        elif kind == "text" and text_bytes + len(file.data) > MAX_TOTAL_TEXT_BYTES:
-            content = f"not included: the message's text files are over {MAX_TOTAL_TEXT_BYTES:,} bytes together"
-        elif kind == "text":
-            text_bytes += len(file.data)
-            content = "its text follows.\n" + file.data.decode("utf-8-sig", errors="replace")
         elif kind in media:
             sent.append(file)
             content = "included below"
-        else:
+        elif kind != "text":
             content = "not included: this model cannot read it"
+        elif (text := _as_text(file.data)) is None:
+            content = "not included: it is not UTF-8 text, a PDF, or a PNG, JPEG, GIF or WebP image"
+        elif text_bytes + len(file.data) > MAX_TOTAL_TEXT_BYTES:
+            content = f"not included: the message's text files are over {MAX_TOTAL_TEXT_BYTES:,} bytes together"
+        else:
+            text_bytes += len(file.data)
+            content = f"its text follows.\n{text}"
         facts = {"name": attachment.name[:200], "type": file.media_type, "bytes": attachment.size, "id": attachment.id}
         lines.append(f"\n\nFile attached by the sender {json.dumps(facts, ensure_ascii=False)}, {content}")
     return "".join(lines), sent
+
+
+def _as_text(data: bytes) -> str | None:
+    try:
+        return None if b"\0" in data else data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return None

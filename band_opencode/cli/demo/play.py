@@ -41,7 +41,8 @@ def respond(request: ModelRequest) -> Step:
 
 def _write(words: re.Match[str]) -> Step:
     content = (words["text"] or "Hello from Band").strip() + "\n"
-    return Call("write", {"filePath": words["name"] or "hello.txt", "content": content})
+    name = re.search(r"[\w./-]+\.\w+", words["what"])
+    return Call("write", {"filePath": name[0] if name else "hello.txt", "content": content})
 
 
 def _run(words: re.Match[str]) -> Step:
@@ -55,7 +56,7 @@ def _dawdle(words: re.Match[str]) -> Step:
 
 
 _ACTS: dict[str, Callable[[re.Match[str]], Step]] = {
-    r"(?:write|create)\b(?:.*?(?P<name>[\w./-]+\.\w+))??(?:\s+a file)?(?:\s+saying:?\s+(?P<text>.+))?\W*$": _write,
+    r"(?:write|create)\b(?P<what>.*?)(?:\bsaying:?\s+(?P<text>.+))?$": _write,
     r"run\b\s*(?:a command\W*$|(?P<command>.+))?": _run,
     r"ask\b": lambda _: Call("question", {"questions": [_QUESTION]}),
     r"(?:do\s+)?(?:something\s+)?slow\b": _dawdle,
@@ -72,5 +73,7 @@ def _report(request: ModelRequest) -> Step:
     if tool == "question" and (answer := re.search(r'"="(.*)"', result, re.DOTALL)):
         return Say(f"You chose {code(answer[1])}.")
     if tool == "bash":
-        return Say(f"It printed:\n{code_block(result, limit=1000)}")
-    return Say(f"OpenCode would not do that:\n{code_block(result, limit=200)}")
+        return Say(
+            "It printed nothing." if result == "(no output)" else f"It printed:\n{code_block(result, limit=1000)}"
+        )
+    return Say(f"OpenCode would not do that: {code(result)}")

@@ -13,7 +13,7 @@ from band_opencode.core.problems import Problem
 from band_opencode.core.room import Room
 
 MAX_ERRANDS = 50
-_COMMAND = re.compile(r"/([a-z]+)(?:\s+(.*))?", re.IGNORECASE | re.DOTALL)
+_COMMAND = re.compile(r"/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,14 +56,14 @@ TABLE = (
     Command(
         ("variant", "reasoning", "effort"),
         "[name|auto]",
-        "show or set the variant",
+        "show or set the model's variant",
         partial(choosing.choose, "variant"),
         "anyone_to_look",
     ),
     Command(
         ("mode", "agent"),
         "[name|auto]",
-        "show or set OpenCode's agent",
+        "show or set the mode, such as plan",
         partial(choosing.choose, "mode"),
         "anyone_to_look",
     ),
@@ -76,15 +76,16 @@ TABLE = (
 _BY_NAME = {name: command for command in TABLE for name in command.names}
 
 
-def _parse(message: Message) -> tuple[Command, Request] | None:
-    match = _COMMAND.fullmatch(message.body)
+def _parse(room: Room, message: Message) -> tuple[Command, Request] | None:
+    """People copy a command with its backticks, and put the mention after it."""
+    match = _COMMAND.fullmatch(message.body.removesuffix(f"@[[{room.agent.identity.person.id}]]").strip("` \n"))
     command = _BY_NAME.get(match[1].lower()) if match else None
     return (command, Request(message.sender, (match[2] or "").strip())) if match and command else None
 
 
 def take(room: Room, message: Message) -> bool:
     """Deal with a message that is a command. False if it is not one."""
-    if (parsed := _parse(message)) is None:
+    if (parsed := _parse(room, message)) is None:
         return False
     command, request = parsed
     name = "/" + command.names[0]
@@ -122,8 +123,10 @@ def _permitting_rule(room: Room, command: Command, request: Request) -> str | No
 
 
 def start_errand(room: Room) -> None:
+    if (turn := room.state.turn) and turn.outcome and not room.flight.is_unreachable:
+        return  # it is about to close, and `/undo` straight after `/stop` should find it gone
     while room.state.errands and room.flight.errand is None:
-        parsed = _parse(room.state.errands[0])
+        parsed = _parse(room, room.state.errands[0])
         assert parsed
         errand = parsed[0].run(room, parsed[1])
         assert isinstance(errand, Generator)

@@ -34,15 +34,20 @@ def choose(setting: Setting, room: Room, request: Request) -> Errand:
             dropped.append(misfit)
     room.state.chosen |= {setting: value} | dict.fromkeys(misfit.setting for misfit in dropped)
     when = ", from the next turn" if room.state.turn else ""
-    return " ".join([f"The {setting} is now {code(value or 'auto')}{when}.", *map(wording.reset_to_auto, dropped)])
+    sentences = [f"The {setting} is now {code(value or 'auto')}{when}."]
+    if setting == "model" and value is None and room.state.session:
+        sentences.append("OpenCode may keep to the one that this session last used.")
+    return " ".join([*sentences, *map(wording.reset_to_auto, dropped)])
 
 
 def _show(setting: Setting, room: Room) -> Errand:
     if setting == "model":
         return f"{describe(room, setting)}\n`/models` lists the choices."
     catalog: Catalog = yield ReadCatalog(room.state.session)
-    options = [code(option) for option in (*catalog.options(setting, room.choices), "auto")]
-    return f"{describe(room, setting)}\nChoices: {listing(options)}"
+    options = catalog.options(setting, room.choices)
+    if not options:
+        return f"{describe(room, setting)}\nThere is none to choose with this model. `/models` lists the others."
+    return f"{describe(room, setting)}\nChoices: {listing([code(option) for option in (*options, 'auto')])}"
 
 
 def models(room: Room, request: Request) -> Errand:
@@ -53,7 +58,7 @@ def models(room: Room, request: Request) -> Errand:
     lines = [describe(room, "model")]
     for name in names[:MAX_MODELS_LISTED]:
         variants = catalog.models[name].variants
-        lines.append(f"- {code(name)}" + (f" ({listing(variants)})" if variants else ""))
+        lines.append(f"- {code(name)}" + (f" (variants: {listing(variants)})" if variants else ""))
     if len(names) > MAX_MODELS_LISTED:
         lines.append(f"\n{len(names) - MAX_MODELS_LISTED} more. Narrow it down with `/models <word>`.")
     return "\n".join(lines)

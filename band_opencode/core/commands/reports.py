@@ -12,9 +12,6 @@ from band_opencode.core.usage import dollars
 
 def status(room: Room, request: Request) -> str:
     state, turn = room.state, room.state.turn
-    headline = f"I am {wording.doing(room, turn) if turn else queueing.obstacle(room) or 'idle'}."
-    if turn and room.flight.is_unreachable:
-        headline += " OpenCode is not reachable."
     share = f" ({state.context_tokens / state.context_limit:.0%})" if state.context_limit else ""
     lines = [
         f"Session: {code(state.session.id) if state.session else 'none yet'}",
@@ -26,7 +23,17 @@ def status(room: Room, request: Request) -> str:
         f"Cost: {dollars(state.usage.cost_usd)} in this room",
     ]
     asks = ["", "Waiting for an answer:", wording.open_asks(turn.asks)] if turn and turn.asks else []
-    return "\n".join([headline, *(f"- {line}" for line in lines), *asks])
+    return "\n".join([_headline(room), *(f"- {line}" for line in lines), *asks])
+
+
+def _headline(room: Room) -> str:
+    state = room.state
+    if state.turn:
+        outage = " OpenCode is not reachable." if room.flight.is_unreachable else ""
+        return f"I am {wording.doing(room, state.turn)}.{outage}"
+    if state.errands:
+        return f"I am working on {code(state.errands[0].body)}."
+    return f"I am {queueing.obstacle(room) or 'idle'}."
 
 
 def usage(room: Room, request: Request) -> str:
@@ -39,12 +46,12 @@ def usage(room: Room, request: Request) -> str:
 
 def sessions(room: Room, request: Request) -> str:
     state = room.state
-    current = f"Now: {_name(state.session) if state.session else 'a new session starts with the next message'}"
+    current = f"Now: {session_name(state.session) if state.session else 'a new session starts with the next message'}"
     if not state.archive:
         return f"{current}\nThere are no earlier sessions."
-    earlier = (f"{number}. {_name(session)}" for number, session in enumerate(state.archive, 1))
+    earlier = (f"{number}. {session_name(session)}" for number, session in enumerate(state.archive, 1))
     return "\n".join([current, "Earlier, newest first:", *earlier, "", "`/resume N` goes back to one."])
 
 
-def _name(session: Session) -> str:
-    return code(session.id) + (f' "{session.topic}"' if session.topic else "")
+def session_name(session: Session) -> str:
+    return f'"{session.topic}" ({code(session.id)})' if session.topic else code(session.id)

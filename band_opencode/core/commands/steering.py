@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from band_opencode.core import outcomes, queueing, wording
+from band_opencode.core.commands.reports import session_name
 from band_opencode.core.commands.request import Request
 from band_opencode.core.posts import Settle
 from band_opencode.core.room import Room
@@ -14,7 +15,10 @@ MAX_QUEUE_LINES = 10
 
 def stop(room: Room, request: Request) -> str:
     if not _cancel_turn(room):
-        return "Nothing is running."
+        errands = room.state.errands
+        return (
+            f"No turn is running, and {code(errands[0].body)} cannot be stopped." if errands else "Nothing is running."
+        )
     waiting = len(room.state.queue)
     return f"Stopped. On to the queue: {waiting} waiting." if waiting else "Stopped."
 
@@ -32,7 +36,8 @@ def queue(room: Room, request: Request) -> str:
         return f"Dropped {len(waiting)} waiting, from {senders}."
     mask = room.agent.secrets.mask
     lines = [f"{n}. @{m.sender.label}: {one_line(mask(m.body))}" for n, m in enumerate(waiting[:MAX_QUEUE_LINES], 1)]
-    return "\n".join([f"{len(waiting)} waiting:", *lines])
+    first = f", of which the first {MAX_QUEUE_LINES}" if len(waiting) > MAX_QUEUE_LINES else ""
+    return "\n".join([f"{len(waiting)} waiting{first}:", *lines])
 
 
 def go_on(room: Room, request: Request) -> str:
@@ -80,7 +85,7 @@ def resume(room: Room, request: Request) -> str:
     session = room.state.archive.pop(index)
     room.archive_session()
     room.state.session = session
-    return f"{stopped}Back in session {code(session.id)}."
+    return f"{stopped}Back in session {session_name(session)}."
 
 
 def _cancel_turn(room: Room) -> bool:

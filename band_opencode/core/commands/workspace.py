@@ -11,20 +11,30 @@ MAX_INLINE_PATCH_CHARS = 6_000
 MAX_PATCH_FILE_BYTES = 1_000_000
 MAX_FILES_LISTED = 30
 BUSY = "A turn is running. Wait for it, or `/stop` it first."
+ONLY_IN_GIT = "Changes are tracked only in a git repository."
 
 
 def diff(room: Room, request: Request) -> Errand:
     state = room.state
     if not state.session or not state.last_prompt_id:
-        return "No turn has run in this session yet."
+        return "There is no last turn to show."
     changes: list[FileChange] = yield ReadDiff(state.session, state.last_prompt_id)
+    is_running = state.turn is not None and state.last_prompt_id in state.turn.prompt_ids
     if not changes:
-        return "The last turn changed no files. (OpenCode tracks changes only in a git repository.)"
-    summary = _summary(changes) + ("\n\nThese changes are undone at the moment." if state.is_undone else "")
-    patch = room.agent.secrets.mask("\n".join(change.patch for change in changes))
+        nothing = "This turn has changed no files so far." if is_running else "The last turn changed no files."
+        return f"{nothing} {ONLY_IN_GIT}"
+    heading = (
+        "So far, this turn has" if is_running else "The last turn, now undone," if state.is_undone else "The last turn"
+    )
+    summary = f"{heading} changed:\n{_summary(changes)}"
+    patch = room.agent.secrets.mask(
+        "".join(change.patch.removesuffix("\n") + "\n" for change in changes if change.patch)
+    )
+    if not patch:
+        return summary
     fits_a_file = room.agent.identity.has_files and len(patch.encode()) <= MAX_PATCH_FILE_BYTES
     if len(patch) > MAX_INLINE_PATCH_CHARS and fits_a_file and not request.sender.is_agent:
-        room.send_file("The last turn's patch.", TextFile("changes.patch", patch), request.sender)
+        room.send_file("The patch is long, so here it is as a file.", TextFile("changes.patch", patch), request.sender)
         return summary
     return f"{summary}\n{code_block(patch, 'diff', MAX_INLINE_PATCH_CHARS)}"
 
@@ -33,14 +43,16 @@ def undo(room: Room, request: Request) -> Errand:
     state = room.state
     if state.turn:
         return BUSY
-    if not state.session or not state.last_prompt_id or state.is_undone:
+    if not state.session or not state.last_prompt_id:
         return "There is no turn to undo."
+    if state.is_undone:
+        return "I can undo only the last turn, and that is undone. `/redo` restores it."
     session, prompt_id = state.session, state.last_prompt_id
     changes: list[FileChange] = yield ReadDiff(session, prompt_id)
     yield Undo(session, prompt_id)
-    state.is_undone = True
-    files = f"Reverted:\n{_summary(changes)}" if changes else "It had changed no files that OpenCode tracks."
-    return f"Undid the last turn; `/redo` restores it until the next message. {files}"
+    state.is_undone = state.last_prompt_id == prompt_id  # `/new` or `/resume` may have come meanwhile
+    files = f", and reverted:\n{_summary(changes)}" if changes else f", but reverted no files. {ONLY_IN_GIT}"
+    return f"Undid the last turn{files}\n\n`/redo` restores it, until the next message to the model."
 
 
 def redo(room: Room, request: Request) -> Errand:
@@ -71,6 +83,9 @@ def compact(room: Room, request: Request) -> Errand:
 
 
 def _summary(changes: list[FileChange]) -> str:
-    lines = [f"- {code(change.path)} +{change.additions} -{change.deletions}" for change in changes[:MAX_FILES_LISTED]]
+    lines = [
+        f"- {code(change.path)} " + (f"+{change.additions} -{change.deletions}" if change.patch else "(no patch)")
+        for change in changes[:MAX_FILES_LISTED]
+    ]
     more = len(changes) - MAX_FILES_LISTED
     return "\n".join([*lines, f"- and {more} more files"] if more > 0 else lines)

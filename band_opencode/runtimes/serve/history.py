@@ -1,22 +1,72 @@
 """Work on a session's past turns: their changes, undoing them, and compacting."""
 
+import os
+import re
+from collections.abc import Iterator
+from itertools import accumulate, groupby
+from typing import Any
+
 from band_opencode.core.observations import FileChange
 from band_opencode.core.usage import Usage
 from band_opencode.runtimes.serve import messages, prompts, transcript
 from band_opencode.runtimes.serve.api import Instance, route
 
 COMPACT_TIMEOUT_S = 600
+CONTEXT_LINES = 3
+_PATCH_LINE = re.compile(r"^[ +-].*\n(?:\\.*\n)?", re.MULTILINE)  # with its "\ No newline", if it has one
 
 
 async def diff(instance: Instance, session_id: str, message_id: str) -> list[FileChange]:
     """A turn that was continued or compacted has several user messages, and OpenCode keeps a diff for each."""
     turn = await messages.since(instance, session_id, message_id)
-    return [
-        FileChange(change["file"], bare_patch(change.get("patch", "")), change["additions"], change["deletions"])
+    changes = [
+        FileChange(change["file"], git_patch(change), change["additions"], change["deletions"])
         for message in turn
         if message["info"]["role"] == "user"
         for change in await instance.get(route("session", session_id, "diff"), messageID=message["info"]["id"])
     ]
+    known = {change.path for change in changes}
+    return changes + [FileChange(path, "", 0, 0) for path in _changed_in_stopped_steps(turn) if path not in known]
+
+
+def _changed_in_stopped_steps(turn: list[dict[str, Any]]) -> list[str]:
+    """A step that never finished is in no diff. OpenCode only notes its files, and does revert them."""
+    paths = {
+        os.path.relpath(file, message["info"]["path"]["root"])
+        for message in turn
+        if all(part["type"] != "step-finish" for part in message["parts"])
+        for part in message["parts"]
+        if part["type"] == "patch"
+        for file in part["files"]
+    }
+    return sorted(paths)
+
+
+def git_patch(change: dict[str, Any]) -> str:
+    """OpenCode's patch is one hunk that holds the whole file. This has only the changes, as `git apply` takes them."""
+    lines = _PATCH_LINE.findall(change.get("patch", "").partition(" @@\n")[2])
+    if not (hunks := "".join(_hunks(lines))):
+        return ""
+    before = "/dev/null" if change.get("status") == "added" else f"a/{change['file']}"
+    after = "/dev/null" if change.get("status") == "deleted" else f"b/{change['file']}"
+    return f"--- {before}\n+++ {after}\n{hunks}"
+
+
+def _hunks(lines: list[str]) -> Iterator[str]:
+    def is_near_a_change(index: int) -> bool:
+        return any(line[0] != " " for line in lines[max(index - CONTEXT_LINES, 0) : index + CONTEXT_LINES + 1])
+
+    def span(passed: list[int], start: int, end: int) -> str:
+        count = passed[end] - passed[start]
+        return f"{passed[start] + bool(count)},{count}"
+
+    # How many lines of the old file, and of the new one, come before each line of the patch.
+    old, new = (list(accumulate((line[0] != sign for line in lines), initial=0)) for sign in "+-")
+    for is_shown, run in groupby(range(len(lines)), is_near_a_change):
+        if is_shown:
+            indexes = list(run)
+            start, end = indexes[0], indexes[-1] + 1
+            yield f"@@ -{span(old, start, end)} +{span(new, start, end)} @@\n{''.join(lines[start:end])}"
 
 
 def bare_patch(patch: str) -> str:
