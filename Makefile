@@ -5,13 +5,19 @@ OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
-.PHONY: demo test lint setup
+.PHONY: chaos demo test bench lint setup
 
 demo: setup
 	@$(BIN)/band-opencode demo
 
 test: lint
 	$(BIN)/pytest -n 2
+
+bench: setup .tools/band-sdk/.installed
+	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
+
+chaos: setup
+	$(BIN)/python -m benchmarks.chaos --seed $(or $(SEED),1)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -30,4 +36,10 @@ setup: .venv/.installed $(OPENCODE_DIR)/.installed
 $(OPENCODE_DIR)/.installed:
 	@echo "Installing OpenCode $(OPENCODE_VERSION) into .tools (a 200 MB program, once)..."
 	@npm install --silent --no-package-lock --no-audit --no-fund --prefix $(OPENCODE_DIR) opencode-ai@$(OPENCODE_VERSION)
+	@touch $@
+
+.tools/band-sdk/.installed:
+	@echo "Installing Band's own adapter into a venv of its own (once)..."
+	@$(PYTHON) -m venv .tools/band-sdk
+	@.tools/band-sdk/bin/pip install --quiet --disable-pip-version-check 'band-sdk[opencode]==6.0.1'
 	@touch $@

@@ -1,0 +1,48 @@
+"""Prints the figures as Markdown tables, and exits 1 if a target is missed."""
+
+import argparse
+import asyncio
+import sys
+from functools import partial
+from pathlib import Path
+
+from benchmarks.bench import bridges, compare, replay, scale
+
+SCALE = {run.__name__: run for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized)}
+
+
+async def side_by_side(sdk_python):
+    print("Measuring band-opencode, then band-sdk, against the real OpenCode (about five minutes)...", flush=True)
+    ours, theirs = await compare.measure(bridges.ours), await compare.measure(partial(bridges.theirs, sdk_python))
+    print("\n| Figure | band-opencode | band-sdk | Ratio | Target | |\n|---|---|---|---|---|---|")
+    for key, (name, unit, target) in compare.FIGURES.items():
+        ratio = ours[key] / theirs[key]
+        yield f"{name} | {ours[key]:.3g} {unit} | {theirs[key]:.3g} {unit} | {ratio:.2f} | {target}", ratio <= target
+
+
+async def at_scale(names):
+    print("\nAgainst a replaying stand-in for OpenCode, with no network delay:\n\n| Load | Figure | |\n|---|---|---|")
+    recording = await replay.record()
+    for name in names:
+        async for what, figure, is_met in SCALE[name](recording):
+            yield f"{what} | {figure}", is_met
+
+
+async def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sdk-python", type=Path, required=True, help="the Python of a venv that has band-sdk")
+    parser.add_argument("--only", action="append", choices=["compare", *SCALE])
+    args = parser.parse_args()
+    parts = args.only or ["compare", *SCALE]
+    tables = [side_by_side(args.sdk_python.absolute())] if "compare" in parts else []
+    if names := [name for name in parts if name in SCALE]:
+        tables.append(at_scale(names))
+    missed = 0
+    for table in tables:
+        async for row, is_met in table:
+            print(f"| {row} | {'met' if is_met else '**missed**'} |", flush=True)
+            missed += not is_met
+    return 1 if missed else 0
+
+
+sys.exit(asyncio.run(main()))

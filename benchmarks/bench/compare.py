@@ -1,0 +1,101 @@
+"""One bridge's figures against the sandbox and the real OpenCode."""
+
+import asyncio
+import tempfile
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from statistics import median
+
+from band_opencode.sandbox.band import SandboxBand
+from band_opencode.sandbox.model import Call, Say, ScriptedModel
+from band_opencode.sandbox.opencode import OpenCodeServer
+from benchmarks.bench.bridges import cpu_s, megabytes
+from benchmarks.bench.tap import Tap
+
+ROUND_TRIP_S = 0.060
+TURNS = 30
+REPLY = "The reply: " + " ".join(f"word{number}" for number in range(198))
+
+# Name, unit, and the target as ours divided by theirs.
+FIGURES = {
+    "prompt": ("Message pushed to prompt received, warm room", "ms", 0.55),
+    "reply": ("Session idle to reply stored", "ms", 1.0),
+    "crowd": ("The same, 20 rooms making 5 tool calls each, Band 250 ms away", "s", 0.05),
+    "cpu": ("Bridge CPU for a 200-word turn", "ms", 0.6),
+    "start": ("Start to listening in 20 rooms", "s", 1.5),
+    "memory_1": ("Memory with 1 agent", "MB", 1.2),
+    "memory_10": ("Memory with 10 agents", "MB", 1.0),
+}
+
+
+class Stage:
+    def __init__(self, band, model, tap, agents, rooms_each):
+        self.band, self.model, self.tap = band, model, tap
+        self.owner = band.add_user("Owner", "owner")
+        self.agents = [band.add_agent(f"Agent {number}", self.owner) for number in range(agents)]
+        self.seats = [(agent, band.add_room(self.owner, agent)) for agent in self.agents for _ in range(rooms_each)]
+
+    async def turn(self, agent, room, *steps):
+        """Seconds from the push reaching the bridge to the prompt, and from idle to the stored reply."""
+        start = len(room.rows)
+        row = self.band.say(room, self.owner, self.model.script(*steps, Say(REPLY)), [agent])
+        await self.band.until(lambda: self.band.status(row, agent) in ("processed", "failed"), timeout=300)
+        (reply,) = [posted for posted in room.rows[start:] if posted.text == REPLY]
+        session_id = next(id for posted in room.rows if (id := posted.metadata.get("opencode_session_id")))
+        pushed_at = row.at + self.band.faults.latency_s / 2
+        return self.tap.prompts[session_id][-1] - pushed_at, reply.at - self.tap.last_idle(session_id)
+
+
+@asynccontextmanager
+async def _running(bridge, model, opencode, agents, rooms_each):
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
+        band = await stack.enter_async_context(SandboxBand())
+        band.faults.latency_s = ROUND_TRIP_S
+        stage = Stage(band, model, await stack.enter_async_context(Tap(opencode.port)), agents, rooms_each)
+        started_at = time.monotonic()
+        stage.process = await stack.enter_async_context(bridge(folder, band, stage.agents, stage.tap.url))
+        await band.until(lambda: all(band.listening(agent, room) for agent, room in stage.seats), timeout=60)
+        stage.start_s = time.monotonic() - started_at
+        yield stage
+
+
+async def measure(bridge):
+    async with AsyncExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        model = await stack.enter_async_context(ScriptedModel())
+        # Band's adapter cannot send a password.
+        opencode = await stack.enter_async_context(OpenCodeServer(home, model.base_url, password=""))
+        starts = []
+        for _ in range(3):
+            async with _running(bridge, model, opencode, agents=1, rooms_each=20) as stage:
+                starts.append(stage.start_s)
+        figures = {"start": median(starts)}
+        for agents in (1, 10):
+            async with _running(bridge, model, opencode, agents, rooms_each=1) as stage:
+                for seat in stage.seats:
+                    await stage.turn(*seat)
+                figures[f"memory_{agents}"] = megabytes(stage.process)
+        async with _running(bridge, model, opencode, agents=1, rooms_each=20) as stage:
+            return figures | await _warm_room(stage) | await _crowd(stage)
+
+
+async def _warm_room(stage):
+    for _ in range(3):
+        await stage.turn(*stage.seats[0])
+    timings, cpu_before = [], cpu_s(stage.process)
+    for _ in range(TURNS):
+        await asyncio.sleep(0.3)  # each turn starts from rest
+        timings.append(await stage.turn(*stage.seats[0]))
+    prompts, replies = zip(*timings, strict=True)
+    cpu = (cpu_s(stage.process) - cpu_before) / TURNS
+    return {"prompt": median(prompts) * 1000, "reply": median(replies) * 1000, "cpu": cpu * 1000}
+
+
+async def _crowd(stage):
+    await asyncio.gather(*(stage.turn(*seat) for seat in stage.seats))
+    stage.band.faults.latency_s = 0.250
+    calls = [Call("bash", {"command": f"echo {number}", "description": "a command"}) for number in range(5)]
+    timings = await asyncio.gather(*(stage.turn(*seat, *calls) for seat in stage.seats))
+    return {"crowd": median(reply for _, reply in timings)}

@@ -1,0 +1,186 @@
+"""Scale, growth, soak and oversized input, against the replaying stand-in. Each yields (what, figure, is_met)."""
+
+import asyncio
+import tempfile
+import time
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from statistics import quantiles
+
+import psutil
+
+from band_opencode.ops.status_socket import read_statuses
+from band_opencode.sandbox.band import SandboxBand
+from benchmarks.bench.bridges import cpu_s, daemon_for, megabytes
+from benchmarks.bench.replay import Replay
+
+IDLE_WINDOW_S = 30
+MEMORY_CAP_MB = 600
+
+
+class Stage:
+    def __init__(self, band, replay, agents, rooms_each):
+        self.band, self.replay = band, replay
+        self.owner = band.add_user("Owner", "owner")
+        self.agents = [band.add_agent(f"Agent {number}", self.owner) for number in range(agents)]
+        self.seats = [(agent, band.add_room(self.owner, agent)) for _ in range(rooms_each) for agent in self.agents]
+
+    def say(self, seat, text):
+        return self.band.say(seat[1], self.owner, text, [seat[0]])
+
+    async def settled(self, seat, row):
+        await self.band.until(lambda: self.band.status(row, seat[0]) in ("processed", "failed"), timeout=600)
+        return self.band.status(row, seat[0])
+
+    async def turn(self, seat, text="hello"):
+        return await self.settled(seat, self.say(seat, text))
+
+    async def idle_load(self):
+        """The share of a core that the bridge uses, and its requests to Band each second."""
+        cpu, requests = cpu_s(self.process), self.band.faults.request_count
+        await asyncio.sleep(IDLE_WINDOW_S)
+        return (cpu_s(self.process) - cpu) / IDLE_WINDOW_S, (self.band.faults.request_count - requests) / IDLE_WINDOW_S
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
+@asynccontextmanager
+async def _running(recording, agents=1, rooms_each=1, **keys):
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        band, replay = (
+            await stack.enter_async_context(SandboxBand()),
+            await stack.enter_async_context(Replay(recording)),
+        )
+        stage = Stage(band, replay, agents, rooms_each)
+        stage.daemon = await stack.enter_async_context(daemon_for(folder, band, stage.agents, replay.url, **keys))
+        stage.process = psutil.Process(stage.daemon.pid)
+        await band.until(lambda: sum('"listening"' in line for line in stage.daemon.lines) == agents, timeout=300)
+        yield stage
+
+
+async def many_rooms(recording):
+    async with _running(recording, agents=100, rooms_each=50, approval_mode="manual") as stage:
+        share, rate = await stage.idle_load()
+        yield "100 agents, 5,000 rooms: idle CPU", f"{share:.1%} of a core", share < 0.02
+        yield "Their idle checks", f"{rate:.1f} requests a second", rate <= 10.5
+        parked = stage.seats[:200]
+        await asyncio.gather(*(stage.turn(seat, "needs approval") for seat in parked))
+        assert len(stage.replay.asks) == len(parked)
+        share, _ = await stage.idle_load()
+        yield "With 200 of them mid-turn: idle CPU", f"{share:.1%} of a core", share < 0.02
+        waits = []
+        for seat in parked:
+            row = stage.say(seat, "approve")
+            await stage.settled(seat, row)
+            waits.append(await stage.band.until(lambda seat=seat: stage.replay.replied_at.get(seat[1].id)) - row.at)
+        slow = quantiles(waits, n=100)[98]
+        yield "`approve` to OpenCode's reply route, 99th percentile", f"{slow * 1000:.0f} ms", slow < 0.1
+        yield "Peak memory", f"{stage.peak_megabytes():.0f} MB", stage.peak_megabytes() < 250
+
+
+async def growth(recording):
+    async def rooms(size):
+        async with _running(recording, rooms_each=size) as stage:
+            return cpu_s(stage.process), stage.peak_megabytes()
+
+    async def first_turn(stage, prepare):
+        await stage.turn(stage.seats[1])
+        prepare()
+        before = cpu_s(stage.process)
+        assert await stage.turn(stage.seats[0], "needs approval") == "processed"
+        return cpu_s(stage.process) - before, stage.peak_megabytes()
+
+    async def history(size):
+        async with _running(recording, rooms_each=2) as stage:
+            return await first_turn(stage, lambda: _fill(stage, stage.seats[0], size))
+
+    async def output(size):
+        async with _running(recording, rooms_each=2) as stage:
+            return await first_turn(stage, lambda: setattr(stage.replay, "output", "x" * size))
+
+    for measure, size, unit in (
+        (rooms, 500, "rooms"),
+        (history, 2500, "rows of history"),
+        (output, 2 * 10**6, "bytes of output"),
+    ):
+        (cpu, memory), (more_cpu, more_memory) = await measure(size), await measure(size * 10)
+        figure = f"CPU {cpu:.2f} to {more_cpu:.2f} s, peak {memory:.0f} to {more_memory:.0f} MB"
+        yield (
+            f"{size:,} to {size * 10:,} {unit}",
+            figure,
+            more_cpu <= 10 * max(cpu, 0.01) and more_memory <= 10 * memory,
+        )
+
+
+async def long_history(recording):
+    async with _running(recording) as stage:
+        (seat,), requests = stage.seats, stage.band.faults.requests
+        _fill(stage, seat, 10_000)
+        pages = []
+        for is_receipt_lost in (False, False, True):
+            requests.clear()
+            if is_receipt_lost:
+                stage.band.faults.lose_response("POST", "/messages$")
+            await stage.turn(seat)
+            pages.append(sum(request.path.endswith("/context") for request in requests))
+        what = "Pages read of a 10,000-row room: first turn, next turn, a lost receipt"
+        yield what, ", ".join(map(str, pages)), pages[1] == 0 and pages[2] <= 3
+
+
+async def soak(recording):
+    async with _running(recording, rooms_each=20) as stage:
+
+        async def run(turns):
+            async def keep_talking(seat):
+                for _ in range(turns // len(stage.seats)):
+                    assert await stage.turn(seat) == "processed"
+
+            await asyncio.gather(*map(keep_talking, stage.seats))
+            await asyncio.sleep(20)  # idle connections close
+            state = sum(path.stat().st_size for path in stage.daemon.state_dir.glob("*.sqlite3*")) / 1e6
+            return megabytes(stage.process), await _count_tasks(stage.daemon), stage.process.num_fds(), state
+
+        early, late = await run(5_000), await run(15_000)
+        for name, before, after in zip(
+            ("memory, MB", "tasks", "file descriptors", "state, MB"), early, late, strict=True
+        ):
+            yield f"After 5,000 and 20,000 turns: {name}", f"{before:.3g}, {after:.3g}", after <= before * 1.05 + 1
+
+
+async def oversized(recording):
+    async with _running(recording, rooms_each=2) as stage:
+        busy, other = stage.seats
+        await stage.turn(other)
+        stage.process.rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP_MB * 10**6,) * 2)
+        stage.replay.output = "x" * 50 * 10**6
+        loads = {
+            "A 50 MB tool output": ["needs approval"],
+            "A 500 KB message": ["word " * 100_000],
+            "A flood of 3,000 messages": ["hello"] * 3000,
+        }
+        for name, texts in loads.items():
+            started_at, waits = time.monotonic(), []
+            rows = [stage.say(busy, text) for text in texts]
+            while not waits or any(stage.band.status(row, busy[0]) not in ("processed", "failed") for row in rows):
+                asked_at = time.monotonic()
+                assert await stage.turn(other) == "processed"
+                waits.append(time.monotonic() - asked_at)
+            refused = sum(stage.band.status(row, busy[0]) == "failed" for row in rows)
+            figure = (
+                f"{len(rows) - refused} answered and {refused} refused in {time.monotonic() - started_at:.1f} s; "
+                f"another room's slowest turn {max(waits):.1f} s; peak {stage.peak_megabytes():.0f} MB"
+            )
+            yield name, figure, max(waits) < 5
+
+
+def _fill(stage, seat, rows):
+    for number in range(rows):
+        stage.band.add_event(seat[1], seat[0], "thought", f"Row {number} of a long history.")
+
+
+async def _count_tasks(daemon):
+    statuses = await asyncio.to_thread(read_statuses, daemon.state_dir)
+    return statuses[0].tasks
