@@ -69,6 +69,7 @@ class AcpWorkspace:
         self._tenancy: Tenancy | None = None
         self._writer = asyncio.Lock()  # prompts and changes reach the session one at a time, in order
         self._killed_prompt_id: str | None = None
+        self._calls = 0  # a command can be using the process beside the turn
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
         if (agent := self._running()) and (self._is_spent(agent, session) or not await agent.link.cancel()):
@@ -81,8 +82,10 @@ class AcpWorkspace:
 
     def _is_spent(self, agent: Agent, session: Session | None) -> bool:
         """A process serves one session, and between prompts it makes way for a room that is waiting."""
+        if agent.link.prompt_id is None or self._calls:
+            return False
         is_other_session = session is None or session.id != agent.link.session_id
-        return bool(agent.link.prompt_id) and (is_other_session or agent.has_bad_login or self._pool.shortfall > 0)
+        return is_other_session or agent.has_bad_login or agent.lacks_options or self._pool.shortfall > 0
 
     async def _prepare(self, session: Session | None, choices: Choices) -> Session:
         async with self._process(session) as agent, self._writer:
@@ -174,11 +177,14 @@ class AcpWorkspace:
         if self._tenancy is None or self._tenancy.lease.task.done():
             self._launcher.program()  # without it, there is nothing to wait in line for
             self._tenancy = Tenancy(self._launcher, self._pool, self._seat)
+        self._calls += 1
         try:
             yield await self._tenancy.ready()
         except SessionGone as gone:  # this process may only have been given another data directory
             assert session
             raise not_resumed(session, Problem("OpenCode does not find it.", gone.code)) from gone
+        finally:
+            self._calls -= 1
 
     def _running(self) -> Agent | None:
         return self._tenancy.agent if self._tenancy and not self._tenancy.lease.is_ending else None

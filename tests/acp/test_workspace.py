@@ -1,0 +1,61 @@
+"""The runtime by itself, for orders of events that a room cannot bring about at will."""
+
+import asyncio
+
+import aiohttp
+import pytest
+
+from band_opencode.core.choices import Choices
+from band_opencode.core.effects import Prompt
+from band_opencode.core.observations import Progress
+from band_opencode.core.policy import Policy
+from band_opencode.core.problems import Problem
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.state import Session
+from band_opencode.runtimes import Seat, ToolServer
+from band_opencode.runtimes.acp import open_runtime
+from band_opencode.runtimes.acp import workspace as workspaces
+from band_opencode.sandbox.model import ScriptedModel
+from band_opencode.sandbox.opencode import opencode_environment
+from tests.support.scripted_acp import ScriptedAcp
+
+
+async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(workspaces, "ADMISSION_S", 0.01)
+    monkeypatch.setattr("band_opencode.runtimes.serve.project.Project.ensure_tools", lambda *_: asyncio.sleep(0))
+    news = asyncio.Event()
+    async with ScriptedModel() as model, aiohttp.ClientSession() as http:
+        environment = opencode_environment(tmp_path / "home", model.base_url)
+        agent = ScriptedAcp(tmp_path, environment)
+        tools = ToolServer("band_t", "token", ("band",), lambda: asyncio.sleep(0, model.base_url))
+        seat = Seat("room", "Title", Policy(directory=str(tmp_path)), tools, lambda _: news.set())
+        async with open_runtime(http, Secrets(), environment, tmp_path / "acp", 1, 600) as runtime:
+            workspace = runtime(seat)
+            with pytest.raises(Problem, match=r"could not resume session `ses_unknown`.*`/new`") as failure:
+                await workspace.prepare(Session("ses_unknown"), Choices())
+            assert (type(failure.value), agent.methods()) == (Problem, ["initialize"])
+
+            session, prompt_id = await workspace.prepare(None, Choices())
+            for _ in range(2):
+                await workspace.send(session, Prompt(prompt_id, "system", "/review this", Choices()), [])
+                while (await workspace.observe(session, prompt_id)).progress is not Progress.ENDED:
+                    await news.wait()
+                    news.clear()
+                await workspace.prepare(session, Choices())
+            assert [request.user_text for request in model.requests] == ["/review this"]
+
+            async with workspace._writer:
+                with pytest.raises(Problem, match="nothing was changed"):
+                    await workspace.choose(session, Choices(mode="plan"))
+            await workspace.prepare(session, Choices())
+            assert agent.calls("session/set_config_option") == []
+
+            agent.behave("dies_on_change")
+            with pytest.raises(Problem, match="stopped answering"):
+                await workspace.choose(session, Choices(mode="plan"))
+            agent.behave()
+            assert (await workspace.prepare(session, Choices("scripted/smart", "high", "plan")))[0] == session
+            assert agent.methods()[-5:] == ["initialize", "resume", *["set_config_option"] * 3]
+            assert [c["configId"] for c in agent.calls("session/set_config_option")[1:]] == ["model", "effort", "mode"]
+            assert agent.calls("session/resume")[0]["mcpServers"] == agent.calls("session/new")[0]["mcpServers"]
+    assert list((tmp_path / "acp").iterdir()) == []
