@@ -38,7 +38,7 @@ from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
 
 log = structlog.get_logger()
 
-FLUSH_TIMEOUT_S = 6
+FLUSH_TIMEOUT_S = 5  # with the rest of the shutdown, within 10 s
 
 
 @dataclass(frozen=True, slots=True)
