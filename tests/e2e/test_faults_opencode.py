@@ -1,8 +1,10 @@
 """OpenCode, its event stream or its provider lets the bridge down."""
 
+import asyncio
+
 from band_opencode.core.turns import RECONCILE_EVERY_S
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
-from tests.support.world import bash
+from tests.support.world import PATIENCE_S, bash
 
 ENDINGS = ("session.idle", "session.status", "session.error")
 
@@ -19,29 +21,60 @@ def requests_to(world, path):
     return [request for request in world.proxy.faults.requests if request.path.endswith(path)]
 
 
-async def test_a_reply_is_found_when_the_stream_returns_and_without_it_when_it_says_nothing(world):
-    asking = world.add_chat()
-    chat = await world.start(proxy=True)
-    await chat.ask("warm up", Say("warm"))
-    proxy, events = world.proxy, []
+async def look_after(world, events):
+    """Send the bridge these events, and wait until it has looked at its busy session."""
+    looks = len(requests_to(world, "/permission"))
+    for event in events:
+        world.proxy.inject(event)
+    await world.until(lambda: len(requests_to(world, "/permission")) > looks)
+
+
+async def until_opencode_is_idle(world):
+    async with asyncio.timeout(PATIENCE_S):
+        while await world.api("GET", "/session/status"):  # noqa: ASYNC110 (another process, so there is no event)
+            await asyncio.sleep(0.05)
+
+
+async def test_a_reply_from_a_gap_in_the_stream_is_found_as_soon_as_it_returns(world):
+    chat = await world.start(proxy=True, approval_mode="auto_accept")
+    proxy, gate = world.proxy, Gate(Say("in the gap"))
+    proxy.faults.lose_response("POST", "/prompt_async$")  # which must not make it run twice, either
+    row = chat.say("go", bash("echo ran >> ran.log"), gate)
+    await world.until(lambda: gate.reached)
+    await look_after(world, [{"payload": {"type": "server.connected"}}])
     proxy.refuse_streams = True
     proxy.drop_streams()
-    unheard = chat.say("hello", Say("in the gap"))
-    await world.until(lambda: world.requests(unheard))
-    proxy.refuse_streams = False
-    reply = await chat.hears("in the gap")
-    assert reply.at < requests_to(world, "/prompt_async")[-1].at + RECONCILE_EVERY_S  # so the return set it off
+    gate.open()
+    await until_opencode_is_idle(world)
 
-    proxy.mute_streams, proxy.on_event = True, events.append
-    muted = chat.say("hello again", Say("in silence"))
-    work = asking.say("go", bash("echo ran >> ran.log"), Say("finished"))
+    last_look = requests_to(world, "/session/status")[-1]
+    proxy.refuse_streams = False
+    assert await chat.settled(row) == "processed"
+    assert (await chat.hears("in the gap")).at < last_look.at + RECONCILE_EVERY_S  # before the next look was due
+    assert (chat.texts(), (world.project / "ran.log").read_text()) == (["in the gap"], "ran\n")
+
+
+async def test_with_no_event_at_all_a_reply_an_ask_and_a_prompt_that_never_ran_are_still_found(world):
+    asking, swallowed = world.add_chat(), world.add_chat()
+    replying = await world.start(proxy=True)
+    proxy = world.proxy
+    await world.until(lambda: proxy.streams)
+    proxy.mute_streams = True
+    proxy.faults.fail("POST", "/prompt_async$", 204, body="")
+    never_ran = swallowed.say("hello", Say("at the second try"))
+    [accepted] = await world.until(lambda: requests_to(world, "/prompt_async"))
+    quiet = replying.say("hello", Say("in silence"))
+    work = asking.say("go", bash("true"), Say("finished"))
     await asking.hears("Request 1")
-    await chat.settled(muted)
-    assert {"permission.asked", "session.idle"} <= {event["payload"]["type"] for event in events}
+    await replying.settled(quiet)
+
     proxy.mute_streams = False
+    proxy.drop_streams()
     await asking.command("approve")
-    assert await asking.ended(work) == "replied"
-    assert chat.texts() == ["warm", "in the gap", "in silence"]
+    assert [await asking.ended(work), await swallowed.settled(never_ran)] == ["replied", "processed"]
+    assert (replying.texts(), swallowed.texts()) == (["in silence"], ["at the second try"])
+    assert [request.body for request in requests_to(world, accepted.path)] == [accepted.body] * 2
+    assert len(world.requests(never_ran)) == 1
 
 
 async def test_messages_wait_for_an_opencode_that_starts_late_and_a_turn_outlives_its_kill(world):
@@ -84,18 +117,6 @@ async def test_a_reload_cuts_a_turn_once_and_a_second_one_fails_it(world):
     assert ["cut off twice" in text for text in chat.texts("error")] == [True]
 
 
-async def test_a_prompt_runs_once_whether_it_is_swallowed_or_its_answer_is_lost(world):
-    chat = await world.start(proxy=True, approval_mode="auto_accept")
-    world.proxy.faults.fail("POST", "/prompt_async$", 204, body="")
-    assert await chat.ask("go", bash("echo one >> ran.log"), Say("one")) == "one"
-    swallowed, resent = requests_to(world, "/prompt_async")
-    assert swallowed.body["messageID"] == resent.body["messageID"]
-
-    world.proxy.faults.lose_response("POST", "/prompt_async$")
-    await chat.ask("go", bash("echo two >> ran.log"), Say("two"))
-    assert (chat.texts(), (world.project / "ran.log").read_text()) == (["one", "two"], "one\ntwo\n")
-
-
 async def test_the_ending_of_a_failed_turn_does_not_end_the_next_by_coming_late_and_twice(world):
     chat = await world.start(proxy=True)
     endings, gate = [], Gate(Say("second"))
@@ -105,10 +126,7 @@ async def test_the_ending_of_a_failed_turn_does_not_end_the_next_by_coming_late_
     await world.until(lambda: gate.reached)
 
     assert {event["payload"]["type"] for event in endings} == set(ENDINGS)
-    looks = len(requests_to(world, "/permission"))
-    for event in endings:
-        world.proxy.inject(event)
-    await world.until(lambda: len(requests_to(world, "/permission")) > looks)
+    await look_after(world, endings)
     gate.open()
     assert [await chat.settled(row) for row in (failing, following, last)] == ["failed", "processed", "processed"]
     assert ([text for text in chat.texts() if "in line" not in text], gate.reached) == (["second", "third"], 1)
