@@ -1,7 +1,8 @@
 """Who answers OpenCode's asks: a standing fact, a grant, the mode, a person, or the clock."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from band_opencode.core import outcomes, wording
 from band_opencode.core.asks import (
@@ -9,7 +10,9 @@ from band_opencode.core.asks import (
     Ask,
     Decision,
     Grant,
+    Option,
     Permission,
+    Query,
     Question,
     Response,
     Ruling,
@@ -37,13 +40,23 @@ def match(room: Room, turn: Turn, pending: Sequence[Ask]) -> None:
         _close(room, turn, gone)
         room.notify(f"{wording.title(gone)} is gone: OpenCode no longer waits for an answer.", _listener(room, turn))
     known = {entry.ask.id for entry in turn.asks} | turn.answers.keys()
-    for ask in pending:
-        if ask.id in known:
-            continue
+    for ask in (_masked(ask, room.agent.secrets.mask) for ask in pending if ask.id not in known):
         if isinstance(ask, Permission):
             _consider_permission(room, turn, ask)
         else:
             _consider_question(room, turn, ask)
+
+
+def _masked(ask: Ask, mask: Callable[[str], str]) -> Ask:
+    """Before anything stores or shortens it: half a secret would no longer be recognised."""
+    if isinstance(ask, Permission):
+        patterns, always = tuple(map(mask, ask.patterns)), tuple(map(mask, ask.always))
+        return replace(ask, patterns=patterns, always=always, detail=mask(ask.detail))
+    queries = (
+        Query(mask(q.text), tuple(Option(mask(o.label), mask(o.description)) for o in q.options), q.multiple)
+        for q in ask.queries
+    )
+    return replace(ask, queries=tuple(queries))
 
 
 def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
@@ -113,7 +126,7 @@ def _give(room: Room, turn: Turn, answer: Answer) -> None:
 def _rule(
     room: Room, turn: Turn, ask: Permission, decision: Decision, rule: str, feedback: str = "", by: Person | None = None
 ) -> None:
-    room.audit(by, f"{ask.name}: {'; '.join(ask.patterns)}", decision, rule, "permission")
+    room.audit(by, f"{ask.name}: {ask.subject}", decision, rule, "permission")
     if decision != "always" or ask.standing == "own_tool":
         _give(room, turn, Verdict(ask.id, decision, feedback))
         return
@@ -170,22 +183,32 @@ def _apply(room: Room, message: Message, ruling: Ruling) -> str:
         return wording.nothing_to_answer(ruling, asks)
     entry = candidates[0]
     if isinstance(entry.ask, Question):
-        if ruling.decision != "reject" or not _may_respond(room, turn, sender):
-            return f"{wording.title(entry)} takes an answer in words, from whoever asked me or an approver."
-        return _skip(room, turn, entry, entry.ask, sender)
+        if not _may_respond(room, turn, sender):
+            room.audit(sender, f"answer to question {entry.number}", "refused", "not_an_approver")
+        elif ruling.decision == "reject":
+            return _skip(room, turn, entry, entry.ask, sender)
+        return f"{wording.title(entry)} takes an answer in words, from whoever asked me or an approver."
     if not room.is_approver(sender):
         room.audit(sender, f"answer to request {entry.number}", "refused", "not_an_approver")
-        return "Only my owner and my approvers can answer that. The request stays open."
-    is_unclear = len(candidates) > 1 or (ruling.could_be_prose and ruling.decision == "always")
-    if ruling.number is None and (is_unclear or not _was_sent_after(message, entry)):
+        return wording.not_yours(ruling)
+    if ruling.number is None and (len(candidates) > 1 or not _clearly_answers(room, message, ruling, entry)):
         return wording.which_one(ruling, candidates)
 
     _close(room, turn, entry)
-    feedback = reason = with_handles(ruling.reason, room.roster)
+    reason = with_handles(ruling.reason, room.roster)
     if ruling.decision == "reject":
         feedback = f"@{sender.label} declined this: {reason}" if reason else f"@{sender.label} declined this. {GO_ON}"
+    else:
+        feedback = reason and f"@{sender.label} approved {wording.summary(entry.ask)}, and added: {reason}"
     _rule(room, turn, entry.ask, ruling.decision, "approver", feedback, sender)
     return wording.ruled(entry, entry.ask, ruling.decision)
+
+
+def _clearly_answers(room: Room, message: Message, ruling: Ruling, entry: OpenAsk) -> bool:
+    """For an answer without a number. When two people approve one request, the second must not approve the next."""
+    if ruling.reason.endswith("?") or (ruling.could_be_prose and ruling.decision == "always"):
+        return False
+    return _was_sent_after(message, entry) and message.sent_at >= room.state.last_ask_closed_at
 
 
 def _take_response(room: Room, turn: Turn, message: Message, ruling: Ruling | None) -> bool:

@@ -19,6 +19,11 @@ class Permission:
     by_subagent: bool = False
     standing: Standing | None = None
 
+    @property
+    def subject(self) -> str:
+        """What it is about. A command's patterns leave out some of the line, such as a redirection."""
+        return self.detail if self.name == "bash" and self.detail else "; ".join(self.patterns)
+
 
 @dataclass(frozen=True, slots=True)
 class Option:
@@ -75,6 +80,8 @@ class Grant:
     pattern: str
 
     def covers(self, name: str, subject: str) -> bool:
+        if name == self.name == "bash":  # the model wrote the command's name, so a wildcard in it is only text
+            return subject == self.pattern or f"{subject} ".startswith(self.pattern.removesuffix(" *") + " ")
         return name == self.name and matches(subject, self.pattern)
 
 
@@ -86,7 +93,28 @@ def matches(subject: str, pattern: str) -> bool:
 
 def is_granted(ask: Permission, grants: list[Grant]) -> bool:
     """A compound command has one pattern for each part, and needs them all."""
-    return bool(ask.patterns) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
+    return is_grantable(ask) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
+
+
+_INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.|\$\w)*"|\\.|\$\w""", re.DOTALL)
+_HARMLESS_REDIRECTION = re.compile(r"(?:>&[12]|&?>>? ?/dev/null)(?![^ \t\n;&|])")
+
+
+def is_grantable(ask: Permission) -> bool:
+    """A shell line must be nothing but the commands that its patterns list.
+
+    Otherwise `echo *` would cover `echo a && echo b > file`, and `export PATH=.; echo a`.
+    """
+    if ask.name != "bash" or not ask.patterns:
+        return bool(ask.patterns)
+    line = _HARMLESS_REDIRECTION.sub("", _INERT.sub(".", ask.subject))
+    if re.search(r"""[<>()`$#'"]""", line):
+        return False
+    return _command_names(line) <= {"cd", *_command_names(_INERT.sub(".", ";".join(ask.patterns)))}
+
+
+def _command_names(line: str) -> set[str]:
+    return {command.split()[0] for command in re.split(r"[;&|\n]", line) if command.strip()}
 
 
 @dataclass(frozen=True, slots=True)

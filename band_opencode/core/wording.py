@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from band_opencode.core.asks import Ask, Decision, Permission, Query, Question, Ruling
+from band_opencode.core.asks import Ask, Decision, Permission, Query, Question, Ruling, is_grantable
 from band_opencode.core.problems import Misfit
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk, Turn
@@ -15,9 +15,10 @@ _ACTIONS = {
     "edit": "change {subject}",
     "read": "read {subject}",
     "external_directory": "use {subject}, outside the project",
-    "task": "start the subagent {subject}, which will run commands and edit files **without asking**",
+    "task": "start the subagent {subject}, which may run commands and edit files **without asking**",
     "doom_loop": "make the same {subject} call again",
 }
+_NEW_WORK = " If that was new work for me, start it with another word."
 _LANGUAGES = {"bash": "sh", "edit": "diff"}
 
 
@@ -28,16 +29,20 @@ def title(entry: OpenAsk) -> str:
 def summary(ask: Ask) -> str:
     if isinstance(ask, Question):
         return one_line(ask.queries[0].text) if ask.queries else "a question"
-    return f"{one_line(ask.name)} {code('; '.join(ask.patterns), 60)}"
+    return f"{one_line(ask.name)} {code(ask.subject, 60)}"
 
 
 def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
-    mask, number = room.agent.secrets.mask, entry.number
+    number = entry.number
     action = _ACTIONS.get(ask.name, "use {name} on {subject}").format(name=code(ask.name), subject=_codes(ask.patterns))
     lines = [f"**{title(entry)}:** may {'my subagent' if ask.by_subagent else 'I'} {action}?"]
     if ask.detail:
-        lines.append(code_block(mask(ask.detail), _LANGUAGES.get(ask.name, "")))
-    always = f", `always {number}` (allows {_scope(ask)} in this room)" if ask.always else ""
+        lines.append(code_block(ask.detail, _LANGUAGES.get(ask.name, "")))
+    always = ""
+    if ask.always and is_grantable(ask):
+        always = f", `always {number}` (allows {_scope(ask)} in this room)"
+    elif ask.always and ask.name == "bash":
+        lines.append("`always` covers only plain commands, with no redirection, substitution or assignment.")
     lapse = "declined" if room.policy.approval_timeout_reply == "reject" else "approved"
     lines.append(
         f"Reply `approve {number}`{always} or `reject {number} [reason]`. "
@@ -77,8 +82,13 @@ def open_asks(asks: Sequence[OpenAsk]) -> str:
 def nothing_to_answer(ruling: Ruling, asks: Sequence[OpenAsk]) -> str:
     text = "No request is waiting for approval." if ruling.number is None else f"Request {ruling.number} is not open."
     if ruling.reason:
-        text += " If that was new work for me, start it with another word."
+        text += _NEW_WORK
     return f"{text} Still open:\n{open_asks(asks)}" if asks else text
+
+
+def not_yours(ruling: Ruling) -> str:
+    text = "Only my owner and my approvers can answer that. The request stays open."
+    return text + _NEW_WORK if ruling.could_be_prose else text
 
 
 def which_one(ruling: Ruling, candidates: Sequence[OpenAsk]) -> str:

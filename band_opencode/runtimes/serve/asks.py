@@ -19,10 +19,26 @@ Json = dict[str, Any]
 async def give(instance: Instance, answer: Answer) -> None:
     with suppress(NotFound):
         if isinstance(answer, Verdict):
+            if answer.feedback and answer.decision != "reject":
+                await _leave_note(instance, answer)
             feedback = {"message": answer.feedback} if answer.feedback else {}
             await instance.post(route("permission", answer.ask_id, "reply"), {"reply": answer.decision, **feedback})
         else:
             await instance.post(route("question", answer.ask_id, "reply"), {"answers": answer.answers})
+
+
+async def _leave_note(instance: Instance, verdict: Verdict) -> None:
+    """OpenCode drops an approval's message. It reads the prompt again at each step, so the note goes there."""
+    with suppress(Problem):  # the approval matters more
+        for ask in await instance.get("/permission"):
+            if ask["id"] != verdict.ask_id:
+                continue
+            messages = route("session", ask["sessionID"], "message")
+            newest = (await instance.get(messages, limit="1"))[0]["info"]
+            prompt_id, part_id = newest.get("parentID", newest["id"]), "prt_" + ask["id"].partition("_")[2]
+            text = f"From the bridge, while you were working on this: {verdict.feedback}"
+            part = {"id": part_id, "sessionID": ask["sessionID"], "messageID": prompt_id, "type": "text", "text": text}
+            await instance.call("PATCH", messages + route(prompt_id, "part", part_id), part)
 
 
 @dataclass(frozen=True, slots=True)

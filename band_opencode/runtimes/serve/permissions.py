@@ -15,43 +15,49 @@ def rule(permission: str, pattern: str, action: str) -> Rule:
     return {"permission": permission, "pattern": pattern, "action": action}
 
 
+BLANKET = rule("*", "*", "allow")  # OpenCode's default, and `"permission": "allow"`: it decides nothing for a room
+
+
 def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: bool) -> list[Rule]:
     rules = [rule(f"{namespace}_*", "*", "deny") for namespace in tools.namespaces]
     rules.append(rule(f"{tools.name}_*", "*", "allow"))
-    for permission in GATED if is_attended else ():
-        rules += _floor(permission, agent_rules)
+    for permission in GATED:
+        floor = _floor(permission, agent_rules, "ask" if is_attended else "allow")
+        # Subagents inherit a session's denies without their exceptions, so rules that are right are not repeated.
+        if floor != _in_force(permission, agent_rules):
+            rules += floor
     # Every `task` comes to the bridge, which checks that it stays in the room's own family of sessions.
-    rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in _floor("task", agent_rules)]
+    rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in _floor("task", agent_rules, "ask")]
     return rules
 
 
-def _floor(permission: str, agent_rules: Sequence[Rule]) -> list[Rule]:
-    """The agent's own rules for a permission, with "ask" wherever they only allowed everything."""
-    floor = [rule(permission, "*", "ask")]
-    for r in agent_rules:
+def _floor(permission: str, agent_rules: Sequence[Rule], otherwise: str) -> list[Rule]:
+    """The agent's own rules for a permission, and `otherwise` wherever they only allow everything."""
+    return _in_force(permission, [rule(permission, "*", otherwise), *(r for r in agent_rules if r != BLANKET)])
+
+
+def _in_force(permission: str, rules: Sequence[Rule]) -> list[Rule]:
+    """The last catch-all for a permission, and the rules after it. Subagents would inherit even overridden denies."""
+    in_force = [rule(permission, "*", "ask")]
+    for r in rules:
         if matches(permission, r["permission"]):
-            own = rule(permission, r["pattern"], "ask" if r == rule("*", "*", "allow") else r["action"])
-            # A catch-all overrides all before it. Leaving those out matters: subagents inherit even overridden denies.
-            floor = [own] if own["pattern"] == "*" else [*floor, own]
-    return floor
+            own = rule(permission, r["pattern"], r["action"])
+            in_force = [own] if own["pattern"] == "*" else [*in_force, own]
+    return in_force
 
 
 def is_gated(agent_rules: Sequence[Rule]) -> bool:
-    """Whether a subagent, which inherits no asks, has its own for commands and edits."""
-    return all(_default_action(permission, agent_rules) != "allow" for permission in GATED)
-
-
-def _default_action(permission: str, agent_rules: Sequence[Rule]) -> str:
-    catch_alls = (r for r in reversed(agent_rules) if r["pattern"] == "*" and matches(permission, r["permission"]))
-    return next((r["action"] for r in catch_alls), "ask")
+    """Whether a subagent, which inherits no asks, has its own for commands, edits and subagents."""
+    can_nest = any(r["permission"] == "task" for r in agent_rules)  # OpenCode denies it to the others
+    if can_nest and any(r["action"] == "allow" for r in _in_force("task", agent_rules)):
+        return False
+    return all(_in_force(permission, agent_rules)[0]["action"] != "allow" for permission in GATED)
 
 
 def names_subagent(agent_rules: Sequence[Rule], subagent: str) -> str | None:
     """The action of the operator's own `task` rule for a subagent, if there is one."""
-    for r in reversed(agent_rules):
-        if matches("task", r["permission"]) and matches(subagent, r["pattern"]):
-            return None if r == rule("*", "*", "allow") else r["action"]
-    return None
+    own = (r for r in reversed(agent_rules) if r != BLANKET and matches("task", r["permission"]))
+    return next((r["action"] for r in own if matches(subagent, r["pattern"])), None)
 
 
 async def enforce(instance: Instance, session: dict[str, Any], rules: list[Rule]) -> None:
