@@ -1,0 +1,106 @@
+"""What OpenCode may do unasked: the floor under a room, the operator's rules, and subagents."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from band_opencode.sandbox.model import Say
+from tests.support.guards import audited, files, first_words, report, requests_in, task, write
+from tests.support.world import bash
+
+RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
+
+
+def room_in_mode(world, mode):
+    chat = world.add_chat()
+    world.config["agents"]["coder"].setdefault("rooms", {})[chat.id] = {"approval_mode": mode}
+    return chat
+
+
+@pytest.mark.both_runtimes
+async def test_manual_means_manual_where_opencode_allows_everything(world):
+    declining, accepting = room_in_mode(world, "auto_decline"), room_in_mode(world, "auto_accept")
+    chat = await world.start(opencode_config={"permission": "allow"})
+    attempts = (bash("touch by-bash"), write(world, "by-write"), task(world, bash("touch by-subagent")))
+
+    row = chat.say("work", *attempts, Say("Done."))
+    assert "touch by-bash" in await first_words(chat, row)
+    for number, words in enumerate(("run this command", "by-write", "**without asking**"), 1):
+        assert words in (await chat.hears(f"**Request {number}")).text
+        await chat.command(f"reject {number}")
+    await chat.ended(row)
+    assert (await declining.ask("work", *attempts, report)).count("This room declines") == 3
+    assert files(world) == []
+
+    assert await accepting.ask("work", *attempts, Say("Done.")) == "Done."
+    await accepting.command("/mode plan")
+    assert await accepting.ask("plan", write(world, "by-plan"), Say("Planned.")) == "Planned."
+    assert files(world) == ["by-bash", "by-subagent", "by-write"]
+
+
+async def test_the_operators_rules_and_plans_bans_hold_in_every_mode(world):
+    world.configure_project({"permission": {"bash": {"mkdir *": "deny", "touch *": "allow"}}})
+    rooms = {mode: room_in_mode(world, mode) for mode in ("manual", "auto_decline", "auto_accept")}
+    await world.start()
+    for mode, chat in rooms.items():
+        row = chat.say("build", bash(f"touch {mode}"), bash("mkdir denied"), Say("Built."))
+        assert await first_words(chat, row) == "Built."
+        await chat.command("/mode plan")
+        row = chat.say("plan", write(world, "by-plan"), task(world, write(world, "by-subagent")), Say("Planned."))
+        assert await first_words(chat, row) == "Planned."
+    assert files(world) == sorted(rooms)
+
+    chat = rooms["manual"]
+    await chat.command("/mode build")
+    row = chat.say("build", bash("> no-command"), write(world, "by-build"))
+    assert "by-build" in await first_words(chat, row)
+    assert "no-command" in files(world), "OpenCode now asks about this: take the warning out of docs/security.md"
+
+
+async def test_with_the_recommended_config_subagents_start_unasked_and_ask_in_the_room(world):
+    # OpenCode nests only for a subagent with a `task` rule of its own.
+    nesting = {
+        "lead": {"mode": "subagent", "permission": {"bash": "ask", "edit": "ask", "task": "ask"}},
+        "loose": {"mode": "subagent", "permission": {"bash": "ask", "edit": "ask", "task": "allow"}},
+    }
+    world.configure_project(RECOMMENDED | {"subagent_depth": 2, "agent": RECOMMENDED["agent"] | nesting})
+    chat = await world.start()
+    row = chat.say(
+        "delegate",
+        task(world, write(world, "by-general")),
+        task(world, bash("touch by-explore"), subagent="explore"),
+        task(world, task(world, bash("touch at-depth-2")), subagent="lead"),
+        task(world, task(world, bash("touch unasked"), subagent="build"), subagent="loose"),
+        Say("Done."),
+    )
+    for number, words in enumerate(("by-general", "by-explore", "start the subagent `general`", "at-depth-2"), 1):
+        request = (await chat.hears(f"**Request {number}")).text
+        assert "may my subagent" in request
+        assert words in request
+        await chat.command(f"approve {number} note {number}")
+    assert "may I start the subagent `loose`" in (await chat.hears("**Request 5")).text
+    await chat.command("reject 5")
+    await chat.ended(row)
+    assert files(world) == ["at-depth-2", "by-explore", "by-general"]
+    assert len(requests_in(chat)) == 5
+
+    by_subagents = [request for request in world.model.requests if request.session_id not in chat.session_ids()]
+    assert any("note 4" in request.user_text for request in by_subagents)
+    assert not any(tool.startswith("band_") for request in by_subagents for tool in request.tools)
+
+
+async def test_a_task_resumes_its_own_subagent_but_enters_no_other_rooms_session(world):
+    other = world.add_chat()
+    chat = await world.start(approval_mode="auto_accept")
+
+    async def start_subagent(room):
+        return re.search(r"ses_\w+", await room.ask("delegate", task(world, Say("Hello.")), report))[0]
+
+    ours, theirs = await start_subagent(chat), await start_subagent(other)
+    assert "Resumed." in await chat.ask("again", task(world, Say("Resumed."), task_id=ours), report)
+    for session_id in (other.session_ids()[0], theirs):
+        reply = await chat.ask("intrude", task(world, Say("Inside."), task_id=session_id), report)
+        assert "not one of this session's subagents" in reply
+    await audited(world, room=chat.id, decision="reject", rule="foreign_session")
