@@ -38,9 +38,16 @@ class Catalog:
     models: Mapping[str, Model]
     modes: tuple[str, ...]
     auto_model: str | None = None  # what OpenCode would pick, where that can be known
+    default_model: str | None = None  # OpenCode's configured one
+
+    def stand_in(self) -> str | None:
+        """The model to name in spite of `auto`, when the session's last one is gone. OpenCode would cling to it."""
+        if self.auto_model is None or self.auto_model in self.models:
+            return None
+        return self.default_model if self.default_model in self.models else None
 
     def model_for(self, choices: Choices) -> Model | None:
-        return self.models.get(choices.model or self.auto_model or "")
+        return self.models.get(choices.model or self.stand_in() or self.auto_model or "")
 
     def options(self, setting: Setting, choices: Choices) -> tuple[str, ...]:
         if setting == "model":

@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from band_opencode.sandbox.opencode import process_groups_under, signal_group
-
 STOP_TIMEOUT_S = 15
 MAX_LOG_LINES = 20_000
 
@@ -75,15 +73,6 @@ class DaemonProcess:
             return await asyncio.wait_for(self.wait(), STOP_TIMEOUT_S)
         finally:
             await self.kill()
-
-    async def stop_with_descendants(self) -> None:
-        """Stop, and end the commands that its OpenCode was running, which would outlive it."""
-        groups = process_groups_under(self.pid) if self.pid else set()
-        try:
-            await self.stop()
-        finally:
-            for group in groups:
-                signal_group(group, signal.SIGKILL)
 
     async def kill(self) -> None:
         if self._process and self.pid:

@@ -122,14 +122,14 @@ class OpenCodeServer:
         process, self._process = self._process, None
         if process is None or process.returncode is not None:
             return
-        groups = process_groups_under(process.pid)
+        groups = _process_groups_under(process.pid)
         try:
-            signal_group(process.pid, first_signal)
+            _signal_group(process.pid, first_signal)
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), STOP_TIMEOUT_S)
         finally:
             for group in groups:
-                signal_group(group, signal.SIGKILL)
+                _signal_group(group, signal.SIGKILL)
             await process.wait()
 
     async def _until_healthy(self) -> None:
@@ -183,17 +183,17 @@ def _free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def process_groups_under(pid: int) -> set[int]:
+def _process_groups_under(pid: int) -> set[int]:
     """OpenCode gives each shell command a process group of its own. Linux lists them as children in /proc."""
     groups = set()
     with suppress(FileNotFoundError, ProcessLookupError):
         groups.add(os.getpgid(pid))
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
             with suppress(FileNotFoundError, ProcessLookupError):
-                groups.update(*(process_groups_under(int(child)) for child in children.read_text().split()))
+                groups.update(*(_process_groups_under(int(child)) for child in children.read_text().split()))
     return groups
 
 
-def signal_group(group: int, number: signal.Signals) -> None:
+def _signal_group(group: int, number: signal.Signals) -> None:
     with suppress(ProcessLookupError):
         os.killpg(group, number)

@@ -53,6 +53,12 @@ def test_with_the_model_on_auto_a_variant_must_fit_opencodes_pick_where_that_is_
     assert not misfit(Catalog(MODELS, ()), Choices(variant="high"))
 
 
+def test_auto_names_a_model_only_when_the_sessions_last_one_is_gone():
+    assert Catalog(MODELS, (), "p/quick", "p/deep").stand_in() is None
+    orphaned = Catalog(MODELS, (), "p/gone", "p/deep")
+    assert (orphaned.stand_in(), orphaned.options("variant", Choices())) == ("p/deep", ("low", "high"))
+
+
 def test_auto_sends_nothing_and_overrides_the_config_for_good():
     scene = Scene(**DEEP)
     assert turn(scene) == Choices("p/deep", "high", "plan")

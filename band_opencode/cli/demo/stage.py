@@ -100,7 +100,7 @@ async def open_stage(model: str | None, runtime: str) -> AsyncIterator[Stage]:
             python["PYTHONUSERBASE"] = site.getuserbase()
             environment = opencode_environment(folder / "home", scripted.base_url) | python
         stage = Stage(folder, await stack.enter_async_context(SandboxBand()), environment, model, runtime)
-        stack.push_async_callback(stage.daemon.stop_with_descendants)
+        stack.push_async_callback(stage.daemon.stop)
         yield stage
 
 

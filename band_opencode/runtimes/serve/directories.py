@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -22,6 +23,7 @@ async def locate(server: Server, seat: Seat) -> Instance:
     if seat.policy.isolation == "shared":
         return instance
     if (await instance.get("/project/current")).get("vcs") != "git":
+        await unload(instance)
         raise Problem(
             f"{code(instance.directory, 300)} is not a git repository, so this room cannot have a worktree. "
             'The operator should make it one, or set `isolation = "shared"`.'
@@ -38,12 +40,20 @@ async def locate(server: Server, seat: Seat) -> Instance:
     return worktree
 
 
+async def unload(instance: Instance) -> None:
+    """Have OpenCode forget a directory, unless something runs there. It remembers a fault even after its repair."""
+    with suppress(Problem):
+        if not await instance.get("/session/status"):
+            await instance.post("/instance/dispose")
+
+
 async def _require(instance: Instance, remedy: str) -> None:
     try:
         await instance.get("/file", path=".")
     except Unreachable:
         raise
     except Problem as problem:
+        await unload(instance)
         raise Problem(f"OpenCode cannot open {code(instance.directory, 300)}. {remedy}", problem.code) from problem
 
 
@@ -56,6 +66,7 @@ async def _create_worktree(server: Server, instance: Instance, name: str) -> str
     except Unreachable:
         raise
     except Problem as problem:
+        await unload(instance)
         raise Problem(f"I could not make this room's worktree. The repository needs a commit. {problem}") from problem
     finally:
         del server.worktree_waiters[name]

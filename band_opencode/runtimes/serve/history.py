@@ -1,7 +1,9 @@
 """Work on a session's past turns: their changes, undoing them, and compacting."""
 
+import asyncio
 import os
 import re
+import time
 from collections.abc import Iterator
 from itertools import accumulate, groupby
 from typing import Any
@@ -12,6 +14,7 @@ from band_opencode.runtimes.serve import messages, prompts, transcript
 from band_opencode.runtimes.serve.api import Instance, route
 
 COMPACT_TIMEOUT_S = 600
+DIFF_WAIT_S = 4
 CONTEXT_LINES = 3
 _PATCH_LINE = re.compile(r"^[ +-].*\n(?:\\.*\n)?", re.MULTILINE)  # with its "\ No newline", if it has one
 
@@ -19,27 +22,33 @@ _PATCH_LINE = re.compile(r"^[ +-].*\n(?:\\.*\n)?", re.MULTILINE)  # with its "\ 
 async def diff(instance: Instance, session_id: str, message_id: str) -> list[FileChange]:
     """A turn that was continued or compacted has several user messages, and OpenCode keeps a diff for each."""
     turn = await messages.since(instance, session_id, message_id)
-    changes = [
-        FileChange(change["file"], git_patch(change), change["additions"], change["deletions"])
-        for message in turn
-        if message["info"]["role"] == "user"
-        for change in await instance.get(route("session", session_id, "diff"), messageID=message["info"]["id"])
-    ]
-    known = {change.path for change in changes}
-    return changes + [FileChange(path, "", 0, 0) for path in _changed_in_stopped_steps(turn) if path not in known]
+    prompt_ids = [message["info"]["id"] for message in turn if message["info"]["role"] == "user"]
+    finished = [message for message in turn if any(part["type"] == "step-finish" for part in message["parts"])]
+    deadline = time.monotonic() + DIFF_WAIT_S
+    while True:
+        changes = [
+            FileChange(change["file"], git_patch(change), change["additions"], change["deletions"])
+            for prompt_id in prompt_ids
+            for change in await instance.get(route("session", session_id, "diff"), messageID=prompt_id)
+        ]
+        known = {change.path for change in changes}
+        # The diff is worked out in the background. A file that was changed and changed back never appears in it.
+        if _touched(finished) <= known or time.monotonic() > deadline:
+            break
+        await asyncio.sleep(0.25)
+    # A step that was stopped is in no diff, but an undo does revert its files.
+    stopped = _touched([message for message in turn if message not in finished])
+    return changes + [FileChange(path, "", 0, 0) for path in sorted(stopped - known)]
 
 
-def _changed_in_stopped_steps(turn: list[dict[str, Any]]) -> list[str]:
-    """A step that never finished is in no diff. OpenCode only notes its files, and does revert them."""
-    paths = {
-        os.path.relpath(file, message["info"]["path"]["root"])
-        for message in turn
-        if all(part["type"] != "step-finish" for part in message["parts"])
-        for part in message["parts"]
+def _touched(steps: list[dict[str, Any]]) -> set[str]:
+    return {
+        os.path.relpath(file, step["info"]["path"]["root"])
+        for step in steps
+        for part in step["parts"]
         if part["type"] == "patch"
         for file in part["files"]
     }
-    return sorted(paths)
 
 
 def git_patch(change: dict[str, Any]) -> str:

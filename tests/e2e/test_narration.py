@@ -1,0 +1,43 @@
+from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from tests.support.world import bash
+
+TODOS = [
+    {"content": "Read", "status": "completed", "priority": "high"},
+    {"content": "Fix", "status": "in_progress", "priority": "high"},
+    {"content": "Test", "status": "pending", "priority": "low"},
+]
+
+
+async def test_each_level_adds_to_the_one_before(world):
+    chats = {level: world.add_chat() for level in ("quiet", "tools", "verbose")}
+    world.config["agents"]["coder"]["rooms"] = {chat.id: {"narration": level} for level, chat in chats.items()}
+    await world.start()
+    for chat in chats.values():
+        chat.say("work", Call("todowrite", {"todos": TODOS}), bash("echo hi"), Say("Done.", reasoning="Hmm, yes."))
+    for chat in chats.values():
+        await chat.hears("Request 1")
+        await chat.command("approve")
+        await chat.hears("Done.")
+        assert await chat.settled(chat.say("go wrong", Fail(400, "No such thing"))) == "failed"
+        await chat.hears("No such thing", "error")
+
+    quiet, tools, verbose = chats.values()
+    await verbose.hears("Hmm, yes.", "thought")
+    assert verbose.texts("thought") == ["To do:\n✓ Read\n▸ Fix\n· Test", "Hmm, yes."]
+    for chat in (tools, verbose):
+        await chat.hears('"hi\\n"', "tool_result")
+        for type in ("tool_call", "tool_result"):
+            assert [event["name"] for event in chat.tool_events(type)] == ["todowrite", "bash"]
+    assert quiet.rows("tool_call") + quiet.rows("tool_result") + quiet.rows("thought") + tools.rows("thought") == []
+
+
+async def test_someone_behind_a_long_turn_is_told_once_even_in_a_quiet_room(world):
+    chat = await world.start(narration="quiet")
+    gate = Gate(Say("First."))
+    chat.say("the long job", gate)
+    waiting = [chat.say("mine", Say("Second."), by=world.guest), chat.say("and this", Say("Third."), by=world.guest)]
+    notice = await chat.hears("Your message is number 1 in line. I am still working on @olive's \"the long job")
+    assert notice.mentions == [world.guest.id]
+    gate.open()
+    await chat.settled(waiting[-1])
+    assert chat.texts() == [notice.text, "First.", "Second.", "Third."]

@@ -1,0 +1,112 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from band_opencode.sandbox.model import Call, Gate, Say
+from tests.support.world import bash, git
+
+ISOLATED = {"isolation": "worktree", "approval_mode": "auto_accept"}
+
+
+async def run(chat, command):
+    return await chat.ask("run it", bash(command), lambda request: Say(request.tool_results[-1].strip()))
+
+
+@pytest.mark.both_runtimes
+async def test_each_room_keeps_its_own_worktree_and_its_uncommitted_work(world):
+    world.make_repository()
+    other = world.add_chat()
+    chat = await world.start(**ISOLATED)
+    mine = Path(await run(chat, "echo mine >> notes.txt; pwd"))
+    theirs = Path(await run(other, "echo theirs >> notes.txt; pwd"))
+    places = (world.project, mine, theirs)
+    assert [(place / "notes.txt").read_text() for place in places] == ["one\n", "one\nmine\n", "one\ntheirs\n"]
+    assert len({git(place, "branch", "--show-current") for place in places}) == 3
+    assert "+mine" in await chat.command("/diff")
+
+    await chat.command("/new")
+    await world.restart(kill=True)
+    assert await run(chat, "pwd; tail -1 notes.txt") == f"{mine}\nmine"
+    assert str(mine) in await chat.command("/status")
+    assert len(git(world.project, "worktree", "list").splitlines()) == 3
+
+
+async def test_an_idle_worktree_is_released_while_a_busy_one_is_left_alone(world):
+    world.make_repository()
+    world.config["opencode"] = {"worktree_idle_s": 0.5}
+    busy, gate = world.add_chat(), Gate()
+    chat = await world.start(**ISOLATED)
+    await run(busy, "pwd")
+    reply = Call("band_send_message", {"chat_id": busy.id, "content": "Undisturbed.", "mentions": ["olive"]})
+    held = busy.say("take your time", gate, reply)
+    await world.until(lambda: gate.reached)
+
+    idle = await run(chat, "echo draft > draft.txt; pwd")
+    while await world.api("GET", "/mcp", directory=idle):  # a released instance forgets our tools
+        pass
+    gate.open()
+    assert (await busy.settled(held), busy.texts(after=held), gate.reached) == ("processed", ["Undisturbed."], 1)
+    assert await run(chat, "cat draft.txt") == "draft"
+    assert any(tool.endswith("band_send_message") for tool in world.model.requests[-1].tools)
+
+
+async def test_a_directory_must_be_a_repository_with_a_commit_and_may_lie_inside_one(world):
+    plain, unborn, inside = world.folder / "plain", world.folder / "unborn", world.project / "src"
+    for folder in (plain, unborn, inside):
+        folder.mkdir()
+    (inside / "main.py").write_text("pass\n")
+    world.make_repository()
+    git(unborn, "init", "-q")
+    in_plain, in_unborn = world.add_chat(), world.add_chat()
+    world.config["agents"]["coder"]["rooms"] = {in_plain.id: {"directory": plain}, in_unborn.id: {"directory": unborn}}
+    chat = await world.start(directory=inside, **ISOLATED)
+
+    assert await in_plain.settled(in_plain.say("hello")) == "failed"
+    assert f"`{plain}` is not a git repository" in in_plain.texts("error")[0]
+    assert await in_unborn.settled(in_unborn.say("hello")) == "failed"
+    assert "needs a commit" in in_unborn.texts("error")[0]
+    assert not world.model.requests
+
+    place = Path(await run(chat, "echo more >> main.py; pwd"))
+    assert (place.name, (place / "main.py").read_text()) == ("src", "pass\nmore\n")
+    assert (inside / "main.py").read_text() == "pass\n"
+    assert "`src/main.py` +1 -0" in await chat.command("/undo")
+    assert (place / "main.py").read_text() == "pass\n"
+
+    git(plain, "init", "-q")
+    git(plain, "commit", "-qm", "Start", "--allow-empty")
+    git(unborn, "commit", "-qm", "Start", "--allow-empty")
+    assert [await each.ask("and now?", Say("Works.")) for each in (in_plain, in_unborn)] == ["Works.", "Works."]
+
+
+async def test_a_missing_directory_is_named_and_works_once_it_is_made(world):
+    chat = await world.start(directory=world.folder / "later", approval_mode="auto_accept")
+    assert await chat.settled(chat.say("hello")) == "failed"
+    assert f"OpenCode cannot open `{world.folder}/later`" in chat.texts("error")[0]
+    (world.folder / "later").mkdir()
+    assert await run(chat, "pwd") == f"{world.folder}/later"
+
+
+async def test_a_removed_worktree_is_made_again_and_a_deleted_one_is_named(world):
+    world.make_repository()
+    chat = await world.start(**ISOLATED)
+    git(world.project, "worktree", "remove", await run(chat, "pwd"))
+    await chat.command("/new")
+    place, notes = (await run(chat, "pwd; cat notes.txt")).splitlines()
+    assert notes == "one"
+
+    shutil.rmtree(place)
+    await world.restart()
+    assert await chat.settled(chat.say("hello")) == "failed"
+    assert "git worktree prune" in chat.texts("error")[0]
+
+
+async def test_read_only_is_refused_with_the_reason_and_the_alternative(world):
+    await world.prepare(isolation="read_only")
+    await world.daemon.start()
+    assert await world.daemon.wait() == 78
+    (line,) = [line for line in world.daemon.lines if "read_only" in line]
+    assert "OpenCode cannot enforce it" in line
+    assert '"worktree"' in line
+    assert await world.api("GET", "/session") == []
