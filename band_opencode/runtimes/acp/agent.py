@@ -98,6 +98,7 @@ class Agent:
         await self.apply(prompt.choices)
         model = (await self.desk.server.project(instance).config()).models.get(link.options.current.get("model", ""))
         about_files, media = attachments.present(files, model.media if model and not prompt.without_media else ())
+        self._system_file.touch(mode=0o600)
         self._system_file.write_text(prompt.system, "utf-8")
         self.desk.follow(session, prompt.id, None)
         link.prompt(prompt.id, prompt.text + about_files, media)

@@ -36,7 +36,7 @@ class Config:
             auto_model = f"{of_agent['providerID']}/{of_agent['modelID']}"
         elif of_session:
             auto_model = f"{of_session['providerID']}/{of_session['id']}"
-        return Catalog(self.models, _modes(self.agents), auto_model)
+        return Catalog(self.models, _modes(self.agents), auto_model, self.default_model)
 
 
 def _modes(agents: dict[str, dict[str, Any]]) -> tuple[str, ...]:

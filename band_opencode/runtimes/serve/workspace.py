@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from band_opencode.core import attachments
 from band_opencode.core.choices import Catalog, Choices
@@ -10,7 +11,7 @@ from band_opencode.core.effects import Prompt
 from band_opencode.core.problems import Problem
 from band_opencode.core.state import Session
 from band_opencode.runtimes import Seat
-from band_opencode.runtimes.serve import prompts
+from band_opencode.runtimes.serve import directories, prompts
 from band_opencode.runtimes.serve.api import Instance, route
 from band_opencode.runtimes.serve.desk import Desk
 from band_opencode.runtimes.serve.follower import drop_files
@@ -26,6 +27,8 @@ class ServeWorkspace(Desk):
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
         self.stop_following()
+        if session is None:
+            self._home = None  # its worktree may have been removed since
         home = await self.home()
         stored, _ = await asyncio.gather(self.stored(session), self.server.project(home).ensure_tools(self._seat.tools))
         self._catalog = await self.check(stored, choices)
@@ -38,6 +41,8 @@ class ServeWorkspace(Desk):
         return Session(stored["id"], home.directory), prompts.new_id()
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[attachments.File]) -> None:
+        if self._catalog and not prompt.choices.model:
+            prompt = replace(prompt, choices=prompt.choices.but("model", self._catalog.stand_in()))
         family = self.follow(session, prompt.id, prompt.id).family
         model = self._catalog.model_for(prompt.choices) if self._catalog else None
         if prompt.without_media:
@@ -78,7 +83,7 @@ class ServeWorkspace(Desk):
         async with self._home_lock:
             with suppress(Problem):
                 if not await worktree.get("/session/status"):
-                    await worktree.post("/instance/dispose")
+                    await directories.unload(worktree)
                     self.server.project(worktree).doubt()
 
     def _stay_loaded(self) -> None:
