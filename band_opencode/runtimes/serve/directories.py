@@ -36,7 +36,7 @@ async def locate(server: Server, seat: Seat) -> Instance:
     root = existing[0] if existing else await _create_worktree(server, instance, name)
     inside = PurePosixPath(instance.directory).relative_to(paths["worktree"])
     worktree = replace(instance, directory=str(root / inside))
-    await _require(worktree, "It is this room's worktree; the operator should restore it, or run `git worktree prune`.")
+    await _require(worktree, "This room's worktree has only what was committed when it was made.")
     return worktree
 
 
@@ -62,6 +62,8 @@ async def _create_worktree(server: Server, instance: Instance, name: str) -> str
     checked_out = server.worktree_waiters[name] = asyncio.get_running_loop().create_future()
     try:
         created = await instance.post("/experimental/worktree", {"name": name})
+        server.worktree_waiters[created["name"]] = server.worktree_waiters.pop(name)  # it may have gained a suffix
+        name = created["name"]
         await asyncio.wait([checked_out], timeout=CHECKOUT_WAIT_S)  # the event can be missed
     except Unreachable:
         raise
