@@ -76,6 +76,12 @@ async def reload_opencode(stage: Stage, random: Random) -> None:
     async with stage.opencode_lock:
         stage.cuts.append(time.monotonic())
         await stage.call_opencode("POST", "/instance/dispose")
+        await asyncio.sleep(2)
+        if await stage.call_opencode("GET", "/session/status") == 503:
+            print("        OpenCode did not survive its reload, so it is restarted as an operator would", flush=True)
+            stage.cuts.append(time.monotonic())
+            await stage.opencode.kill()
+            await stage.opencode.start()
 
 
 async def delete_a_session(stage: Stage, random: Random) -> None:

@@ -73,9 +73,10 @@ class Stage:
         if not self.daemon.pid:
             self.mishaps.append(f"the daemon ended by itself: {list(self.daemon.lines)[-1:]}")
 
-    async def call_opencode(self, method: str, path: str) -> None:
+    async def call_opencode(self, method: str, path: str) -> int:
         async with self.opencode.client() as client:
-            await client.request(method, path, params={"directory": quote(str(self._project), safe="")})
+            response = await client.request(method, path, params={"directory": quote(str(self._project), safe="")})
+        return response.status_code
 
     def _populate(self) -> dict[str, Any]:
         self._project.mkdir()

@@ -77,6 +77,27 @@ async def test_with_no_event_at_all_a_reply_an_ask_and_a_prompt_that_never_ran_a
     assert len(world.requests(never_ran)) == 1
 
 
+async def test_a_prompt_that_is_stored_in_the_middle_of_a_look_does_not_get_older_turns_answers(world):
+    chat = await world.start(proxy=True)
+    await chat.ask("one", Say("first"))
+    proxy, gate = world.proxy, Gate(Say("second"))
+    proxy.faults.fail("POST", "/prompt_async$", 204, body="")
+    lookup = proxy.faults.hold("GET", "/message/msg_")  # made when the newest messages do not include the prompt
+    row = chat.say("two", gate)
+    [_, prompt] = await world.until(lambda: len(sent := requests_to(world, "/prompt_async")) == 2 and sent)
+    proxy.inject({"payload": {"type": "server.connected"}})
+    await world.until(lambda: lookup.waiting)
+
+    await world.api("POST", prompt.path, prompt.body)
+    await world.until(lambda: gate.reached)
+    looks = len(requests_to(world, "/session/status"))
+    lookup.release()
+    await world.until(lambda: len(requests_to(world, "/session/status")) > looks or len(chat.texts()) > 1)
+    gate.open()
+    assert await chat.settled(row) == "processed"
+    assert (chat.texts(), gate.reached) == (["first", "second"], 1)
+
+
 async def test_messages_wait_for_an_opencode_that_starts_late_and_a_turn_outlives_its_kill(world):
     await world.prepare(own_opencode=True, proxy=True)
     await world.opencode.kill()
@@ -102,7 +123,7 @@ async def test_messages_wait_for_an_opencode_that_starts_late_and_a_turn_outlive
 
 
 async def test_a_reload_cuts_a_turn_once_and_a_second_one_fails_it(world):
-    chat = await world.start()
+    chat = await world.start(proxy=True)
     stall = Gate()
     row = chat.say("go", bash("echo ran >> ran.log"), stall)
     await chat.hears("Request 1")
@@ -112,8 +133,10 @@ async def test_a_reload_cuts_a_turn_once_and_a_second_one_fails_it(world):
     await world.api("POST", "/instance/dispose")
 
     assert await chat.ended(row) == "failed"
+    world.proxy.faults.fail("GET", "/mcp$", 503, times=2, body="")  # as OpenCode does after a reload that goes wrong
     assert await chat.ask("next", reply_by_tool(chat, "with tools"), Say("unposted")) == "with tools"
-    assert [count(chat, "Request 1 is gone"), count(chat, "was cut off in the middle")] == [1, 1]
+    notices = ("Request 1 is gone", "was cut off in the middle", "the operator should restart it")
+    assert [count(chat, words) for words in notices] == [1, 1, 1]
     assert ["cut off twice" in text for text in chat.texts("error")] == [True]
 
 

@@ -85,7 +85,9 @@ class Api:
         except (aiohttp.ClientError, TimeoutError) as error:
             self.is_suspect = True
             raise Unreachable(UNREACHABLE) from error
-        if response.status in (502, 503, 504):
+        if response.status == 503:  # a reload that catches a prompt as it starts can leave a directory so for good
+            raise Unreachable("OpenCode answers 503, unavailable. If that lasts, the operator should restart it.")
+        if response.status in (502, 504):
             raise Unreachable(UNREACHABLE)
         if response.status == 401:
             raise Unreachable("OpenCode refuses my password: the operator should check OPENCODE_SERVER_PASSWORD.")

@@ -22,7 +22,10 @@ async def since(instance: Instance, session_id: str, message_id: str) -> list[Js
             await instance.get(path + route(message_id))
         except NotFound:
             return []
-    return await _back_to(instance, path, page, cursor, lambda other_id: other_id == message_id)
+        # It is older than that page, or it was stored just after the page was read.
+        page, cursor = await instance.call("GET", path, limit=str(LATER_PAGES))
+    read = await _back_to(instance, path, page, cursor, lambda other_id: other_id == message_id)
+    return read if read and read[0]["info"]["id"] == message_id else []  # never other turns' messages in its place
 
 
 async def subagent_steps(instance: Instance, messages: list[Json], prompt_id: str) -> list[Step]:
