@@ -28,6 +28,7 @@ MAX_GRANTS = 500
 MAX_MENTIONED_APPROVERS = 5
 LATE_ANSWER_WINDOW_S = 600  # for so long after an ask closes, "reject too risky" is a late answer and not a request
 CLOCK_SLACK_S = 2  # between Band's clock and ours
+BACKLOG_GRACE_S = 3
 GO_ON = "Do not try it another way. Carry on without it if you can, and tell the room where things stand."
 NO_ANSWER = "No answer is coming. Use your own judgement, and say what you assumed."
 
@@ -147,7 +148,13 @@ def _leave_unanswered(room: Room, turn: Turn, ask: Question, rule: str, by: Pers
 
 
 def expire(room: Room, turn: Turn) -> None:
-    while entry := next((entry for entry in turn.asks if room.is_due(entry.expires_at)), None):
+    """An ask that lapsed while the bridge was down gets a moment for the backlog, which may hold a timely answer."""
+    awake_since = room.flight.awake_since
+    _expire(room, turn, lambda at: room.is_due(at if at > awake_since else awake_since + BACKLOG_GRACE_S))
+
+
+def _expire(room: Room, turn: Turn, has_passed: Callable[[float], bool]) -> None:
+    while entry := next((entry for entry in turn.asks if has_passed(entry.expires_at)), None):
         _close(room, turn, entry)
         if isinstance(entry.ask, Question):
             _leave_unanswered(room, turn, entry.ask, "timeout")
@@ -163,6 +170,8 @@ def expire(room: Room, turn: Turn) -> None:
 def take(room: Room, message: Message) -> bool:
     """Deal with a message that answers an ask, or tries to. False if it is something else."""
     turn, ruling = room.state.turn, read_ruling(message.body)
+    if turn:
+        _expire(room, turn, lambda at: at < min(message.sent_at - CLOCK_SLACK_S, room.now))
     asks = turn.asks if turn else []
     permissions = [entry for entry in asks if isinstance(entry.ask, Permission)]
     if turn and not (ruling and (permissions or ruling.number)) and _take_response(room, turn, message, ruling):

@@ -39,6 +39,7 @@ class Agent:
 class Flight:
     """What this process has under way for a room. A restart forgets it, so the rules start it all again."""
 
+    awake_since: float = 0.0
     is_claiming: bool = False
     is_calling: bool = False
     next_call_at: float = 0.0

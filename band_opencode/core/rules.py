@@ -17,6 +17,7 @@ from band_opencode.core.state import Phase
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
     turns.charge_compute(room, now)
+    room.flight.awake_since = room.flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
     _apply(room, event)
     _advance(room)

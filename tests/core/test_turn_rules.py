@@ -244,3 +244,19 @@ def test_a_full_queue_and_an_oversized_message_are_refused():
     assert len(scene.notes("error")) == 1
     assert scene.settlements(scene.say("x" * 500_000)) == ["failed"]
     assert "200,000" in scene.notes("error")[-1]
+
+
+@pytest.mark.parametrize(("sent_after_s", "decision"), [(100, "once"), (400, "reject"), (None, "reject")])
+def test_after_downtime_an_answer_counts_if_it_was_sent_in_time(sent_after_s, decision):
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(asks=(ASK,))
+    backlog = [scene.message("other work")]
+    if sent_after_s:
+        scene.now += sent_after_s
+        backlog.append(scene.message("approve"))
+    scene.restart(downtime=1000)
+    for message in backlog:
+        scene.tell(ev.Received(message))
+    scene.wait(5)
+    assert [answer.decision for answer in scene.state.turn.answers.values()] == [decision]

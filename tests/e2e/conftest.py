@@ -1,4 +1,3 @@
-
 import pytest
 
 from band_opencode.sandbox.model import Say, ScriptedModel
