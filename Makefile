@@ -5,7 +5,7 @@ OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
 BIN := .venv/bin
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
-.PHONY: chaos demo test bench lint setup
+.PHONY: demo test test-all chaos bench lint setup
 
 demo: setup
 	@$(BIN)/band-opencode demo

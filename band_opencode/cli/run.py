@@ -1,6 +1,7 @@
 """`run`: the daemon."""
 
 import asyncio
+import gc
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ from band_opencode.settings import load_settings
 
 
 def run(args: Namespace) -> int:
+    gc.set_threshold(10_000)  # at the default, collecting takes a third of the start-up time
     settings = load_settings(args.config, agents=args.agents)
     secrets = Secrets(settings.secret_values())
     with _hidden("rich"):  # structlog would load it if it is installed: 4 MB for tracebacks that we never draw

@@ -39,5 +39,6 @@ async def world(tmp_path, model, shared_opencode, runtime):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("both_runtimes"):
-        metafunc.parametrize("runtime", ["serve", "acp"])
+    if marker := metafunc.definition.get_closest_marker("both_runtimes"):
+        marks = [pytest.mark.many_processes] if marker.kwargs.get("many_processes") else []
+        metafunc.parametrize("runtime", ["serve", pytest.param("acp", marks=marks)])
