@@ -3,6 +3,7 @@ PYTHON ?= python3
 OPENCODE_VERSION ?= $(shell sed -n 's/^OPENCODE_VERSION = "\(.*\)"/\1/p' band_opencode/__init__.py)
 OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
 .PHONY: demo test test-all chaos bench lint setup
@@ -11,7 +12,10 @@ demo: setup
 	@$(BIN)/band-opencode demo
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(PYTEST) -m 'not many_processes'
+
+test-all: lint
+	$(PYTEST)
 
 bench: setup .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
