@@ -39,7 +39,7 @@ class Launcher:
         self._http = http
         self._secrets = secrets
         self._environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | environment
-        self._config = _operator_config(environment.get(CONFIG, ""))
+        self._config = operator_config(environment.get(CONFIG, ""))
         self._folder = folder.absolute()
         # Every password begins with this, so one entry masks them all, however many processes come and go.
         self._password_stem = token_hex(16)
@@ -96,7 +96,7 @@ class Launcher:
         return Agent(link, server, seat, system_file)
 
 
-def _operator_config(text: str) -> dict[str, Any]:
+def operator_config(text: str) -> dict[str, Any]:
     try:
         config = json.loads(text.strip() or "{}")
     except ValueError as error:
