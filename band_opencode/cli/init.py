@@ -10,12 +10,15 @@ from argparse import Namespace
 from collections.abc import Mapping
 from getpass import getpass
 from pathlib import Path
+from typing import Any
 
 from band_opencode.cli.identity import identify
 from band_opencode.core.errors import FatalError, SetupError
 from band_opencode.core.secrets import Secrets
 from band_opencode.settings import Settings, band_yaml, files
+from band_opencode.settings.checker import Checker
 from band_opencode.settings.load import settings_from
+from band_opencode.settings.tables import AgentTable
 
 DEFAULT_NAME = "coder"
 BAND_FILE = Path("agent_config.yaml")
@@ -95,22 +98,31 @@ def _imported(path: Path, wanted: list[str]) -> Agents:
     return agents
 
 
-def _choices(args: Namespace, agents: Agents) -> dict[str, str | None]:
+def _choices(args: Namespace, agents: Agents) -> dict[str, Any]:
     """Everything but the agents' own keys. The addresses in imported agents move here."""
     model = args.model or "/".join(os.environ.get(f"OPENCODE_{half}_ID", "") for half in ("PROVIDER", "MODEL"))
     provider_id, _, model_id = model.partition("/")
     if args.model and not (provider_id and model_id):
         raise SetupError("--model needs both halves, as in anthropic/claude-sonnet-4-5. `opencode models` lists them.")
     imported = {key: _shared_address(agents, key) for key in _BAND_KEYS}
-    return {
+    from_shell = _agent_variables()
+    return from_shell | {
         "rest_url": args.rest_url or os.environ.get("BAND_REST_URL") or imported["rest_url"],
         "ws_url": None if args.rest_url else os.environ.get("BAND_WS_URL") or imported["ws_url"],
         "base_url": args.opencode_url or os.environ.get("OPENCODE_BASE_URL"),
         "runtime": args.runtime,
         "provider_id": provider_id,
         "model_id": model_id,
-        "approval_mode": args.approval_mode,
+        "approval_mode": args.approval_mode or from_shell.get("approval_mode"),
     }
+
+
+def _agent_variables() -> dict[str, Any]:
+    """The agent keys that the shell sets. They may be restrictions, and a service sees only the file."""
+    checker = Checker(None, os.environ)
+    keys = checker.variables(AgentTable)
+    checker.finish()
+    return {key: value for key, value in keys.items() if key != "directory" and value is not None}
 
 
 def _shared_address(agents: Agents, key: str) -> str | None:
@@ -131,7 +143,7 @@ def _check_keys(settings: Settings, agents: Agents) -> None:
         print(f"Band knows {name} as @{person.label}.")
 
 
-def _render(choices: Mapping[str, str | None], agents: Agents) -> str:
+def _render(choices: Mapping[str, Any], agents: Agents) -> str:
     lines = ["# band-opencode's config. Keep it private. Check it with `band-opencode doctor` after a change."]
     for heading, keys in (("band", _BAND_KEYS), ("opencode", _OPENCODE_KEYS), ("defaults", _DEFAULT_KEYS)):
         lines += ["", f"[{heading}]"]
@@ -139,6 +151,8 @@ def _render(choices: Mapping[str, str | None], agents: Agents) -> str:
             if value := choices.get(key) or example:
                 line = f"{'' if choices.get(key) else '# '}{key} = {_toml(value)}"
                 lines.append(f"{line:<44} # {purpose}" if purpose else line)
+    shown = _BAND_KEYS | _OPENCODE_KEYS | _DEFAULT_KEYS
+    lines += [f"{key} = {_toml(value)}" for key, value in choices.items() if key not in shown]
     lines += ["", "# An agent's table may also hold any key of [defaults]."]
     for name, own in agents.items():
         heading = name if name.isascii() and name.replace("-", "_").isidentifier() else _toml(name)

@@ -3,17 +3,18 @@
 import json
 import os
 import re
+import sys
 import time
 from argparse import Namespace
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 
-from band_opencode.core.errors import FatalError
+from band_opencode.core.errors import FatalError, SetupError
 from band_opencode.core.status import AgentStatus, DaemonStatus, RoomStatus
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.settings import files
-from band_opencode.settings.config import load_config
+from band_opencode.settings.config import find_state_dir, load_config
 
 NOT_RUNNING = 3  # as `systemctl status` exits
 
@@ -22,13 +23,12 @@ _ROOM_HEADINGS = ("AGENT", "ROOM", "STATE", "FOR", "ASKED BY", "ASKS", "QUEUED",
 
 
 def run(args: Namespace) -> int:
-    config = load_config(args.config, os.environ)
-    state_dir = config.state_dir or files.default_state_dir(os.environ)
+    state_dir = find_state_dir(args.config, os.environ)
     daemons = _daemons(state_dir)
     if not daemons and os.path.lexists(files.SYSTEM_STATE):
         daemons = _daemons(files.SYSTEM_STATE)
     running = {agent.name for daemon in daemons for agent in daemon.agents}
-    stopped = [name for name in config.agents if name not in running] if config.path else []
+    stopped = [name for name in _configured_agents(args.config) if name not in running]
 
     if args.json:
         report = {"running": bool(daemons), "daemons": [asdict(daemon) for daemon in daemons], "stopped": stopped}
@@ -40,6 +40,16 @@ def run(args: Namespace) -> int:
     else:
         print(f"No daemon is running on {state_dir}. Start one with `band-opencode run`, or through systemd.")
     return 0 if daemons else NOT_RUNNING
+
+
+def _configured_agents(given: Path | None) -> list[str]:
+    """A daemon runs on the config that it started with, so a mistake made since must not hide it."""
+    try:
+        config = load_config(given, os.environ)
+    except SetupError as error:
+        print(f"Warning: {error}", file=sys.stderr)
+        return []
+    return list(config.agents) if config.path else []
 
 
 def _daemons(state_dir: Path) -> list[DaemonStatus]:

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,6 +57,16 @@ def load_config(given: Path | None, environ: Mapping[str, str]) -> Config:
     config = checked_config(read_document(path, environ), path, checker)
     checker.finish()
     return config
+
+
+def find_state_dir(given: Path | None, environ: Mapping[str, str]) -> Path:
+    """The state folder, whatever else is wrong with the config."""
+    path = files.find_config(given, environ)
+    checker = Checker(path, environ)
+    top = checker.variables(TopTable)
+    with suppress(SetupError):
+        top = checker.table(TopTable, read_document(path, environ), "") | top
+    return Path(top.get("state_dir") or files.default_state_dir(environ))
 
 
 def checked_config(document: dict[str, Any], path: Path | None, checker: Checker, wanted: Sequence[str] = ()) -> Config:

@@ -21,7 +21,7 @@ class Outcome:
 def home(tmp_path, monkeypatch):
     """A user with no config, working in an empty folder."""
     for name in list(os.environ):
-        if name.startswith(("BAND_", "OPENCODE_", "XDG_", "STATE_DIRECTORY", "CREDENTIALS_DIRECTORY")):
+        if name.startswith(("BAND_", "OPENCODE_", "XDG_", "SUDO_", "STATE_DIRECTORY", "CREDENTIALS_DIRECTORY")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.setattr("band_opencode.settings.files.SYSTEM_CONFIG", tmp_path / "etc/config.toml")

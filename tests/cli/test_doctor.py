@@ -158,3 +158,9 @@ async def test_each_mistake_in_the_config_is_a_line(cli):
 def test_versions():
     statuses = [version_finding(version).status for version in ("1.9.20", "1.18.8", "1.19.30", "1.20.0", "")]
     assert statuses == ["fail", "ok", "ok", "warn", "fail"]
+
+
+async def test_acp_fails_on_an_inline_config_that_run_refuses(doctor, band, monkeypatch):
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", "{} // a comment")
+    problems = await doctor(band.rest_url, 'runtime = "acp"')
+    assert "must be plain JSON" in problems["fail acp"]

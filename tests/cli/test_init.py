@@ -83,3 +83,12 @@ async def test_nothing_is_overwritten(cli):
     Path("mine.toml").write_text("precious")
     done = await cli("init", "--api-key", "a-band-key", "--no-check", "--config", "mine.toml")
     assert (done.code, "exists already" in done.err, Path("mine.toml").read_text()) == (78, True, "precious")
+
+
+async def test_agent_keys_set_in_the_shell_reach_the_file(cli, home, monkeypatch):
+    typed = {"APPROVAL_MODE": "Auto-Decline", "AGENT": "plan", "TURN_TIMEOUT_S": "90", "FALLBACK_SEND_AGENT_TEXT": "0"}
+    for name, value in typed.items():
+        monkeypatch.setenv(f"OPENCODE_{name}", value)
+    await cli("init", "--api-key", "a-band-key", "--no-check")
+    policy = load_settings(home / CONFIG, environ={}).agents["coder"].policy
+    assert [getattr(policy, name.lower()) for name in typed] == ["auto_decline", "plan", 90, False]

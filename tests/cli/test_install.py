@@ -1,4 +1,5 @@
 import os
+import pwd
 import re
 import shlex
 import shutil
@@ -147,3 +148,52 @@ async def test_someone_elses_unit_is_kept(cli, config, system):
     (system / "opencode-serve.service").write_text("mine")
     assert "Move it away" in (await cli("install", "--config", config)).err
     assert [path.read_text() for path in system.iterdir()] == ["mine"]
+
+
+async def test_acp_names_the_programs_that_its_account_cannot_reach(cli, config, system, tmp_path, monkeypatch):
+    program = config.with_name("opencode")
+    program.touch(0o755)
+    tmp_path.chmod(0o700)
+    monkeypatch.setattr("sys.executable", str(tmp_path / "python"))
+    flags = ["--config", config, "--opencode", program, "--opencode-user"]
+    assert "The bridge will not start" not in (await cli("install", *flags, "stranger")).out
+
+    config.write_text(config.read_text().replace("[defaults]", '[defaults]\nruntime = "acp"'))
+    out = (await cli("install", *flags, "stranger")).out
+    assert re.findall(r"Note: (.*) will not start", out) == ["OpenCode", "The bridge"]
+    assert f"{shlex.quote(str(program))} auth login" in out
+    assert setting(system / "band-opencode.service.d/acp.conf", "RestartPreventExitStatus") == ["203"]
+    assert "will not start" not in (await cli("install", *flags, pwd.getpwuid(os.getuid()).pw_name)).out
+
+
+@pytest.mark.parametrize("sudo", [False, True])
+async def test_state_that_would_be_left_behind_is_named(cli, config, system, home, monkeypatch, sudo):
+    if sudo:
+        ana = pwd.struct_passwd(("ana", "x", 1234, 1234, "", str(home), ""))
+        monkeypatch.setattr("band_opencode.cli.install.host.account", {"ana": ana}.get)
+        monkeypatch.setenv("SUDO_USER", "ana")
+        monkeypatch.setenv("HOME", str(home.with_name("root")))
+    state = home / ".local/state/band-opencode"
+    state.mkdir(parents=True)
+    assert str(state) not in (await cli("install", "--dry-run", "--config", config)).out
+    (state / "coder.sqlite3").touch()
+    out = (await cli("install", "--dry-run", "--config", config)).out
+    assert f"{state} to /var/lib/band-opencode" in out
+    assert f"{home}/.local/share/opencode to ~opencode/.local/share/opencode" in out
+
+
+@pytest.mark.parametrize("flags", [[], ["--user"]])
+async def test_variables_that_the_service_will_not_see_are_named(cli, config, system, monkeypatch, flags):
+    for name, value in {"OPENCODE_AGENT": "plan", "BAND_API_KEY": "a-band-key", "OPENCODE_VARIANT": ""}.items():
+        monkeypatch.setenv(name, value)
+    out = (await cli("install", "--dry-run", "--config", config, *flags)).out
+    assert "variables of your shell: BAND_API_KEY, OPENCODE_AGENT." in out
+    assert "a-band-key" not in out
+
+
+async def test_notes_follow_a_change_to_acp_with_a_health_address(cli, config, system):
+    notes = ["disable --now opencode-serve", "can read the Band keys", "its own BAND_OPENCODE_HEALTH_LISTEN"]
+    before = (await cli("install", "--config", config)).out
+    config.write_text(config.read_text().replace("[defaults]", '[health]\nlisten = 9464\n[defaults]\nruntime = "acp"'))
+    after = (await cli("install", "--config", config)).out
+    assert [note for note in notes if note in after and note not in before] == notes

@@ -61,3 +61,14 @@ async def test_from_init_to_a_supervised_daemon_and_back(cli, band, coder, monke
             assert await daemon.wait() == 0
     loaded = {line.split("|")[-1].strip() for line in (await log).decode().splitlines()}
     assert {"aiohttp", "rich.console", "yaml", "prometheus_client"} & loaded == {"aiohttp"}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words", "folder"),
+    [("log_levle = 1", "log_levle", "kept"), ("[agents", "not valid TOML", "home/.local/state/band-opencode")],
+)
+async def test_status_goes_on_past_a_mistake_in_the_config(cli, tmp_path, monkeypatch, mistake, words, folder):
+    monkeypatch.setattr("band_opencode.settings.files.SYSTEM_STATE", tmp_path / "system")
+    (tmp_path / "config.toml").write_text(f'state_dir = "kept"\n{mistake}')
+    done = await cli("status", "--config", tmp_path / "config.toml")
+    assert (done.code, words in done.err, f"running on {tmp_path / folder}." in done.out) == (3, True, True)

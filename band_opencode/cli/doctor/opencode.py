@@ -15,6 +15,7 @@ from band_opencode.cli.doctor.tool_trial import ToolTrial
 from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.acp.launcher import CONFIG, operator_config
 from band_opencode.settings import AgentSettings, Settings
 
 OLDEST_VERSION = "1.18.8"
@@ -27,6 +28,12 @@ async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> Asy
     uses = [(agent, policy) for agent in settings.agents.values() for policy in agent.policies]
     shared = [] if private else [(agent, policy) for agent, policy in uses if policy.runtime == "serve"]
     own = [use for use in uses if use not in shared]
+    if any(policy.runtime == "acp" for _, policy in uses):
+        try:
+            operator_config(settings.child_environment().get(CONFIG, ""))
+        except SetupError as error:
+            yield fail("acp", str(error))
+            own = []  # OpenCode may not start with it either
     async with aiohttp.ClientSession() as session, aclosing(ToolTrial(session, settings, secrets)) as tools:
         if shared:
             config = settings.opencode

@@ -1,19 +1,16 @@
 """`install`: systemd units with this installation's real paths."""
 
 import os
-import pwd
 import secrets
 import shlex
 import site
-import stat
 from argparse import Namespace
 from pathlib import Path
 
-from band_opencode.cli.install import host, units
+from band_opencode.cli.install import host, notes, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.core.errors import SetupError
 from band_opencode.settings import files
-from band_opencode.settings.config import Config
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
@@ -43,11 +40,14 @@ def run(args: Namespace) -> int:
         except OSError as error:
             fix = "Check the folder" if args.user else f"Use sudo and --config {layout.config}, or pass --user"
             raise SetupError(f"Cannot write {error.filename}: {error.strerror}. {fix}.") from None
-    for note in [] if args.user else _system_notes(config, layout):
+    for note in notes.notes(config, layout):
         print(f"\nNote: {note}")
+    if not layout.server and _is_ours(folder / units.SERVER):
+        disable = f"{'systemctl --user' if args.user else 'sudo systemctl'} disable --now opencode-serve"
+        print(f"\nNote: No agent uses {folder / units.SERVER} any more. Run `{disable}`, then delete it.")
     print("\nThen start it:\n" if args.dry_run else "\nStart it:\n")
     print("\n".join(f"  {command}" for command in _commands(layout)))
-    print("\nFor a process for each agent, enable band-opencode@NAME in place of band-opencode.")
+    print(f"\n{notes.process_for_each_agent(config)}")
     return 0
 
 
@@ -83,43 +83,14 @@ def _generate_password(path: Path, config: Path) -> None:
     print(f"Generated {path}")
 
 
-def _system_notes(config: Config, layout: Layout) -> list[str]:
-    notes = []
-    user = layout.opencode_user
-    if layout.server or layout.has_acp:
-        directories = ", ".join(dict.fromkeys(policy.directory for policy in host.policies(config)))
-        notes.append(f"OpenCode runs as {user}, who needs to read and write {directories}.")
-    account = _account(user)
-    if account and account.pw_uid == layout.config.stat().st_uid:
-        notes.append(f"{user} owns {layout.config}, so the model's shell can read it. Give the file to root.")
-    elif layout.server and (closed := _closed_folder(Path(layout.server[0]).resolve())):
-        notes.append(f"{user} may be unable to reach OpenCode inside {closed}. Install it for all users.")
-    if config.state_dir not in (None, layout.state_dir):
-        notes.append(f"The service keeps its state in {layout.state_dir}, not in {config.state_dir}.")
-    return notes
-
-
-def _closed_folder(program: Path) -> Path | None:
-    return next((folder for folder in program.parents if not folder.stat().st_mode & stat.S_IXOTH), None)
-
-
-def _account(name: str) -> pwd.struct_passwd | None:
-    try:
-        return pwd.getpwnam(name)
-    except KeyError:
-        return None
-
-
 def _commands(layout: Layout) -> list[str]:
     enable = f"enable --now {'opencode-serve ' if layout.server else ''}band-opencode"
     if layout.for_user:
         return ["systemctl --user daemon-reload", f"systemctl --user {enable}", "loginctl enable-linger"]
     commands = []
-    if layout.server or layout.has_acp:
+    if layout.opencode:
         user = layout.opencode_user
-        if not _account(user):
+        if not host.account(user):
             commands.append(f"sudo useradd --system --create-home --shell /bin/bash {user}")
-        commands.append(
-            f"sudo -H -u {user} {shlex.quote(layout.server[0]) if layout.server else 'opencode'} auth login"
-        )
+        commands.append(f"sudo -H -u {user} {shlex.quote(str(layout.opencode))} auth login")
     return [*commands, "sudo systemctl daemon-reload", f"sudo systemctl {enable}"]

@@ -1,6 +1,7 @@
 """Works out this host's `Layout` from the config and the running installation."""
 
 import os
+import pwd
 import re
 import shutil
 import sys
@@ -57,12 +58,20 @@ def find_layout(config: Config, args: Namespace) -> Layout:
         state_dir=(config.state_dir or files.default_state_dir(os.environ)) if args.user else files.SYSTEM_STATE,
         key_files={name: agent.table.api_key_file for name, agent in config.agents.items()},
         password_file=password_file if serves or password_file.exists() else None,
+        opencode=opencode,
         server=server if serves else None,
         username=config.opencode.username,
         opencode_user=args.opencode_user,
         path=_search_path(opencode, os.environ.get("PATH", SYSTEM_PATH) if args.user else SYSTEM_PATH),
         has_acp="acp" in runtimes,
     )
+
+
+def account(name: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        return None
 
 
 def _program(name: str) -> Path:

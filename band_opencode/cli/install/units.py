@@ -35,6 +35,7 @@ class Layout:
     state_dir: Path
     key_files: Mapping[str, str | None]  # for every agent
     password_file: Path | None
+    opencode: Path | None  # None when no agent needs OpenCode on this host
     server: tuple[str, ...] | None  # None when no agent needs a shared server on this host
     username: str
     opencode_user: str
@@ -50,6 +51,7 @@ EXAMPLE = Layout(
     state_dir=files.SYSTEM_STATE,
     key_files={},
     password_file=files.password_beside(files.SYSTEM_CONFIG),
+    opencode=Path("opencode"),
     server=("opencode", "serve", "--hostname", "127.0.0.1", "--port", "4096"),
     username="opencode",
     opencode_user="opencode",

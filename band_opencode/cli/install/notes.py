@@ -1,0 +1,101 @@
+"""What an operator has to know before starting the units."""
+
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+import band_opencode
+from band_opencode.cli.install import host
+from band_opencode.cli.install.units import Layout
+from band_opencode.settings import files
+from band_opencode.settings.config import Config, find_state_dir
+
+OPENCODE_DATA = ".local/share/opencode"
+
+
+def notes(config: Config, layout: Layout) -> Iterator[str]:
+    if unseen := _shell_variables():
+        yield (
+            f"The service will not see these variables of your shell: {', '.join(unseen)}. "
+            f"Put their settings in {layout.config}, or add them with `systemctl edit`."
+        )
+    if not layout.for_user:
+        yield from _access(config, layout)
+        yield from _out_of_reach(layout)
+        yield from _state(config, layout)
+
+
+def process_for_each_agent(config: Config) -> str:
+    advice = "For a process for each agent, enable band-opencode@NAME in place of band-opencode."
+    if config.health.listen:
+        advice += (
+            f" Only one can listen on {config.health.listen}, so give each its own BAND_OPENCODE_HEALTH_LISTEN"
+            " with `systemctl edit band-opencode@NAME`."
+        )
+    return advice
+
+
+def _shell_variables() -> list[str]:
+    """OpenCode's own count too, since they can hold its permissions."""
+    names = {name for name, value in os.environ.items() if name.startswith(("BAND_", "OPENCODE_")) and value.strip()}
+    return sorted(names - {"BAND_OPENCODE_CONFIG"})
+
+
+def _access(config: Config, layout: Layout) -> Iterator[str]:
+    user = layout.opencode_user
+    if layout.opencode:
+        directories = ", ".join(dict.fromkeys(policy.directory for policy in host.policies(config)))
+        yield f"OpenCode runs as {user}, who needs to read and write {directories}."
+    if layout.has_acp:
+        yield f"With acp the bridge runs as {user} too, so the model's shell can read the Band keys."
+    elif (account := host.account(user)) and account.pw_uid == layout.config.stat().st_uid:
+        yield f"{user} owns {layout.config}, so the model's shell can read it. Give the file to root."
+
+
+def _out_of_reach(layout: Layout) -> Iterator[str]:
+    user = layout.opencode_user
+    if layout.opencode and (closed := _closed_folder(user, layout.opencode)):
+        yield (
+            f"OpenCode will not start: it is inside {closed}, which {user} cannot enter. "
+            "Install it for all users (`sudo npm install -g opencode-ai`), then run `install` again."
+        )
+    if layout.has_acp and (closed := _closed_folder(user, Path(layout.bridge[0]), Path(band_opencode.__file__))):
+        yield (
+            f"The bridge will not start: it is inside {closed}, which {user} cannot enter. "
+            "Install it in a venv under /opt, made with the system's Python, then run `install` from there."
+        )
+
+
+def _closed_folder(user: str, *programs: Path) -> Path | None:
+    """A link has to be within reach, and so has its target."""
+    account = host.account(user)
+    paths = [path for program in programs for path in (program, program.resolve())]
+    return next((folder for path in paths for folder in reversed(path.parents) if not _enters(account, folder)), None)
+
+
+def _enters(account: pwd.struct_passwd | None, folder: Path) -> bool:
+    found = folder.stat()
+    if account and account.pw_uid == found.st_uid:
+        return bool(found.st_mode & stat.S_IXUSR)
+    if account and found.st_gid in os.getgrouplist(account.pw_name, account.pw_gid):
+        return bool(found.st_mode & stat.S_IXGRP)
+    return bool(found.st_mode & stat.S_IXOTH)
+
+
+def _state(config: Config, layout: Layout) -> Iterator[str]:
+    operator = host.account(os.environ.get("SUDO_USER", ""))
+    home = Path(operator.pw_dir) if operator else files.home(os.environ)
+    state_dir = find_state_dir(layout.config, {**os.environ, "HOME": str(home)})
+    if state_dir == layout.state_dir:
+        return
+    if os.access(state_dir, os.R_OK) and any(state_dir.glob("*.sqlite3")):
+        data = Path(os.environ.get("XDG_DATA_HOME") or home / ".local/share", "opencode")
+        yield (
+            "The service has its own state and conversations. To keep yours, stop `run` and, before the first start, "
+            f"copy what is in {state_dir} to {layout.state_dir}, and what is in {data} to "
+            f"~{layout.opencode_user}/{OPENCODE_DATA}, owned by {layout.opencode_user}."
+        )
+    elif config.state_dir:
+        yield f"The service keeps its state in {layout.state_dir}, not in {state_dir}."
