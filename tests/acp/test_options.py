@@ -35,4 +35,11 @@ def test_only_a_choice_or_the_taking_back_of_one_is_sent(effort, mode, choices, 
     options = Options()
     options.update([select("model", "p/b", "p/a", "p/b"), select("mode", mode, "build", "plan")])
     options.update([select("effort", effort, "low", "high", "default")])
-    assert [options.change_for(setting, choices, "build") for setting in SETTINGS] == sent
+    assert [options.change_for(setting, choices, "p/b", "build") for setting in SETTINGS] == sent
+
+
+@pytest.mark.parametrize(("auto_model", "sent"), [("p/a", "p/a"), ("p/b", None), (None, None)])
+def test_the_model_that_auto_means_is_sent_only_if_it_is_known_and_differs(auto_model, sent):
+    options = Options()
+    options.update([select("model", "p/b", "p/a", "p/b")])
+    assert options.change_for("model", Choices(), auto_model, "build") == sent

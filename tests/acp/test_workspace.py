@@ -1,6 +1,7 @@
 """The runtime by itself, for orders of events that a room cannot bring about at will."""
 
 import asyncio
+from unittest.mock import Mock
 
 import aiohttp
 import pytest
@@ -9,12 +10,13 @@ from band_opencode.core.choices import Choices
 from band_opencode.core.effects import Prompt
 from band_opencode.core.observations import Progress
 from band_opencode.core.policy import Policy
-from band_opencode.core.problems import Problem
+from band_opencode.core.problems import Problem, Unreachable
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
 from band_opencode.runtimes import Seat, ToolServer
 from band_opencode.runtimes.acp import open_runtime
 from band_opencode.runtimes.acp import workspace as workspaces
+from band_opencode.runtimes.acp.pool import Pool
 from band_opencode.sandbox.model import ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
 from tests.support.scripted_acp import ScriptedAcp
@@ -59,3 +61,22 @@ async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped
             assert [c["configId"] for c in agent.calls("session/set_config_option")[1:]] == ["model", "effort", "mode"]
             assert agent.calls("session/resume")[0]["mcpServers"] == agent.calls("session/new")[0]["mcpServers"]
     assert list((tmp_path / "acp").iterdir()) == []
+
+
+async def test_a_stopped_prompt_with_no_process_is_observed_without_waiting_for_one(monkeypatch):
+    monkeypatch.setattr("band_opencode.runtimes.acp.pool.ADMISSION_WAIT_S", 0)
+    pool, session = Pool(1, 600), Session("ses_a")
+    pool.join(asyncio.Event().wait)  # another room has the only process
+    workspace = workspaces.AcpWorkspace(Mock(), pool, Mock())
+    with pytest.raises(Unreachable):
+        await workspace.observe(session, "msg_sent")
+    await workspace.abort(session)
+    assert (await workspace.observe(session, "msg_sent")).progress is Progress.CUT
+
+    with pytest.raises(Unreachable):
+        await workspace.send(session, Prompt("msg_unsent", "system", "text", Choices()), [])
+    with pytest.raises(Unreachable):  # the earlier stop says nothing of this prompt
+        await workspace.observe(session, "msg_unsent")
+    await workspace.abort(session)
+    assert (await workspace.observe(session, "msg_unsent")).progress is Progress.LOST
+    await pool.close()

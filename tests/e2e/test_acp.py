@@ -77,6 +77,23 @@ async def test_a_private_process_is_waited_for_and_its_death_costs_no_turn(world
     assert not any(process.is_running() for process in processes)
 
 
+async def test_tools_come_by_the_descriptor_alone_and_auto_picks_the_model_that_serve_would(world):
+    world.configure_project({"agent": {"plan": {"model": "scripted/smart"}}})
+    chat = await world.start()
+    assert await chat.ask("one", Say("One.")) == "One."
+    assert any(tool.endswith("send_message") for tool in world.model.requests[-1].tools)
+    assert not world.daemon.logged("band tools registered over http")
+
+    await chat.command("/model scripted/smart")
+    await chat.command("/model auto")
+    await chat.ask("two", Say("Two."))
+    assert world.model.requests[-1].model == "basic"
+
+    await chat.command("/mode plan")
+    await chat.ask("three", Say("Three."))
+    assert world.model.requests[-1].model == "smart"
+
+
 async def test_an_agent_that_cannot_resume_ignores_cancels_and_sends_partial_options(world):
     await world.prepare()
     chat, agent = world.chat, ScriptedAcp(world.folder, world.daemon.environment)

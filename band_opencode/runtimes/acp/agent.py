@@ -18,6 +18,7 @@ from band_opencode.runtimes.acp.link import Broken, Link
 from band_opencode.runtimes.serve import messages, prompts
 from band_opencode.runtimes.serve.api import route
 from band_opencode.runtimes.serve.desk import Desk, not_resumed
+from band_opencode.runtimes.serve.project import Config
 from band_opencode.runtimes.serve.server import Server
 
 CHANGE_TIMEOUT_S = 55
@@ -52,30 +53,42 @@ class Agent:
     async def attach(self, session: Session | None) -> str:
         if session and session.id == self.link.session_id:
             return session.id
-        home = await self.desk.home()
+        home, tools = await self.desk.home(), self._seat.tools
+        url = await tools.url()
         try:
-            return await self.link.attach(session.id if session else None, home.directory, self._seat.tools)
+            session_id = await self.link.attach(session.id if session else None, home.directory, tools, url)
         except Problem as problem:
             if session is None:
                 raise
             failure = not_resumed(session, problem)
             raise (Broken(str(failure)) if isinstance(problem, Broken) else failure) from problem
+        self.desk.server.project(home).note_registered(tools, url)
+        return session_id
 
     async def apply(self, choices: Choices, deadline: float | None = None) -> None:
         """Bring the session in line with the choices, each acknowledged before the next."""
         now, options = asyncio.get_running_loop().time, self.link.options
         deadline = deadline or now() + CHANGE_TIMEOUT_S
         config = await self.desk.server.project(await self.desk.home()).config()
+        auto_model = None if choices.model else await self._auto_model(config, choices.mode)
         for setting in SETTINGS:
-            if (value := options.change_for(setting, choices, config.default_mode)) is None:
+            if (value := options.change_for(setting, choices, auto_model, config.default_mode)) is None:
                 continue
             try:
                 await self.link.set(setting, value, deadline - now() - (OPTIONS_WAIT_S if setting == "model" else 0))
             except Misfit:
                 if choices.get(setting):  # under `auto`, whatever OpenCode keeps is right
                     raise
+                continue
             if setting == "model":
                 await self._await_variants(value in config.models and bool(config.models[value].variants))
+
+    async def _auto_model(self, config: Config, mode: str | None) -> str | None:
+        """What OpenCode would pick by itself. Over ACP it never does: each prompt names the `model` option."""
+        assert self.link.session_id
+        home = await self.desk.home()
+        catalog = config.catalog(mode, await home.get(route("session", self.link.session_id)))
+        return catalog.stand_in() or catalog.auto_model
 
     async def _await_variants(self, has_any: bool) -> None:
         options = self.link.options

@@ -67,10 +67,10 @@ class Link:
         if self._prompting:
             await asyncio.wait([self._prompting])
 
-    async def attach(self, session_id: str | None, directory: str, tools: ToolServer) -> str:
+    async def attach(self, session_id: str | None, directory: str, tools: ToolServer, url: str) -> str:
         """Take up a stored session, or without an id a new one."""
         token = schema.HttpHeader(name="Authorization", value=f"Bearer {tools.token}")
-        server = schema.HttpMcpServer(type="http", name=tools.name, url=await tools.url(), headers=[token])
+        server = schema.HttpMcpServer(type="http", name=tools.name, url=url, headers=[token])
         where: dict[str, Any] = {"cwd": directory, "mcp_servers": [server]}
         sessions = self._abilities.session_capabilities
         self.session_id, self.client.options = None, Options()

@@ -33,12 +33,14 @@ class Options:
         self.offered.pop("variant", None)
         self.has_variants.clear()
 
-    def change_for(self, setting: Setting, choices: Choices, default_mode: str) -> str | None:
+    def change_for(self, setting: Setting, choices: Choices, auto_model: str | None, default_mode: str) -> str | None:
         """The value to send, if any. `auto` asks for nothing, but a session remembers an earlier choice for good."""
         wanted, current = choices.get(setting), self.current.get(setting)
         if wanted is None and current is not None:
-            if setting == "mode":
+            if setting == "model":
+                wanted = auto_model
+            elif setting == "mode":
                 wanted = default_mode
-            elif setting == "variant" and current not in self.offered["variant"][:1]:  # OpenCode starts at the first
+            elif current not in self.offered["variant"][:1]:  # OpenCode starts at the first
                 wanted = NO_VARIANT
         return wanted if wanted != current else None

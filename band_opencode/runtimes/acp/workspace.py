@@ -68,7 +68,8 @@ class AcpWorkspace:
         self._seat = seat
         self._tenancy: Tenancy | None = None
         self._writer = asyncio.Lock()  # prompts and changes reach the session one at a time, in order
-        self._killed_prompt_id: str | None = None
+        self._is_stopped_for_good = False  # the last prompt was aborted, and its process is gone
+        self._unstarted_prompt_id: str | None = None  # known never to have begun
         self._calls = 0  # a command can be using the process beside the turn
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
@@ -92,14 +93,18 @@ class AcpWorkspace:
             return await agent.prepare(session, choices)
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[File]) -> None:
+        self._is_stopped_for_good, self._unstarted_prompt_id = False, prompt.id
         async with self._process(session) as agent, self._writer:
             await agent.send(session, prompt, files)
+        self._unstarted_prompt_id = None
 
     async def observe(self, session: Session, prompt_id: str) -> Observation:
-        if prompt_id == self._killed_prompt_id:
-            return Observation(Progress.CUT)
+        if self._is_stopped_for_good:  # not worth a process, or a wait in line for one
+            return Observation(Progress.LOST if prompt_id == self._unstarted_prompt_id else Progress.CUT)
         async with self._process(session) as agent:
-            return await agent.observe(session, prompt_id)
+            seen = await agent.observe(session, prompt_id)
+        self._unstarted_prompt_id = prompt_id if seen.progress is Progress.LOST else None
+        return seen
 
     async def answer(self, session: Session, answer: Answer) -> None:
         if self._running():  # asks die with their process
@@ -108,13 +113,12 @@ class AcpWorkspace:
 
     async def abort(self, session: Session) -> None:
         if (agent := self._running()) is None:
-            return
-        if await agent.link.cancel():
+            self._is_stopped_for_good = True
+        elif await agent.link.cancel():
             await agent.desk.family(session).reject_leftovers()
-            return
-        log.warning("opencode acp ignored a cancel; ending it")
-        if agent.desk.is_prompt_stored:  # otherwise only a new process can tell whether it ever began
-            self._killed_prompt_id = agent.link.prompt_id
+        else:
+            log.warning("opencode acp ignored a cancel; ending it")
+            self._is_stopped_for_good = agent.desk.is_prompt_stored  # otherwise a new process may tell if it began
         await self._wait_for_exit()
 
     async def catalog(self, session: Session | None) -> Catalog:

@@ -70,6 +70,10 @@ class Project:
             self._config = Config(models, by_name, settings.get("model"), default_mode)
         return self._config
 
+    def note_registered(self, tools: ToolServer, url: str) -> None:
+        """OpenCode has been given this URL, over HTTP or ACP. It does not say which one it holds."""
+        self._registered[tools.name] = url
+
     async def keep_tools(self, tools: ToolServer) -> None:
         """For a turn under way: look again only if OpenCode may have forgotten them."""
         if tools.name not in self._verified:
@@ -99,7 +103,8 @@ class Project:
                 "OpenCode could not connect to my Band tools. It must run on the same host as the bridge; "
                 "`band-opencode doctor` checks this."
             )
-        self._registered[tools.name] = url
+        self.note_registered(tools, url)
+        log.info("band tools registered over http")
 
 
 def _model(model: dict[str, Any]) -> Model:
