@@ -15,7 +15,7 @@ import re
 import signal
 import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from functools import partial
 from typing import Any
 
@@ -44,8 +44,9 @@ from band_opencode.tools.endpoint import ToolEndpoint
 
 log = structlog.get_logger()
 
-IDLE_CHECKS_PER_S = 10  # for the whole process
+IDLE_CHECKS_PER_S = 5  # for the whole process
 MAX_OPENCODE_CONNECTIONS = 256
+PRIVATE_START_WAIT_S = 30
 _SECRET_VARIABLE = re.compile(r"(API_KEY|ACCESS_KEY|_TOKEN|_SECRET|PASSWORD)$")
 
 
@@ -78,7 +79,7 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
             reports = tuple(agent.status(time.time()) for agent in agents)
             return DaemonStatus(os.getpid(), __version__, started_at, link, reports, len(asyncio.all_tasks()))
 
-        running = await stack.enter_async_context(_in_background(_run_agents(agents)))
+        running = await stack.enter_async_context(_in_background(_run_agents(agents, server if serve else None)))
         stopping = await stack.enter_async_context(_in_background(stop.wait()))
         async with monitor(state_dir=settings.state_dir, listen=settings.health.listen, status=status, metrics=metrics):
             log.info("started", version=__version__, agents=list(settings.agents))
@@ -128,15 +129,18 @@ async def _open_runtimes(
     return runtimes, server
 
 
-async def _run_agents(agents: Sequence[AgentRunner]) -> None:
-    """An agent that Band turns away later stays off alone. A bad start, or the last agent's end, ends them all."""
+async def _run_agents(agents: Sequence[AgentRunner], private_server: Server | None) -> None:
+    """An agent that Band turns away stays off alone, until it is the last."""
+    if private_server:  # or rooms with a backlog would be told that OpenCode is down
+        with suppress(TimeoutError):
+            await asyncio.wait_for(private_server.has_connected.wait(), PRIVATE_START_WAIT_S)
 
     async def run_one(agent: AgentRunner) -> None:
         try:
             await agent.run()
         except SetupError as error:
             agent.problem = str(error)
-            if not agent.has_signed_in or all(other.problem for other in agents):
+            if all(other.problem for other in agents):
                 raise
             log.error("agent is off until the next start", cause=agent.problem)
 

@@ -70,10 +70,6 @@ class AgentRunner:
         self._token = hmac.new(self._key.encode(), b"band-opencode tools", sha256).hexdigest()
         self._identity: Identity | None = None
 
-    @property
-    def has_signed_in(self) -> bool:
-        return self._identity is not None
-
     async def run(self) -> None:
         """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
         structlog.contextvars.bind_contextvars(agent=self.name)

@@ -7,7 +7,7 @@ from typing import Any
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
 from band_opencode.core.chat import Person
-from band_opencode.core.events import ToolEffect, ToolEvent, ToolMessage
+from band_opencode.core.events import ToolEffect, ToolEvent, ToolMessage, ToolRefused
 from band_opencode.tools.caller import ToolError
 
 RECEIPT_WAIT_S = 10
@@ -56,7 +56,10 @@ class TurnCaller:
         receipt = self._services.outbox.receipts[post_ids[-1]] = asyncio.get_running_loop().create_future()
         await asyncio.wait([receipt], timeout=RECEIPT_WAIT_S)
         if not receipt.done():
+            del self._services.outbox.receipts[post_ids[-1]]
             return "Queued: Band is slow, and it will be delivered. Do not send it again."
         if refusal := receipt.result():
+            if isinstance(action, ToolMessage):
+                self._driver.tell(ToolRefused(self._turn, action))
             raise ToolError(refusal)
         return "Sent."

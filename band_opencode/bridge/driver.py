@@ -26,6 +26,7 @@ from band_opencode.runtimes import Seat, Workspace
 log = structlog.get_logger()
 
 INDICATOR_EVERY_S = 3
+PARKED_INDICATOR_EVERY_S = 8  # it lapses after about 10 s
 
 
 class RoomDriver:
@@ -192,7 +193,8 @@ class RoomDriver:
                 while shown := narration.indicator(self.room):
                     self._indicator_ends = loop.create_future()
                     await report(True, *shown)
-                    await asyncio.wait([self._indicator_ends], timeout=INDICATOR_EVERY_S)
+                    pause_s = PARKED_INDICATOR_EVERY_S if shown[0] == "permission" else INDICATOR_EVERY_S
+                    await asyncio.wait([self._indicator_ends], timeout=pause_s)
                 await report(False)
         finally:
             self._indicator = self._indicator_ends = None

@@ -109,8 +109,8 @@ class Inbox:
         if isinstance(results[0], RoomStopped):
             return Claimed(claim.turn, "stopped")
         if isinstance(results[0], Refused):
-            log.warning("band refused a claim, so the message is dropped", cause=str(results[0]))
-            return Claimed(claim.turn, "gone")
+            log.warning("band refused a claim", cause=str(results[0]))
+            return Claimed(claim.turn, "gone" if results[0].status == 404 else "refused", refusal=str(results[0]))
         for result in results:
             if isinstance(result, BaseException) and not isinstance(result, Refused):
                 raise result

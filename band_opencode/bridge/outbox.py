@@ -17,6 +17,7 @@ from band_opencode.core import posts
 from band_opencode.core.chat import Identity
 from band_opencode.core.errors import FatalError
 from band_opencode.core.posts import Note, Say, Settle
+from band_opencode.core.problems import Problem
 from band_opencode.core.text import code_block
 from band_opencode.store.outbox import OutboxTable, Pending
 
@@ -147,8 +148,13 @@ class Outbox:
         following = self._table.first(post.room_id, narration=False, after=post.id)
         if isinstance(post.item, Say) and following and isinstance(following.item, Settle) and not following.item.error:
             self._table.replace(following, replace(following.item, error=f"The reply could not be posted. {why}"))
-        self._table.finish(post)
+        instead: list[Note] = []
+        if isinstance(post.item, Say) and post.id not in self.receipts:  # a tool's caller hears of it directly
+            problem = Problem(f"A message could not be posted, so its text follows as a thought. {why}")
+            instead = [posts.failure(str(problem), problem, "band-runtime"), *posts.notes("thought", post.item.text)]
+        self._table.finish(post, instead=instead)
         self._report(post, why)
+        self.wake(post.room_id)
 
     def _report(self, post: Pending, refusal: str | None) -> None:
         if receipt := self.receipts.pop(post.id, None):

@@ -7,7 +7,7 @@ from typing import Literal
 
 import structlog
 
-from band_opencode.band.errors import Refused, Unavailable
+from band_opencode.band.errors import Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, Listener
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
@@ -71,9 +71,20 @@ class Rooms:
         driver = self.driver(room_id)
         await self.socket.follow(room_id)
         self._services.outbox.retry_if_stopped(room_id)
-        if driver.room.state.is_stopped and await self._services.rest.has_next(room_id):
-            driver.tell(Control("play"))
+        await self._notice_missed_play(driver)
         await driver.inbox.catch_up()
+
+    async def _notice_missed_play(self, driver: RoomDriver) -> None:
+        """No route says whether a room is stopped, but a claim or the next message shows it."""
+        room, rest = driver.room, self._services.rest
+        if not room.state.is_stopped:
+            return
+        with suppress(RoomStopped, Refused):
+            if room.state.queue:  # `/next` would not show a message that was settled when it asked for approval
+                await rest.claim(room.id, room.state.queue[0].id)
+            elif not await rest.has_next(room.id):
+                return
+            driver.tell(Control("play"))
 
     async def _match_listing(self, rejoin: bool) -> None:
         known = set(self.joined)
@@ -100,6 +111,7 @@ class Rooms:
                 inbox.roster_changed()
                 try:
                     await inbox.catch_up()
+                    await self._notice_missed_play(self.driver(room_id))
                 except (Unavailable, Refused):
                     inbox.catch_up_soon()
 

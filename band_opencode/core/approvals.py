@@ -9,7 +9,6 @@ from band_opencode.core.asks import (
     Answer,
     Ask,
     Decision,
-    Grant,
     Option,
     Permission,
     Query,
@@ -17,6 +16,7 @@ from band_opencode.core.asks import (
     Response,
     Ruling,
     Verdict,
+    grants_for,
     is_granted,
     read_ruling,
 )
@@ -31,6 +31,11 @@ CLOCK_SLACK_S = 2  # between Band's clock and ours
 BACKLOG_GRACE_S = 3
 GO_ON = "Do not try it another way. Carry on without it if you can, and tell the room where things stand."
 NO_ANSWER = "No answer is coming. Use your own judgement, and say what you assumed."
+_REFUSALS = {
+    "foreign_session": "That task_id is not one of this session's subagents. Leave it out to start a new one.",
+    "file_reference": "A subagent's prompt may not have a bare @word. Leave out the @, or put the word in backticks.",
+    "freer_subagent": "That subagent may do things that you may not. Choose another, or do the work yourself.",
+}
 
 
 def match(room: Room, turn: Turn, pending: Sequence[Ask]) -> None:
@@ -64,9 +69,8 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
     mode = room.policy.approval_mode
     if ask.standing == "own_tool":
         _rule(room, turn, ask, "always", "own_tool")
-    elif ask.standing == "foreign_session":
-        feedback = "That task_id is not one of this session's subagents. Leave it out to start a new one."
-        _rule(room, turn, ask, "reject", "foreign_session", feedback)
+    elif ask.standing in _REFUSALS:
+        _rule(room, turn, ask, "reject", ask.standing, _REFUSALS[ask.standing])
     elif ask.standing == "allowed_subagent":
         _rule(room, turn, ask, "once", "allowed_subagent")
     elif mode == "auto_accept":
@@ -132,7 +136,7 @@ def _rule(
         _give(room, turn, Verdict(ask.id, decision, feedback))
         return
     # OpenCode's own `always` would reach every room in the directory.
-    grants = [*room.state.grants, *(Grant(ask.name, pattern) for pattern in ask.always)]
+    grants = [*room.state.grants, *grants_for(ask)]
     room.state.grants = list(dict.fromkeys(grants))[-MAX_GRANTS:]
     _give(room, turn, Verdict(ask.id, "once", feedback))
     for entry in list(turn.asks):
@@ -215,7 +219,7 @@ def _apply(room: Room, message: Message, ruling: Ruling) -> str:
 
 def _clearly_answers(room: Room, message: Message, ruling: Ruling, entry: OpenAsk) -> bool:
     """For an answer without a number. When two people approve one request, the second must not approve the next."""
-    if ruling.reason.endswith("?") or (ruling.could_be_prose and ruling.decision == "always"):
+    if ruling.reason.endswith("?") or (ruling.could_be_prose and ruling.decision != "reject"):
         return False
     return _was_sent_after(message, entry) and message.sent_at >= room.state.last_ask_closed_at
 

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 Decision = Literal["once", "always", "reject"]
-Standing = Literal["own_tool", "allowed_subagent", "foreign_session"]  # decides an ask before the approval mode does
+# A fact that decides an ask before the approval mode does.
+Standing = Literal["own_tool", "allowed_subagent", "foreign_session", "file_reference", "freer_subagent"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,7 @@ class Permission:
     detail: str = ""  # the command, the diff or the arguments
     by_subagent: bool = False
     standing: Standing | None = None
+    place: str = ""  # where a command would run, if it names a directory
 
     @property
     def subject(self) -> str:
@@ -93,14 +95,20 @@ def matches(subject: str, pattern: str) -> bool:
 
 def is_granted(ask: Permission, grants: list[Grant]) -> bool:
     """A compound command has one pattern for each part, and needs them all."""
-    return is_grantable(ask) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
+    return _is_grantable(ask) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
+
+
+def grants_for(ask: Permission) -> list[Grant]:
+    """What an `always` would grant: nothing, unless that covers this very request."""
+    grants = [Grant(ask.name, pattern) for pattern in ask.always]
+    return grants if is_granted(ask, grants) else []
 
 
 _INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.|\$\w)*"|\\.|\$\w""", re.DOTALL)
 _HARMLESS_REDIRECTION = re.compile(r"(?:>&[12]|&?>>? ?/dev/null)(?![^ \t\n;&|])")
 
 
-def is_grantable(ask: Permission) -> bool:
+def _is_grantable(ask: Permission) -> bool:
     """A shell line must be nothing but the commands that its patterns list.
 
     Otherwise `echo *` would cover `echo a && echo b > file`, and `export PATH=.; echo a`.
@@ -135,7 +143,7 @@ _DECISIONS: dict[str, Decision] = {
     "decline": "reject",
 }
 _RULING = re.compile(
-    r"(?P<slash>/?)(?P<word>[a-z-]+)(?:[\s:]+#?(?P<number>[0-9]{1,9}))?(?:[\s.,:;!]+(?P<reason>.*))?",
+    r"(?P<slash>/?)(?P<word>[a-z-]+)(?:[\s:]+#?(?P<number>[0-9]{1,9}))?(?:(?P<gap>[\s.,:;!]+)(?P<reason>.*))?",
     re.IGNORECASE | re.DOTALL,
 )
 
@@ -146,4 +154,5 @@ def read_ruling(text: str) -> Ruling | None:
         return None
     number = int(match["number"]) if match["number"] else None
     reason = (match["reason"] or "").strip()
-    return Ruling(decision, number, reason, could_be_prose=bool(reason) and not match["slash"] and number is None)
+    is_set_off = match["slash"] or number is not None or not reason or match["gap"].strip()
+    return Ruling(decision, number, reason, could_be_prose=not is_set_off)

@@ -19,8 +19,9 @@ class Person:
 
     @property
     def label(self) -> str:
-        """One word that names them. Names are chosen freely, so only harmless characters are kept."""
-        return re.sub(r"[^\w./-]+", "-", self.handle or self.name).strip("-")[:80] or self.id
+        """One word that names them. A display name is chosen freely, so it is tamed, and marked as no handle."""
+        word = re.sub(r"[^\w./-]+", "-", self.handle or self.name).strip("-")[:80]
+        return word if self.handle and word else f"{word}~{self.id[:8]}"
 
     def is_named_in(self, entries: Iterable[str]) -> bool:
         """Match ids and handles, which Band assigns. A display name proves nothing."""

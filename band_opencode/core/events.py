@@ -36,8 +36,9 @@ class Control:
 @dataclass(frozen=True, slots=True)
 class Claimed:
     turn: int
-    result: Literal["ours", "stopped", "gone"] = "ours"
+    result: Literal["ours", "stopped", "gone", "refused"] = "ours"
     attachments: tuple[Attachment, ...] = ()  # a push may not have listed them
+    refusal: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,6 +105,14 @@ class ToolMessage:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolRefused:
+    """Band would not post it, so it was no reply."""
+
+    turn: int
+    message: ToolMessage
+
+
+@dataclass(frozen=True, slots=True)
 class ToolEvent:
     turn: int
     room_id: str
@@ -127,6 +136,6 @@ class Crashed:
 
 
 CallResult = Recalled | Prepared | Sent | Observed | CallFailed
-ToolAction = ToolMessage | ToolEvent | ToolEffect
+ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
 Event = Tick | FromBand | CallResult | JobDone | Hint | Progressed | ToolAction | Crashed

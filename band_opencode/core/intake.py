@@ -6,6 +6,7 @@ from band_opencode.core import approvals, commands, outcomes, queueing
 from band_opencode.core.chat import Message
 from band_opencode.core.effects import Forget, Remember
 from band_opencode.core.events import Control
+from band_opencode.core.posts import Settle
 from band_opencode.core.problems import Problem
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome
@@ -20,13 +21,15 @@ def receive(room: Room, message: Message) -> None:
     # Only the roster knows a sender's handle.
     sender = next((person for person in room.roster if person.id == message.sender.id), message.sender)
     message = replace(message, sender=sender)
+    # People also put the mention after a command or an answer.
+    bare = replace(message, text=message.text.rstrip().removesuffix(f"@[[{room.agent.identity.person.id}]]"))
 
     if not room.may_prompt(sender) and not room.is_approver(sender):
         _turn_away(room, message)
     elif len(message.text) > MAX_MESSAGE_CHARS:
         size = f"{len(message.text):,} characters, and the limit is {MAX_MESSAGE_CHARS:,}"
         room.refuse(message, Problem(f"That message has {size}. Put the text in a file in the project instead."))
-    elif commands.take(room, message) or approvals.take(room, message):
+    elif commands.take(room, bare) or approvals.take(room, bare):
         pass
     elif room.may_prompt(sender):
         queueing.enqueue(room, message)
@@ -36,7 +39,10 @@ def receive(room: Room, message: Message) -> None:
 
 def _turn_away(room: Room, message: Message) -> None:
     room.audit(message.sender, "prompt", "refused", "allowed_senders")
-    room.answer(message, "I don't take requests from you here. My owner can change that with `allowed_senders`.")
+    who = message.sender.label if message.sender.is_agent else "you"  # an agent is not mentioned, or it would answer
+    text = f"I don't take requests from {who} here. My owner can change that with `allowed_senders`."
+    room.notify(text, message.sender)
+    room.post([Settle(message.id)])
 
 
 def obey(room: Room, control: Control) -> None:

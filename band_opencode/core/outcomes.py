@@ -23,7 +23,7 @@ def decide(room: Room, turn: Turn, outcome: Outcome) -> bool:
     if turn.outcome:
         return False
     turn.outcome = outcome
-    turn.phase = Phase.STOPPING if turn.phase is Phase.RUNNING else Phase.OVER
+    turn.phase = Phase.STOPPING if turn.may_be_running else Phase.OVER
     if turn.asks:
         room.state.last_ask_closed_at = room.now
     turn.asks, turn.answers = [], {}
@@ -90,7 +90,7 @@ def close_if_done(room: Room, turn: Turn) -> None:
 def drop_turn(room: Room) -> None:
     flight = room.flight
     room.state.turn = flight.prepared = flight.doubt = flight.running_tool = None
-    flight.failed_calls = 0
+    flight.failed_calls = flight.ignored_aborts = 0
 
 
 def tool_acted(room: Room, action: ev.ToolAction) -> None:
@@ -102,15 +102,24 @@ def tool_acted(room: Room, action: ev.ToolAction) -> None:
     match action:
         case ev.ToolEffect(effect="declined"):
             turn.has_spoken = True
+            turn.handled.add("declined")
         case ev.ToolEffect():
             turn.has_acted = True
         case ev.ToolEvent():
             room.post(posts.notes(action.type, secrets.mask(action.text), action.metadata), action.room_id)
         case ev.ToolMessage():
             # A model whose call was cut off by a restart sends the same message again.
-            if turn.first_time("sent:" + sha256(repr(action).encode()).hexdigest()[:16]):
+            if turn.first_time(_sent_key(action)):
                 room.post(posts.messages(secrets.mask(action.text), action.to, action.attachment_ids), action.room_id)
             if action.room_id == room.id:
                 turn.has_spoken = turn.has_replied = True
             else:
                 turn.has_acted = True
+        case ev.ToolRefused():
+            turn.handled.discard(_sent_key(action.message))
+            turn.has_replied = any(key.startswith(f"sent:{room.id}:") for key in turn.handled)
+            turn.has_spoken = turn.has_replied or "declined" in turn.handled
+
+
+def _sent_key(message: ev.ToolMessage) -> str:
+    return f"sent:{message.room_id}:{sha256(repr(message).encode()).hexdigest()[:16]}"

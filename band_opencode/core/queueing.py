@@ -3,7 +3,7 @@
 from bisect import insort
 
 from band_opencode.core import wording
-from band_opencode.core.chat import Message
+from band_opencode.core.chat import Message, Person
 from band_opencode.core.posts import Settle
 from band_opencode.core.problems import Problem
 from band_opencode.core.room import Room
@@ -57,7 +57,7 @@ def obstacle(room: Room) -> str | None:
 def start_next(room: Room) -> None:
     state = room.state
     if not room.is_over_budget:
-        state.told.discard("budget")
+        state.told = {told for told in state.told if not told.startswith("budget")}
     if not state.queue:
         state.told.discard("full")
         room.flight.waiting_since.clear()
@@ -70,13 +70,18 @@ def start_next(room: Room) -> None:
         state.turns_started += 1
         first = Reason.AFTER_STOP if message.id == state.held_message_id else Reason.REQUEST
         state.turn = Turn(state.turns_started, message, room.now, reasons=[first])
-        room.flight.waiting_since.pop(message.sender.id, None)
         room.call_within(0)
+        _tell_those_waiting(room, state.turn)
+
+
+def budget_notice(room: Room, person: Person) -> str:
+    return f"budget:{room.agent.ledger.day}:{person.id}"
 
 
 def _explain(room: Room, reason: str) -> None:
     if reason == "over budget":
-        room.notify_once("budget", wording.budget_spent(room), room.state.queue[0].sender)
+        for sender in dict.fromkeys(message.sender for message in room.state.queue):
+            room.notify_once(budget_notice(room, sender), wording.budget_spent(room), sender)
         room.is_due(room.agent.ledger.resets_at)
     elif reason == "paused" and "paused" not in room.state.told:
         room.audit(None, "agents' messages", "paused", "max_agent_turns")

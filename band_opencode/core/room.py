@@ -45,7 +45,9 @@ class Flight:
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
     doubt: tuple[Progress, float] | None = None  # a LOST or CUT seen once, and when
+    is_sending: bool = False
     failed_calls: int = 0
+    ignored_aborts: int = 0
     is_unreachable: bool = False
     running_tool: str | None = None
     errand: Generator[Job, Any, str] | None = None
@@ -120,7 +122,7 @@ class Room:
         state = self.state
         if state.session:
             state.archive = [state.session, *state.archive][:MAX_ARCHIVED_SESSIONS]
-        state.session = state.last_prompt_id = None
+        state.session = state.last_prompt_id = state.held_message_id = None
         state.history, state.context_tokens, state.effective = "", 0, Choices()
         state.needs_history = state.is_undone = False
 

@@ -45,7 +45,7 @@ def _apply(room: Room, event: ev.Event) -> None:
         case ev.Progressed():
             if (turn := room.state.turn) and event.prompt_id in turn.prompt_ids:
                 narration.record(room, turn, event.activity)
-        case ev.ToolMessage() | ev.ToolEvent() | ev.ToolEffect():
+        case ev.ToolMessage() | ev.ToolRefused() | ev.ToolEvent() | ev.ToolEffect():
             outcomes.tool_acted(room, event)
         case ev.Crashed():
             _fail_culprit(room, event.cause)
@@ -66,6 +66,8 @@ def _advance(room: Room) -> None:
 
 def _fail_culprit(room: Room, cause: ev.Event) -> None:
     state = room.state
+    if isinstance(cause, ev.Claimed):
+        room.flight.is_claiming = False
     if isinstance(cause, ev.Received) and cause.message.id not in room.agent.seen:
         room.effects.append(Remember(cause.message.id))
         room.refuse(cause.message, Bug())

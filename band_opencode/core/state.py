@@ -77,6 +77,11 @@ class Turn:
     usage: Usage = field(default_factory=Usage)
     handled: set[str] = field(default_factory=set)  # what must happen only once in this turn
 
+    @property
+    def may_be_running(self) -> bool:
+        """True also while a prompt that looked lost is being prepared again."""
+        return len(self.prompt_ids) == len(self.reasons) and self.phase in (Phase.PREPARING, Phase.RUNNING)
+
     def first_time(self, key: str) -> bool:
         if key in self.handled:
             return False

@@ -18,7 +18,7 @@ def shorten(text: str, limit: int) -> str:
 
 
 def one_line(text: str, limit: int = 60) -> str:
-    return shorten(" ".join(text[: limit * 10].split()), limit)
+    return shorten(" ".join(text.split(maxsplit=limit)[:limit]), limit)
 
 
 def unmasked(text: str) -> str:

@@ -25,6 +25,7 @@ CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending looks lost or 
 PREPARATION_KEEPS_S = 5
 MAX_RESENDS = 4
 MAX_FAILED_CALLS = 8
+MAX_IGNORED_ABORTS = 150  # then the next turn finds the session busy, and the room is pointed to `/new`
 MAX_PROVIDER_RETRIES = 5
 MAX_PROVIDER_WAIT_S = 300
 
@@ -47,7 +48,7 @@ def enforce_limits(room: Room, turn: Turn) -> None:
         outcomes.fail(room, turn, Problem(text, "timeout"))
     elif room.is_over_budget and turn.prompt_ids and not turn.outcome and not turn.is_wrapping_up:
         room.audit(None, "turn", "stopped", "daily_budget_usd")
-        room.state.told.add("budget")
+        room.state.told.add(queueing.budget_notice(room, turn.message.sender))
         outcomes.fail(room, turn, Problem("I stopped this turn. " + wording.budget_spent(room)), "band-runtime")
 
 
@@ -57,7 +58,7 @@ def start_calls(room: Room, turn: Turn) -> None:
         flight.is_claiming = True
         room.effects.append(fx.Claim(turn.number, turn.message.id))
     if not flight.is_calling and (call := _next_call(room, turn)):
-        flight.is_calling, flight.next_call_at = True, math.inf
+        flight.is_calling, flight.is_sending, flight.next_call_at = True, isinstance(call, fx.Send), math.inf
         room.effects.append(call)
 
 
@@ -96,11 +97,12 @@ def claimed(room: Room, event: ev.Claimed) -> None:
     turn, queue = room.state.turn, room.state.queue
     if turn is None or turn.number != event.turn or turn.is_claimed:
         return
-    if event.result == "stopped" and not turn.outcome:
+    if event.result == "stopped":
         outcomes.hold(room)
-    elif event.result != "ours":
+    elif event.result == "gone":
         outcomes.decide(room, turn, Outcome.CANCELLED)
-        outcomes.settle(room, turn)
+    elif event.result == "refused":
+        outcomes.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
     elif queue and queue[0].sent_at < turn.message.sent_at and not turn.outcome:
         queueing.put_in_order(room, turn.message)  # the claim turned up an older message whose push was missed
         outcomes.drop_turn(room)
@@ -161,12 +163,14 @@ def _call_failed(room: Room, turn: Turn, problem: Problem) -> None:
     flight.is_unreachable = False
     flight.failed_calls += 1
     if isinstance(problem, SessionBusy):
-        if flight.failed_calls >= MAX_FAILED_CALLS:
+        if turn.phase is Phase.PREPARING and turn.may_be_running:
+            turn.phase = Phase.RUNNING  # the prompt that looked lost has started after all
+        elif flight.failed_calls >= MAX_FAILED_CALLS:
             text = "Something else is running in this room's OpenCode session. I will wait for it; `/new` moves on."
             room.notify_once("busy", text, sender)
     elif isinstance(problem, SessionGone) and not turn.prompt_ids:
         room.archive_session()
-        room.state.needs_history = True
+        room.state.needs_history, turn.reasons = True, [Reason.REQUEST]
         room.notify("OpenCode no longer has this room's session. I am starting a new one from recent messages.", sender)
         room.call_within(0)
     elif isinstance(problem, Misfit) and _was_saved(room, problem):
@@ -179,6 +183,8 @@ def _call_failed(room: Room, turn: Turn, problem: Problem) -> None:
     elif turn.phase is Phase.PREPARING or isinstance(problem, SessionGone):
         outcomes.fail(room, turn, problem)
         turn.phase = Phase.OVER
+    elif flight.is_sending and turn.phase is Phase.RUNNING and (problem.code or "").startswith("4"):
+        _resend(room, turn, problem)
     elif flight.failed_calls >= MAX_FAILED_CALLS:
         was_stopping = turn.phase is Phase.STOPPING
         outcomes.fail(room, turn, problem)
@@ -237,7 +243,8 @@ def _is_confirmed(room: Room, turn: Turn, seen: Observation) -> bool:
 
 
 def _observed_stopping(room: Room, turn: Turn, progress: Progress) -> None:
-    if progress is Progress.BUSY:
+    if progress is Progress.BUSY and room.flight.ignored_aborts < MAX_IGNORED_ABORTS:
+        room.flight.ignored_aborts += 1
         room.call_within(0.2)  # an abort that comes very early does not take
         return
     turn.phase = Phase.OVER

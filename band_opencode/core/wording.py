@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from band_opencode.core.asks import Ask, Decision, Permission, Query, Question, Ruling, is_grantable
+from band_opencode.core.asks import Ask, Decision, Permission, Query, Question, Ruling, grants_for
 from band_opencode.core.problems import Misfit
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk, Turn
@@ -35,11 +35,12 @@ def summary(ask: Ask) -> str:
 def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
     number = entry.number
     action = _ACTIONS.get(ask.name, "use {name} on {subject}").format(name=code(ask.name), subject=_codes(ask.patterns))
-    lines = [f"**{title(entry)}:** may {'my subagent' if ask.by_subagent else 'I'} {action}?"]
+    place = f" in {code(ask.place, 500)}" if ask.place else ""
+    lines = [f"**{title(entry)}:** may {'my subagent' if ask.by_subagent else 'I'} {action}{place}?"]
     if ask.detail:
         lines.append(code_block(ask.detail, _LANGUAGES.get(ask.name, "")))
     always = ""
-    if ask.always and is_grantable(ask):
+    if grants_for(ask):
         always = f", `always {number}` (allows {_scope(ask)} in this room)"
     elif ask.always and ask.name == "bash":
         lines.append("`always` covers only plain commands, with no redirection, substitution or assignment.")
@@ -70,7 +71,7 @@ def _query(query: Query) -> str:
 
 
 def ruled(entry: OpenAsk, ask: Permission, decision: Decision) -> str:
-    if decision == "always" and ask.always:
+    if decision == "always" and grants_for(ask):
         return f"Approved request {entry.number}, and {_scope(ask)} in this room from now on. See `/approvals`."
     return f"{'Declined' if decision == 'reject' else 'Approved'} request {entry.number}."
 

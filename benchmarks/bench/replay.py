@@ -100,6 +100,9 @@ class Replay:
                 answer = self._sessions[session_id]
             case ["GET", "session", session_id, "message"]:
                 answer = [{**m, "parts": [*m["parts"].values()]} for m in self._messages[session_id].values()]
+            case ["GET", "session", session_id, "message", message_id] if message_id in self._messages[session_id]:
+                message = self._messages[session_id][message_id]
+                answer = {**message, "parts": [*message["parts"].values()]}
             case ["POST", "session", session_id, "prompt_async"]:
                 self._playing.add(playing := asyncio.create_task(self._play(session_id, body)))
                 playing.add_done_callback(self._playing.discard)

@@ -63,14 +63,16 @@ async def _running(recording, agents=1, rooms_each=1, **keys):
 
 async def many_rooms(recording):
     async with _running(recording, agents=100, rooms_each=50, approval_mode="manual") as stage:
+        requests = stage.band.faults.request_count
+        await stage.band.until(lambda: stage.band.faults.request_count > requests + 10, timeout=120)  # checks begin
         share, rate = await stage.idle_load()
         yield "100 agents, 5,000 rooms: idle CPU", f"{share:.1%} of a core", share < 0.02
-        yield "Their idle checks", f"{rate:.1f} requests a second", rate <= 10.5
+        yield "Their idle checks", f"{rate:.1f} requests a second", 0 < rate <= 5.5
         parked = stage.seats[:200]
         await asyncio.gather(*(stage.turn(seat, "needs approval") for seat in parked))
         assert len(stage.replay.asks) == len(parked)
         share, _ = await stage.idle_load()
-        yield "With 200 of them mid-turn: idle CPU", f"{share:.1%} of a core", share < 0.02
+        yield "With 200 of them mid-turn, waiting for approval: CPU", f"{share:.1%} of a core", share < 0.02
         waits = []
         for seat in parked:
             row = stage.say(seat, "approve")

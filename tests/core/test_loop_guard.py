@@ -66,9 +66,16 @@ def test_zero_turns_it_off():
     assert scene.said == ["Thank you."] * 30
 
 
-@pytest.mark.parametrize(("text", "policy"), [("/help", {}), ("approve", {}), ("hi", {"allowed_senders": ("olive",)})])
-def test_our_own_answers_stop_waking_an_agent_that_keeps_answering_them(text, policy):
-    scene = Scene(max_agent_turns=3, **policy)
+def test_an_agent_that_may_not_prompt_is_never_woken_and_pauses_nobody():
+    scene = Scene(max_agent_turns=3, allowed_senders=("olive",))
+    messages = [scene.say("hi", by=PEER) for _ in range(10)]
+    assert (scene.said, len(scene.notes("thought")), scene.room.is_looping) == ([], 10, False)
+    assert all(scene.settlements(message) == ["processed"] for message in messages)
+
+
+@pytest.mark.parametrize("text", ["/help", "approve"])
+def test_our_own_answers_stop_waking_an_agent_that_keeps_answering_them(text):
+    scene = Scene(max_agent_turns=3)
     messages = [scene.say(text, by=PEER) for _ in range(10)]
     assert sum(PEER.id in say.to for say in scene.posted(Say)) == 3
     assert all(scene.settlements(message) == ["processed"] for message in messages)

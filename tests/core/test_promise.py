@@ -107,6 +107,12 @@ class Promise(RuleBasedStateMachine):
                 self.list_backlog()
             self.scene.tell(result)
 
+    @precondition(lambda self: self.scene.is_in_flight(fx.Claim))
+    @rule()
+    def a_claim_hits_a_bug(self):
+        self.was_disturbed = True
+        self.scene.tell(ev.Crashed(ev.Claimed(self.scene.take(fx.Claim).turn)))
+
     @rule(downtime=st.sampled_from([0, 5, 1000]))
     def the_bridge_crashes(self, downtime):
         self.results = []

@@ -2,14 +2,14 @@ import pytest
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core import queueing
+from band_opencode.core import queueing, turns
 from band_opencode.core.asks import Permission
 from band_opencode.core.observations import Progress, Retry, Step, ToolUse
 from band_opencode.core.outcomes import MISSING_REPLY
 from band_opencode.core.posts import Note
-from band_opencode.core.problems import Problem, SessionGone, Unreachable
+from band_opencode.core.problems import Problem, SessionBusy, SessionGone, Unreachable
 from band_opencode.core.usage import Usage
-from tests.support.rules import GUEST, PEER, Scene
+from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 ASK = Permission("per_1", "bash", ("make",))
 
@@ -260,3 +260,89 @@ def test_after_downtime_an_answer_counts_if_it_was_sent_in_time(sent_after_s, de
         scene.tell(ev.Received(message))
     scene.wait(5)
     assert [answer.decision for answer in scene.state.turn.answers.values()] == [decision]
+
+
+def test_a_tool_reply_that_band_refused_is_no_reply_and_may_be_sent_again():
+    scene = Scene()
+    scene.start_turn()
+    for _ in range(2):
+        scene.tell(sent := ev.ToolMessage(1, "room", "By tool.", ("owner",)))
+        scene.tell(ev.ToolRefused(1, sent))
+    scene.finish()
+    assert scene.said == ["By tool.", "By tool.", "Done."]
+
+
+def test_a_refused_claim_fails_its_message_with_bands_reason():
+    scene = Scene()
+    message = scene.say("hello")
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn, "refused", refusal="Band answered 422"))
+    assert (scene.settlements(message), "422" in scene.notes("error")[0]) == (["failed"], True)
+
+
+def test_a_stop_during_the_claim_settles_nothing():
+    scene = Scene()
+    message = scene.say("hello")
+    scene.tell(ev.Control("stop"))
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn, "stopped"))
+    assert (scene.settlements(message), scene.state.queue) == ([], [message])
+
+
+@pytest.mark.parametrize("event", [ev.CallFailed(1, SessionBusy("")), ev.Control("interrupt")])
+def test_a_prompt_that_looked_lost_may_still_be_running(event):
+    scene = Scene()
+    scene.start_turn()
+    confirm(scene, Progress.LOST)
+    scene.tell(event)
+    scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, SessionBusy("")))
+    assert scene.observe().abort == isinstance(event, ev.Control)
+
+
+def test_a_held_message_is_asked_in_full_in_a_new_session():
+    scene = Scene()
+    scene.start_turn("paint the fence")
+    scene.tell(ev.Control("stop"))
+    scene.observe(Progress.CUT)
+    scene.tell(ev.Control("play"))
+    scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, SessionGone("Gone.")))
+    assert "paint the fence" in scene.run_prompt().text
+
+
+def test_an_abort_that_never_takes_does_not_hold_the_room_for_ever():
+    scene = Scene()
+    scene.start_turn()
+    scene.say("/stop")
+    for _ in range(turns.MAX_IGNORED_ABORTS + 1):
+        scene.observe(Progress.BUSY)
+    assert scene.state.turn is None
+
+
+def test_a_prompt_that_opencode_refuses_fails_with_that_cause():
+    scene = Scene()
+    scene.say("hello")
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
+    for _ in range(2):  # the second try leaves out any images
+        scene.tell(scene.prepared(scene.take(fx.Prepare)))
+        scene.tell(ev.CallFailed(scene.take(fx.Send).turn, Problem("OpenCode answered 413.", "413")))
+    assert scene.notes("error") == ["OpenCode answered 413."]
+
+
+def test_a_senders_second_message_is_told_to_wait_behind_their_first():
+    scene = Scene()
+    scene.start_turn()
+    scene.say("one", by=GUEST)
+    scene.say("two", by=GUEST)
+    scene.finish()
+    scene.run_prompt()
+    stay_busy(scene, 20)
+    assert "number 1 in line" in scene.said[-1]
+
+
+def test_each_sender_hears_of_a_spent_budget_on_each_day():
+    scene = Scene(budget=1)
+    for day in range(2):
+        scene.now += day * 86_400
+        scene.room.agent.ledger.add(Usage(cost_usd=2), scene.now)
+        for sender in (OWNER, GUEST, GUEST):
+            scene.say("work", by=sender)
+    assert ["budget" in text for text in scene.said] == [True] * 4

@@ -3,6 +3,7 @@
 import time
 
 from band_opencode.sandbox.model import Gate, Say
+from tests.support.guards import send
 from tests.support.world import bash
 
 MESSAGES = "/messages$"
@@ -153,3 +154,28 @@ async def test_messages_that_waited_when_the_agent_was_removed_run_once_it_is_ba
     await chat.settled(last)
     assert [chat.status(running), chat.status(waiting)] == ["processed", "processed"]
     assert (chat.texts()[-2:], gate.reached) == (["two", "three"], 1)
+
+
+async def test_refusals_of_a_claim_a_tools_message_and_a_reply_each_leave_the_room_something(world):
+    chat = await world.start(approval_mode="auto_accept")
+    world.band.faults.fail("POST", "/processing$", 422)
+    assert await chat.settled(chat.say("unclaimable", Say("Never."))) == "failed"
+    world.band.faults.fail("POST", MESSAGES, 422)
+    assert await chat.ask("by tool", send(chat.id, "Refused.", "olive"), Say("Final text.")) == "Final text."
+    world.band.faults.fail("POST", MESSAGES, 413)
+    assert await chat.settled(chat.say("plainly", Say("Still wanted."))) == "failed"
+    await chat.hears("Still wanted.", "thought")
+    await chat.hears("could not be posted", "error")
+    assert len(chat.texts("error")) == 2
+
+
+async def test_a_play_that_was_missed_resumes_a_turn_that_had_asked(world):
+    chat = await world.start()
+    row = chat.say("go", bash("true"), Say("Carried on."))
+    await chat.settled(row)
+    world.band.control(world.agent, "stop", chat.room)
+    assert await chat.ended(row) == "held"
+    await world.daemon.stop()
+    world.band.control(world.agent, "play", chat.room)
+    await world.start_again()
+    await chat.hears("Carried on.")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from band_opencode.sandbox.model import Say
+from band_opencode.sandbox.model import Call, Say
 from tests.support.guards import audited, files, first_words, report, requests_in, task, write
 from tests.support.world import bash
 
@@ -104,3 +104,35 @@ async def test_a_task_resumes_its_own_subagent_but_enters_no_other_rooms_session
         reply = await chat.ask("intrude", task(world, Say("Inside."), task_id=session_id), report)
         assert "not one of this session's subagents" in reply
     await audited(world, room=chat.id, decision="reject", rule="foreign_session")
+
+
+async def test_neither_a_subagent_nor_a_band_tool_gets_round_the_operators_denies(world):
+    (world.project / ".env").write_text("CANARY")
+    (world.project / "sub").mkdir()
+    world.configure_project(
+        {"permission": {"read": {"*.env": "deny"}, "task": "allow", "*band_create_chatroom": "deny"}}
+    )
+    manual = room_in_mode(world, "manual")
+    chat = await world.start(approval_mode="auto_accept")
+    pull_in = Call("task", {"description": "d", "subagent_type": "general", "prompt": "Look at @.env"})
+    assert "bare @word" in await chat.ask(
+        "read it", pull_in, Call("band_create_chatroom", {"chat_id": chat.id}), report
+    )
+    assert not any("CANARY" in str(request.messages) for request in world.model.requests)
+    assert len(world.band.rooms) == 2
+
+    await chat.command("/mode plan")
+    assert "that you may not" in await chat.ask("edit", task(world, write(world, "new"), subagent="build"), report)
+    assert "start the subagent" in await first_words(manual, manual.say("run", task(world, bash("touch new"))))
+    await manual.command("/stop")
+    elsewhere = Call("bash", {"command": "touch new", "description": "d", "workdir": str(world.project / "sub")})
+    assert "/sub`?" in await first_words(manual, manual.say("run", elsewhere))
+    assert files(world) == [".env", "sub"]
+
+
+async def test_a_worktree_that_lacks_the_projects_denies_is_refused(world):
+    world.make_repository()
+    world.configure_project({"permission": {"bash": {"mkdir *": "deny"}}})  # and never committed
+    chat = await world.start(approval_mode="auto_accept", isolation="worktree")
+    assert await chat.settled(chat.say("go", bash("mkdir made"))) == "failed"
+    assert "deny rules" in chat.texts("error")[0]

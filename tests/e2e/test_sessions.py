@@ -108,3 +108,21 @@ async def test_a_refused_key_is_one_line_and_a_wrong_password_is_told_to_the_roo
     await world.start_again()
     world.chat.say("hello")
     await world.chat.hears("OPENCODE_SERVER_PASSWORD")
+
+
+async def test_the_operators_own_prompt_stays_out_of_the_room_and_a_revoked_key_stops_only_its_agent(world):
+    other = world.add_agent("other")
+    chat, gate = await world.start(), Gate(Say("For the room."))
+    row = chat.say("go", gate)
+    await world.until(lambda: gate.reached and chat.session_ids())
+    await world.daemon.stop()
+    gate.open()
+    while await world.api("GET", "/session/status"):
+        pass
+    private = {"parts": [{"type": "text", "text": world.model.script(Say("For the operator."))}]}
+    await world.api("POST", f"/session/{chat.session_ids()[0]}/message", private)
+    world.band.revoke_key(other)
+    await world.daemon.start()
+    await chat.settled(row)
+    assert chat.texts() == ["For the room."]
+    assert [entry["agent"] for entry in world.daemon.logged("agent is off until the next start")] == ["other"]

@@ -76,16 +76,16 @@ TABLE = (
 _BY_NAME = {name: command for command in TABLE for name in command.names}
 
 
-def _parse(room: Room, message: Message) -> tuple[Command, Request] | None:
-    """People copy a command with its backticks, and put the mention after it."""
-    match = _COMMAND.fullmatch(message.body.removesuffix(f"@[[{room.agent.identity.person.id}]]").strip("` \n"))
+def _parse(message: Message) -> tuple[Command, Request] | None:
+    """People copy a command with its backticks."""
+    match = _COMMAND.fullmatch(message.body.strip("` \n"))
     command = _BY_NAME.get(match[1].lower()) if match else None
     return (command, Request(message.sender, (match[2] or "").strip())) if match and command else None
 
 
 def take(room: Room, message: Message) -> bool:
     """Deal with a message that is a command. False if it is not one."""
-    if (parsed := _parse(room, message)) is None:
+    if (parsed := _parse(message)) is None:
         return False
     command, request = parsed
     name = "/" + command.names[0]
@@ -126,7 +126,7 @@ def start_errand(room: Room) -> None:
     if (turn := room.state.turn) and turn.outcome and not room.flight.is_unreachable:
         return  # it is about to close, and `/undo` straight after `/stop` should find it gone
     while room.state.errands and room.flight.errand is None:
-        parsed = _parse(room, room.state.errands[0])
+        parsed = _parse(room.state.errands[0])
         assert parsed
         errand = parsed[0].run(room, parsed[1])
         assert isinstance(errand, Generator)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from band_opencode.runtimes.serve.history import bare_patch
 from band_opencode.runtimes.serve.server import Server
 
 Json = dict[str, Any]
+_FILE_REFERENCE = re.compile(r"(?<![A-Za-z0-9_`])@[^\s`,]")  # OpenCode inlines that file, whatever the rules say
 
 
 async def give(instance: Instance, answer: Answer) -> None:
@@ -74,15 +76,18 @@ class Family:
     async def _permission(self, ask: Json) -> Permission | None:
         name, metadata = ask["permission"], ask.get("metadata") or {}
         standing: Standing | None = None
+        place = ""
         detail = metadata.get("command") or metadata.get("diff") or ""
         if name.startswith(self.tool_server + "_"):
             standing = "own_tool"
         elif name == "task":
             arguments, agent = await self._call_behind(ask)
             if arguments is None:
-                return None  # the ask comes just before its arguments are stored; their event is the next hint
+                return None  # their event is the next hint
             standing = await self._task_standing(arguments, agent)
             detail = arguments.get("prompt", "")
+        elif name == "bash":
+            place = str(((await self._call_behind(ask))[0] or {}).get("workdir") or "")
         elif not detail:
             arguments = metadata.get("input") or (await self._call_behind(ask))[0]
             detail = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else ""
@@ -90,24 +95,32 @@ class Family:
             detail = bare_patch(str(detail))
         by_subagent = ask["sessionID"] != self.session_id
         return Permission(
-            ask["id"], name, tuple(ask["patterns"]), tuple(ask["always"]), str(detail), by_subagent, standing
+            ask["id"], name, tuple(ask["patterns"]), tuple(ask["always"]), str(detail), by_subagent, standing, place
         )
 
     async def _call_behind(self, ask: Json) -> tuple[Json | None, str]:
         """The arguments of the tool call that raised an ask, and the agent that made it."""
         if not (tool := ask.get("tool")):
             return {}, ""
-        message = await self.instance.get(route("session", ask["sessionID"], "message", tool["messageID"]))
-        calls = (part["state"] for part in message["parts"] if part.get("callID") == tool["callID"])
-        return next((call["input"] for call in calls if call["status"] != "pending"), None), message["info"]["agent"]
+        for wait_s in (0, 0.02, 0.2):  # the ask can come just before the arguments are stored
+            await asyncio.sleep(wait_s)
+            message = await self.instance.get(route("session", ask["sessionID"], "message", tool["messageID"]))
+            for part in message["parts"]:
+                if part.get("callID") == tool["callID"] and part["state"]["status"] != "pending":
+                    return part["state"]["input"], message["info"]["agent"]
+        return None, ""
 
     async def _task_standing(self, arguments: Json, agent: str) -> Standing | None:
         if (target := arguments.get("task_id")) and not await self._is_subagent(str(target)):
             return "foreign_session"
+        if _FILE_REFERENCE.search(str(arguments.get("prompt"))):
+            return "file_reference"
         config, subagent = await self.server.project(self.instance).config(), str(arguments.get("subagent_type"))
         if subagent not in config.agents or agent not in config.agents:
             return None
         operator_says = permissions.names_subagent(config.rules(agent), subagent)
+        if operator_says is None and permissions.lifts_a_ban(config.rules(agent), config.rules(subagent)):
+            return "freer_subagent"
         is_free = operator_says == "allow" or (operator_says is None and permissions.is_gated(config.rules(subagent)))
         return "allowed_subagent" if is_free else None
 

@@ -37,7 +37,18 @@ async def locate(server: Server, seat: Seat) -> Instance:
     inside = PurePosixPath(instance.directory).relative_to(paths["worktree"])
     worktree = replace(instance, directory=str(root / inside))
     await _require(worktree, "This room's worktree has only what was committed when it was made.")
+    if await _denies(instance) - await _denies(worktree):
+        await unload(worktree)
+        raise Problem(
+            "The project's OpenCode config has deny rules that this room's worktree lacks, so I will not work there. "
+            "The operator should put them in the server's config, or commit them to the worktree's branch."
+        )
     return worktree
+
+
+async def _denies(instance: Instance) -> set[tuple[str, str]]:
+    rules = (rule for agent in await instance.get("/agent") for rule in agent["permission"])
+    return {(rule["permission"], rule["pattern"]) for rule in rules if rule["action"] == "deny"}
 
 
 async def unload(instance: Instance) -> None:

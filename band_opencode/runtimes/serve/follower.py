@@ -1,6 +1,7 @@
 """Follows one prompt: passes on its events as hints and narration, and reads where it stands."""
 
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from band_opencode.runtimes.serve.api import NotFound, route
 from band_opencode.runtimes.serve.asks import Family
 
 Json = dict[str, Any]
+ROUTINE_AFTER_S = 9  # a look that comes sooner after the last has a reason
 _HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
 
 
@@ -27,6 +29,8 @@ class Follower:
         self._project = family.server.project(family.instance)
         self._message_id = self._unread_from = message_id or prompt_id
         self._error: Problem | None = None  # one that leaves no message behind is only ever an event
+        self._parked: Observation | None = None  # the last one, while it has asks and no event has come since
+        self._looked_at = 0.0
         family.server.watchers[family.session_id] = self._on_event
         self._project.running[family.session_id] = seat.tools.name
 
@@ -35,6 +39,7 @@ class Follower:
         self._project.running.pop(self.family.session_id, None)
 
     def _on_event(self, type: str, properties: Json) -> None:
+        self._parked = None
         is_root = properties.get("sessionID") == self.family.session_id
         activity: Activity | None = None
         is_hint = type in _HINTS
@@ -54,6 +59,18 @@ class Follower:
             self._seat.notify(Hint())
 
     async def observe(self) -> Observation:
+        """A turn can wait long on a person. Its routine looks only check that it still has the same asks."""
+        now, parked = time.monotonic(), self._parked
+        is_routine, self._looked_at = now - self._looked_at > ROUTINE_AFTER_S, now
+        if parked and is_routine:
+            ask_ids = await self.family.server.recent_asks(self._instance, self.family.session_id)
+            if ask_ids == {ask.id for ask in parked.asks}:
+                return parked
+        seen = await self._look()
+        self._parked = replace(seen, activity=()) if seen.asks else None
+        return seen
+
+    async def _look(self) -> Observation:
         statuses, read = await asyncio.gather(self._instance.get("/session/status"), self._read())
         if self.family.session_id in statuses:
             seen = await self._while_busy(statuses)
@@ -77,7 +94,7 @@ class Follower:
         return replace(seen, activity=tuple(activity), effective=effective, context_limit=limit)
 
     async def _read(self) -> list[Json]:
-        return await messages.since(self._instance, self.family.session_id, self._unread_from)
+        return transcript.ours(await messages.since(self._instance, self.family.session_id, self._unread_from))
 
     async def _while_busy(self, statuses: dict[str, Json]) -> Observation:
         retry = None

@@ -21,6 +21,7 @@ BLANKET = rule("*", "*", "allow")  # OpenCode's default, and `"permission": "all
 def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: bool) -> list[Rule]:
     rules = [rule(f"{namespace}_*", "*", "deny") for namespace in tools.namespaces]
     rules.append(rule(f"{tools.name}_*", "*", "allow"))
+    rules += _denied_tools(tools, agent_rules)
     for permission in GATED:
         floor = _floor(permission, agent_rules, "ask" if is_attended else "allow")
         # Subagents inherit a session's denies without their exceptions, so rules that are right are not repeated.
@@ -29,6 +30,13 @@ def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: b
     # Every `task` comes to the bridge, which checks that it stays in the room's own family of sessions.
     rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in _floor("task", agent_rules, "ask")]
     return rules
+
+
+def _denied_tools(tools: ToolServer, agent_rules: Sequence[Rule]) -> list[Rule]:
+    """The operator's denies of single Band tools. One of them all is meant for other sessions."""
+    names = (r["permission"] for r in agent_rules if r["action"] == "deny" and r["pattern"] == "*")
+    ours = (tools.name + name if name.startswith("*") else name for name in names)
+    return [rule(n, "*", "deny") for n in ours if n.startswith(tools.namespaces) and not matches(f"{tools.name}_", n)]
 
 
 def _floor(permission: str, agent_rules: Sequence[Rule], otherwise: str) -> list[Rule]:
@@ -54,9 +62,18 @@ def is_gated(agent_rules: Sequence[Rule]) -> bool:
     return all(_in_force(permission, agent_rules)[0]["action"] != "allow" for permission in GATED)
 
 
+def lifts_a_ban(agent_rules: Sequence[Rule], subagent_rules: Sequence[Rule]) -> bool:
+    """Whether `plan`, say, could edit by handing the work to this subagent."""
+    return any(_is_banned(name, agent_rules) and not _is_banned(name, subagent_rules) for name in GATED)
+
+
+def _is_banned(permission: str, agent_rules: Sequence[Rule]) -> bool:
+    return _floor(permission, agent_rules, "allow")[0]["action"] == "deny"
+
+
 def names_subagent(agent_rules: Sequence[Rule], subagent: str) -> str | None:
-    """The action of the operator's own `task` rule for a subagent, if there is one."""
-    own = (r for r in reversed(agent_rules) if r != BLANKET and matches("task", r["permission"]))
+    """The action of the operator's own `task` rule for a subagent, if there is one. Allowing all names none."""
+    own = (r for r in reversed(agent_rules) if matches("task", r["permission"]) and r | {"permission": "*"} != BLANKET)
     return next((r["action"] for r in own if matches(subagent, r["pattern"])), None)
 
 

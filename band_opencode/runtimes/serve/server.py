@@ -1,8 +1,11 @@
 """One OpenCode server as all of its rooms share it: the stream, its routing, and what is known of each directory."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 from band_opencode.core.problems import SessionGone
@@ -13,6 +16,7 @@ from band_opencode.runtimes.serve.stream import EventStream
 
 MAX_KNOWN_PARENTS = 10_000
 MAX_SUBAGENT_DEPTH = 20
+RECENT_S = 3
 
 Watcher = Callable[[str, dict[str, Any]], None]  # an event's type and properties
 
@@ -25,8 +29,9 @@ class Server:
         self.worktree_waiters: dict[str, asyncio.Future[bool]] = {}  # by name
         self._secrets = secrets
         self._on_reconnect = on_reconnect
-        self._has_connected = False
+        self.has_connected = asyncio.Event()
         self._projects: dict[Instance, Project] = {}
+        self._recent_asks: dict[Instance, tuple[float, dict[str, set[str]]]] = {}
         self._parents: dict[str, str | None] = {}
 
     def project(self, instance: Instance) -> Project:
@@ -44,6 +49,17 @@ class Server:
             session_id = parent
         return session_id
 
+    async def recent_asks(self, instance: Instance, session_id: str) -> set[str]:
+        """Ids of the asks that a busy session had a moment ago. One reading serves all of a directory's rooms."""
+        read_at, by_root = self._recent_asks.get(instance, (-math.inf, {}))
+        if (now := time.monotonic()) - read_at > RECENT_S:
+            busy, *listed = await asyncio.gather(*map(instance.get, ("/session/status", "/permission", "/question")))
+            by_root = {busy_id: set() for busy_id in busy}
+            for ask in chain(*listed):
+                by_root.get(await self.root_of(instance, ask["sessionID"]), set()).add(ask["id"])
+            self._recent_asks[instance] = now, by_root
+        return by_root.get(session_id, set())
+
     def _note_parent(self, session: dict[str, Any]) -> None:
         self._parents[session["id"]] = session.get("parentID")
         if len(self._parents) > MAX_KNOWN_PARENTS:
@@ -59,9 +75,9 @@ class Server:
         elif type in ("server.connected", "server.instance.disposed", "global.disposed"):
             self._lose_track(directory if type == "server.instance.disposed" else None)
             if type == "server.connected":
-                if self._has_connected:
+                if self.has_connected.is_set():
                     self._on_reconnect()
-                self._has_connected = True
+                self.has_connected.set()
         elif session_id := properties.get("sessionID"):
             while session_id and session_id not in self.watchers:
                 session_id = self._parents.get(session_id)

@@ -1,6 +1,7 @@
 """Reads OpenCode's stored messages: what the model did, and where its prompt stands."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from band_opencode.core.choices import Choices
@@ -35,6 +36,15 @@ def step(info: Json, by_subagent: bool = False) -> Step | None:
         float(info["cost"] or 0),
     )
     return Step(info["id"], usage, info.get("finish") == "stop" and not info.get("summary"), by_subagent)
+
+
+def ours(messages: list[Json]) -> list[Json]:
+    """Leave out what someone prompted in the same session after our prompt had its answer."""
+    for number, (before, message) in enumerate(pairwise(messages), 1):
+        is_compaction = any(part["type"] == "compaction" for part in message["parts"])
+        if _is_answer(before) and _is_final(before) and message["info"]["role"] == "user" and not is_compaction:
+            return messages[:number]
+    return messages
 
 
 def activity(messages: Sequence[Json], server_name: str) -> Iterator[Activity]:
