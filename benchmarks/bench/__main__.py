@@ -6,8 +6,9 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import bridges, compare, replay, scale
+from benchmarks.bench import bridges, compare, replay, runtimes, scale
 
+VERDICTS = {True: "met", False: "**missed**", None: ""}
 SCALE = {run.__name__: run for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized)}
 
 
@@ -17,7 +18,8 @@ async def side_by_side(sdk_python):
     print("\n| Figure | band-opencode | band-sdk | Ratio | Target | |\n|---|---|---|---|---|---|")
     for key, (name, unit, target) in compare.FIGURES.items():
         ratio = ours[key] / theirs[key]
-        yield f"{name} | {ours[key]:.3g} {unit} | {theirs[key]:.3g} {unit} | {ratio:.2f} | {target}", ratio <= target
+        row = f"{name} | {ours[key]:.3g} {unit} | {theirs[key]:.3g} {unit} | {ratio:.2f} | {target or 'none'}"
+        yield row, ratio <= target if target else None
 
 
 async def at_scale(names):
@@ -28,20 +30,28 @@ async def at_scale(names):
             yield f"{what} | {figure}", is_met
 
 
+async def by_runtime():
+    serve, acp = await runtimes.measure("serve"), await runtimes.measure("acp")
+    rows = (f"| {what} | {serve[what]} | {acp[what]} |" for what in serve)
+    print("| | `run --serve` | `acp` |\n|---|---|---|", *rows, "", sep="\n", flush=True)
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sdk-python", type=Path, required=True, help="the Python of a venv that has band-sdk")
-    parser.add_argument("--only", action="append", choices=["compare", *SCALE])
+    parser.add_argument("--only", action="append", choices=["compare", "runtimes", *SCALE])
     args = parser.parse_args()
-    parts = args.only or ["compare", *SCALE]
+    parts = args.only or ["compare", "runtimes", *SCALE]
+    if "runtimes" in parts:
+        await by_runtime()
     tables = [side_by_side(args.sdk_python.absolute())] if "compare" in parts else []
     if names := [name for name in parts if name in SCALE]:
         tables.append(at_scale(names))
     missed = 0
     for table in tables:
         async for row, is_met in table:
-            print(f"| {row} | {'met' if is_met else '**missed**'} |", flush=True)
-            missed += not is_met
+            print(f"| {row} | {VERDICTS[is_met]} |", flush=True)
+            missed += is_met is False
     return 1 if missed else 0
 
 

@@ -22,8 +22,10 @@ FIGURES = {
     "prompt": ("Message pushed to prompt received, warm room", "ms", 0.55),
     "reply": ("Session idle to reply stored", "ms", 1.0),
     "crowd": ("The same, 20 rooms making 5 tool calls each, Band 250 ms away", "s", 0.05),
+    "crowd_slowest": ("The slowest of those 20", "s", None),
     "cpu": ("Bridge CPU for a 200-word turn", "ms", 0.6),
     "start": ("Start to listening in 20 rooms", "s", 1.5),
+    "first_reply": ("Start to first reply", "s", None),
     "memory_1": ("Memory with 1 agent", "MB", 1.2),
     "memory_10": ("Memory with 10 agents", "MB", 1.0),
 }
@@ -44,7 +46,7 @@ class Stage:
         (reply,) = [posted for posted in room.rows[start:] if posted.text == REPLY]
         session_id = next(id for posted in room.rows if (id := posted.metadata.get("opencode_session_id")))
         pushed_at = row.at + self.band.faults.latency_s / 2
-        return self.tap.prompts[session_id][-1] - pushed_at, reply.at - self.tap.last_idle(session_id)
+        return self.tap.prompts[session_id][-1] - pushed_at, reply.at - self.tap.idle_after_last_prompt(session_id)
 
 
 @asynccontextmanager
@@ -54,10 +56,9 @@ async def _running(bridge, model, opencode, agents, rooms_each):
         band = await stack.enter_async_context(SandboxBand())
         band.faults.latency_s = ROUND_TRIP_S
         stage = Stage(band, model, await stack.enter_async_context(Tap(opencode.port)), agents, rooms_each)
-        started_at = time.monotonic()
+        stage.started_at = time.monotonic()
         stage.process = await stack.enter_async_context(bridge(folder, band, stage.agents, stage.tap.url))
         await band.until(lambda: all(band.listening(agent, room) for agent, room in stage.seats), timeout=60)
-        stage.start_s = time.monotonic() - started_at
         yield stage
 
 
@@ -67,11 +68,13 @@ async def measure(bridge):
         model = await stack.enter_async_context(ScriptedModel())
         # Band's adapter cannot send a password.
         opencode = await stack.enter_async_context(OpenCodeServer(home, model.base_url, password=""))
-        starts = []
+        starts, first_replies = [], []
         for _ in range(3):
             async with _running(bridge, model, opencode, agents=1, rooms_each=20) as stage:
-                starts.append(stage.start_s)
-        figures = {"start": median(starts)}
+                starts.append(time.monotonic() - stage.started_at)
+                await stage.turn(*stage.seats[0])
+                first_replies.append(time.monotonic() - stage.started_at)
+        figures = {"start": median(starts), "first_reply": median(first_replies)}
         for agents in (1, 10):
             async with _running(bridge, model, opencode, agents, rooms_each=1) as stage:
                 for seat in stage.seats:
@@ -98,4 +101,10 @@ async def _crowd(stage):
     stage.band.faults.latency_s = 0.250
     calls = [Call("bash", {"command": f"echo {number}", "description": "a command"}) for number in range(5)]
     timings = await asyncio.gather(*(stage.turn(*seat, *calls) for seat in stage.seats))
-    return {"crowd": median(reply for _, reply in timings)}
+    await stage.band.until(lambda: all(_tool_events(room) == 2 * len(calls) for _, room in stage.seats))
+    replies = [reply for _, reply in timings]
+    return {"crowd": median(replies), "crowd_slowest": max(replies)}
+
+
+def _tool_events(room):
+    return sum(row.type in ("tool_call", "tool_result") for row in room.rows)

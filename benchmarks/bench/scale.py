@@ -16,6 +16,8 @@ from benchmarks.bench.replay import Replay
 
 IDLE_WINDOW_S = 30
 MEMORY_CAP_MB = 600
+CPU_NOISE_S = 0.1
+MEMORY_NOISE_MB = 1
 
 
 class Stage:
@@ -78,6 +80,7 @@ async def many_rooms(recording):
             row = stage.say(seat, "approve")
             await stage.settled(seat, row)
             waits.append(await stage.band.until(lambda seat=seat: stage.replay.replied_at.get(seat[1].id)) - row.at)
+            stage.say(seat, "needs approval")  # so that the load stays, and a turn is under way beside the next answer
         slow = quantiles(waits, n=100)[98]
         yield "`approve` to OpenCode's reply route, 99th percentile", f"{slow * 1000:.0f} ms", slow < 0.1
         yield "Peak memory", f"{stage.peak_megabytes():.0f} MB", stage.peak_megabytes() < 250
@@ -103,18 +106,15 @@ async def growth(recording):
         async with _running(recording, rooms_each=2) as stage:
             return await first_turn(stage, lambda: setattr(stage.replay, "output", "x" * size))
 
-    for measure, size, unit in (
-        (rooms, 500, "rooms"),
-        (history, 2500, "rows of history"),
-        (output, 2 * 10**6, "bytes of output"),
-    ):
-        (cpu, memory), (more_cpu, more_memory) = await measure(size), await measure(size * 10)
-        figure = f"CPU {cpu:.2f} to {more_cpu:.2f} s, peak {memory:.0f} to {more_memory:.0f} MB"
-        yield (
-            f"{size:,} to {size * 10:,} {unit}",
-            figure,
-            more_cpu <= 10 * max(cpu, 0.01) and more_memory <= 10 * memory,
+    sizes = ((rooms, 500, "rooms"), (history, 2500, "rows of history"), (output, 5 * 10**6, "bytes of output"))
+    for measure, size, unit in sizes:
+        base, small, large = await measure(1), await measure(size), await measure(size * 10)
+        (cpu, memory), (more_cpu, more_memory) = (
+            [x - y for x, y in zip(run, base, strict=True)] for run in (small, large)
         )
+        figure = f"CPU {cpu:+.2f} then {more_cpu:+.2f} s, peak {memory:+.0f} then {more_memory:+.0f} MB"
+        is_linear = more_cpu <= 10 * (cpu + CPU_NOISE_S) and more_memory <= 10 * (memory + MEMORY_NOISE_MB)
+        yield f"{size:,} then {size * 10:,} {unit}, over a run with 1", figure, is_linear
 
 
 async def long_history(recording):
@@ -128,8 +128,9 @@ async def long_history(recording):
                 stage.band.faults.lose_response("POST", "/messages$")
             await stage.turn(seat)
             pages.append(sum(request.path.endswith("/context") for request in requests))
+        assert sum(row.text == "Done." for row in seat[1].rows) == len(pages)
         what = "Pages read of a 10,000-row room: first turn, next turn, a lost receipt"
-        yield what, ", ".join(map(str, pages)), pages[1] == 0 and pages[2] <= 3
+        yield what, ", ".join(map(str, pages)), pages[0] >= 100 and pages[1] == 0 and 1 <= pages[2] <= 3
 
 
 async def soak(recording):
@@ -153,29 +154,33 @@ async def soak(recording):
 
 
 async def oversized(recording):
-    async with _running(recording, rooms_each=2) as stage:
-        busy, other = stage.seats
-        await stage.turn(other)
-        stage.process.rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP_MB * 10**6,) * 2)
-        stage.replay.output = "x" * 50 * 10**6
-        loads = {
-            "A 50 MB tool output": ["needs approval"],
-            "A 500 KB message": ["word " * 100_000],
-            "A flood of 3,000 messages": ["hello"] * 3000,
-        }
-        for name, texts in loads.items():
+    loads = (
+        ("A 50 MB tool output", ["needs approval"], "tool_result", "more characters"),
+        ("A 500 KB message", ["word " * 100_000], "error", "the limit is 200,000"),
+        ("A flood of 3,000 messages", ["hello"] * 3000, "error", "queue here is full"),
+    )
+    for name, texts, type, words in loads:
+        async with _running(recording, rooms_each=2) as stage, asyncio.timeout(300):
+            busy, other = stage.seats
+            await stage.turn(other)
+            stage.process.rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP_MB * 10**6,) * 2)
+            stage.replay.output = "x" * 50 * 10**6
             started_at, waits = time.monotonic(), []
             rows = [stage.say(busy, text) for text in texts]
             while not waits or any(stage.band.status(row, busy[0]) not in ("processed", "failed") for row in rows):
                 asked_at = time.monotonic()
                 assert await stage.turn(other) == "processed"
                 waits.append(time.monotonic() - asked_at)
+            took_s = time.monotonic() - started_at
             refused = sum(stage.band.status(row, busy[0]) == "failed" for row in rows)
+            answered = sum(row.text == "Done." for row in busy[1].rows)
+            is_told = any(row.type == type and words in row.text for row in busy[1].rows)
             figure = (
-                f"{len(rows) - refused} answered and {refused} refused in {time.monotonic() - started_at:.1f} s; "
+                f"{answered} answered and {refused} refused in {took_s:.1f} s; "
                 f"another room's slowest turn {max(waits):.1f} s; peak {stage.peak_megabytes():.0f} MB"
             )
-            yield name, figure, max(waits) < 5
+            is_handled = is_told and answered + refused == len(rows) and bool(refused) == (type == "error")
+            yield name, figure, is_handled and max(waits) < 5 and took_s < 60
 
 
 def _fill(stage, seat, rows):

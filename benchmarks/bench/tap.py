@@ -24,7 +24,7 @@ class Tap:
     async def __aexit__(self, *exc_info):
         self._server.close()
 
-    def last_idle(self, session_id):
+    def idle_after_last_prompt(self, session_id):
         return self.idles[session_id][len(self.prompts[session_id])]
 
     async def _relay(self, from_bridge, to_bridge):
