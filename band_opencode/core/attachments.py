@@ -11,7 +11,7 @@ Kind = Literal["text", "image", "pdf"]
 
 MAX_BYTES: dict[Kind, int] = {"text": 100_000, "image": 5_000_000, "pdf": 5_000_000}
 MAX_TOTAL_TEXT_BYTES = 300_000
-_IMAGES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
+IMAGE_TYPES = {"image/png", "image/jpeg", "image/gif", "image/webp"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,7 +31,7 @@ def _media_type(attachment: Attachment) -> str:
 def kind_of(attachment: Attachment) -> Kind:
     """Any other file may be text. Browsers give source code all sorts of types, `video/mp2t` among them."""
     media_type = _media_type(attachment)
-    return "image" if media_type in _IMAGES else "pdf" if media_type == "application/pdf" else "text"
+    return "image" if media_type in IMAGE_TYPES else "pdf" if media_type == "application/pdf" else "text"
 
 
 def size_limit(attachment: Attachment) -> int:

@@ -38,6 +38,10 @@ class Identity:
     has_files: bool = False
     has_tasks: bool = False
 
+    def may_use(self, capability: str) -> bool:
+        """Band can switch files and tasks off for an agent."""
+        return {"files": self.has_files, "tasks": self.has_tasks}.get(capability, True)
+
 
 @dataclass(frozen=True, slots=True)
 class Attachment:

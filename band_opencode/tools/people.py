@@ -7,6 +7,7 @@ from pydantic import Field
 
 from band_opencode.band.errors import Unavailable
 from band_opencode.core.chat import Person
+from band_opencode.core.text import listing
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.tool import Call
 
@@ -48,6 +49,4 @@ async def mention_ids(call: Call, room_id: str, mentions: Sequence[str]) -> list
 
 
 def _labels(people: Sequence[Person]) -> str:
-    labels = ", ".join(f"@{person.label}" for person in people[:MAX_NAMED_IN_ERROR]) or "nobody else"
-    unnamed = len(people) - MAX_NAMED_IN_ERROR
-    return f"{labels} and {unnamed} more" if unnamed > 0 else labels
+    return listing([f"@{person.label}" for person in people[:MAX_NAMED_IN_ERROR]], len(people)) or "nobody else"

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import typing
-import unicodedata
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
@@ -14,6 +13,7 @@ from pydantic_core import core_schema
 
 from band_opencode.band.rest import BandRest
 from band_opencode.core.chat import Identity
+from band_opencode.core.text import is_visible
 from band_opencode.tools.caller import Caller, ToolError
 from band_opencode.tools.file_index import FileIndex
 
@@ -21,7 +21,7 @@ MAX_REPORTED_PROBLEMS = 5
 
 
 def _require_visible(text: str) -> str:
-    if not any(unicodedata.category(character)[0] in "LNPS" for character in text):
+    if not is_visible(text):
         raise ValueError("must not be blank")
     return text
 

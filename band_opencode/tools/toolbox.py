@@ -44,8 +44,7 @@ class Toolbox:
         identify: Identify,
         secrets: Secrets,
     ) -> None:
-        offered = {"files": identity.has_files, "tasks": identity.has_tasks}
-        groups = [name for name in GROUPS if name in ("chat", *capabilities) and offered.get(name, True)]
+        groups = [name for name in GROUPS if name in ("chat", *capabilities) and identity.may_use(name)]
         self.tools: tuple[Tool, ...] = (*(tool for name in groups for tool in GROUPS[name]), *custom)
         self.names = tuple(tool.name for tool in self.tools)
         schemas = {tool.name: (tool.description, tool.schema) for tool in self.tools}

@@ -23,13 +23,12 @@ async def _key(settings: Settings, agent: AgentSettings) -> list[Finding]:
         identity = await identify(settings, agent)
     except SetupError as error:
         return [fail(f"{agent.name} key", str(error))]
-    offered = {"files": identity.has_files, "tasks": identity.has_tasks}
     return [
         ok(f"{agent.name} key", f"Band knows it as @{identity.person.label}"),
         *(
             warn(f"{agent.name} capabilities", f"Band has {name} switched off for it. Remove that capability.")
             for name in sorted(agent.capabilities)
-            if not offered.get(name, True)
+            if not identity.may_use(name)
         ),
     ]
 

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from band_opencode.band import wire
 from band_opencode.core.chat import Person
+from band_opencode.core.posts import MAX_EVENT_CHARS
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.people import Mentions, find_person, mention_ids, require_person
 from band_opencode.tools.tool import Call, Group, PageNumber, PageSize, Text, given
@@ -14,7 +15,6 @@ from band_opencode.tools.tool import Call, Group, PageNumber, PageSize, Text, gi
 log = structlog.get_logger()
 group = Group()
 
-MAX_EVENT_LENGTH = 16_384
 MAX_METADATA_BYTES = 65_536
 MAX_PEER_PAGES = 50
 
@@ -44,8 +44,8 @@ async def band_send_event(
     metadata: dict[str, Any] | None = None,
 ) -> object:
     """Show a thought, an error or progress in the room. It notifies nobody and is not a reply."""
-    if len(content) > MAX_EVENT_LENGTH or len(wire.encode_json(metadata)) > MAX_METADATA_BYTES:
-        raise ToolError(f"Keep content to {MAX_EVENT_LENGTH} characters and metadata to {MAX_METADATA_BYTES} bytes.")
+    if len(content) > MAX_EVENT_CHARS or len(wire.encode_json(metadata)) > MAX_METADATA_BYTES:
+        raise ToolError(f"Keep content to {MAX_EVENT_CHARS} characters and metadata to {MAX_METADATA_BYTES} bytes.")
     if any(key.startswith("opencode_") for key in metadata or ()):
         # Such events tie a room to a session, so a forged one could point this room at another room's.
         raise ToolError("Metadata keys that start with opencode_ are reserved. Use other names.")

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from band_opencode.core.attachments import IMAGE_TYPES
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.people import Mentions, mention_ids
 from band_opencode.tools.tool import Call, Group, Image, Text, given
@@ -16,7 +17,6 @@ MAX_TEXT_BYTES = 16 * 1024
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 MAX_UPLOAD_BYTES = 1_000_000
 
-_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_ENDINGS = ("json", "xml", "yaml", "toml", "javascript", "x-sh", "sql")
 
 
@@ -38,7 +38,7 @@ async def band_read_room_file(call: Call, chat_id: str, file_id: str) -> object:
     if not file:
         raise ToolError("This room has no file with that id. band_list_room_files shows the ids.")
     content_type = file.content_type.partition(";")[0].strip().lower()
-    if content_type in _IMAGE_TYPES and file.size <= MAX_IMAGE_BYTES:
+    if content_type in IMAGE_TYPES and file.size <= MAX_IMAGE_BYTES:
         return Image(await call.rest.download(chat_id, file.id, MAX_IMAGE_BYTES), content_type)
     if (content_type.startswith("text/") or content_type.endswith(_TEXT_ENDINGS)) and file.size <= MAX_TEXT_BYTES:
         data = await call.rest.download(chat_id, file.id, MAX_TEXT_BYTES)
