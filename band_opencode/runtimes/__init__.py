@@ -7,7 +7,7 @@ cancelled, or repeated after a restart.
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Protocol
+from typing import Any, Protocol
 
 from band_opencode.core.asks import Answer
 from band_opencode.core.attachments import File
@@ -18,6 +18,8 @@ from band_opencode.core.observations import FileChange, Observation
 from band_opencode.core.policy import Policy
 from band_opencode.core.state import Session
 from band_opencode.core.usage import Usage
+
+Json = dict[str, Any]
 
 
 def server_name(prefix: str, agent_id: str) -> str:

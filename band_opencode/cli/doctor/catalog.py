@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import Any
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.core.policy import Policy
+from band_opencode.runtimes import Json
+from band_opencode.runtimes.serve.project import selectable_modes
 
 MAX_CHOICES_SHOWN = 10
-
-Json = dict[str, Any]
 
 
 def choices(
@@ -33,20 +32,16 @@ def choices(
     elif policy.variant and not model:
         yield warn(f"{agent} variant", "A variant belongs to one model. Set provider_id and model_id too.")
     if policy.agent:
-        yield _chosen(f"{agent} mode", policy.agent, [mode["name"] for mode in _selectable(modes)])
+        yield _chosen(f"{agent} mode", policy.agent, selectable_modes(modes))
 
 
 def offers(modes: list[Json], tool: str) -> bool:
     """Whether a session with no rules of its own would be given the tool. The last matching rule wins."""
-    for mode in _selectable(modes):
+    for mode in selectable_modes(modes).values():
         matching = [rule for rule in mode["permission"] if fnmatchcase(tool, rule["permission"])]
         if not matching or matching[-1]["action"] != "deny":
             return True
     return False
-
-
-def _selectable(modes: list[Json]) -> list[Json]:
-    return [mode for mode in modes if mode["mode"] != "subagent" and not mode.get("hidden")]
 
 
 def _chosen(check: str, choice: str, offered: Iterable[str], hint: str = "") -> Finding:

@@ -5,16 +5,15 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 from band_opencode.core.asks import Answer, Ask, Option, Permission, Query, Question, Standing, Verdict
 from band_opencode.core.problems import Problem
+from band_opencode.runtimes import Json
 from band_opencode.runtimes.serve import permissions
 from band_opencode.runtimes.serve.api import Instance, NotFound, route
 from band_opencode.runtimes.serve.history import bare_patch
 from band_opencode.runtimes.serve.server import Server
 
-Json = dict[str, Any]
 _FILE_REFERENCE = re.compile(r"(?<![A-Za-z0-9_`])@[^\s`,]")  # OpenCode inlines that file, whatever the rules say
 
 

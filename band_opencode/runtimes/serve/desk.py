@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any
 
 from band_opencode.core.asks import Answer
 from band_opencode.core.choices import Catalog, Choices
@@ -11,14 +10,12 @@ from band_opencode.core.problems import Misfit, Problem, SessionBusy, SessionGon
 from band_opencode.core.state import Session
 from band_opencode.core.text import code
 from band_opencode.core.usage import Usage
-from band_opencode.runtimes import Seat
+from band_opencode.runtimes import Json, Seat
 from band_opencode.runtimes.serve import asks, directories, history, permissions, prompts
 from band_opencode.runtimes.serve.api import Instance, route
 from band_opencode.runtimes.serve.asks import Family
 from band_opencode.runtimes.serve.follower import Follower
 from band_opencode.runtimes.serve.server import Server
-
-Json = dict[str, Any]
 
 
 def not_resumed(session: Session, cause: Problem) -> Problem:

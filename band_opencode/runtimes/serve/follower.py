@@ -4,17 +4,15 @@ import asyncio
 import time
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.observations import Activity, Observation, Progress, Retry
 from band_opencode.core.problems import Problem
-from band_opencode.runtimes import Seat
+from band_opencode.runtimes import Json, Seat
 from band_opencode.runtimes.serve import failures, messages, transcript
 from band_opencode.runtimes.serve.api import NotFound, route
 from band_opencode.runtimes.serve.asks import Family
 
-Json = dict[str, Any]
 ROUTINE_AFTER_S = 9  # a look that comes sooner after the last has a reason
 _HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
 

@@ -1,14 +1,13 @@
 """Fetching a session's messages from the newest back, so that a long history is never read."""
 
 from collections.abc import Callable
-from typing import Any
 
 from band_opencode.core.observations import Step
 from band_opencode.core.problems import SessionGone
+from band_opencode.runtimes import Json
 from band_opencode.runtimes.serve import transcript
 from band_opencode.runtimes.serve.api import Instance, NotFound, route
 
-Json = dict[str, Any]
 FIRST_PAGE = 4  # covers most turns
 LATER_PAGES = 25
 

@@ -1,15 +1,15 @@
 """What OpenCode holds in memory for one directory, and forgets on a restart or reload: its config and our tools."""
 
 import asyncio
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import structlog
 
 from band_opencode.core.choices import Catalog, Model
 from band_opencode.core.problems import Problem
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes import ToolServer
+from band_opencode.runtimes import Json, ToolServer
 from band_opencode.runtimes.serve.api import Instance
 from band_opencode.runtimes.serve.failures import plain
 from band_opencode.runtimes.serve.permissions import Rule
@@ -20,14 +20,14 @@ log = structlog.get_logger()
 @dataclass(frozen=True, slots=True)
 class Config:
     models: dict[str, Model]
-    agents: dict[str, dict[str, Any]]
+    agents: dict[str, Json]
     default_model: str | None
     default_mode: str
 
     def rules(self, agent: str | None) -> list[Rule]:
         return list(self.agents[agent or self.default_mode]["permission"])
 
-    def catalog(self, mode: str | None, session: dict[str, Any] | None) -> Catalog:
+    def catalog(self, mode: str | None, session: Json | None) -> Catalog:
         """Left to itself, OpenCode takes the agent's model, else the session's last, else the configured one."""
         of_agent = self.agents.get(mode or self.default_mode, {}).get("model")
         of_session = session and session.get("model")
@@ -36,11 +36,12 @@ class Config:
             auto_model = f"{of_agent['providerID']}/{of_agent['modelID']}"
         elif of_session:
             auto_model = f"{of_session['providerID']}/{of_session['id']}"
-        return Catalog(self.models, _modes(self.agents), auto_model, self.default_model)
+        return Catalog(self.models, tuple(selectable_modes(self.agents.values())), auto_model, self.default_model)
 
 
-def _modes(agents: dict[str, dict[str, Any]]) -> tuple[str, ...]:
-    return tuple(name for name, agent in agents.items() if agent["mode"] != "subagent" and not agent.get("hidden"))
+def selectable_modes(agents: Iterable[Json]) -> dict[str, Json]:
+    """Those of OpenCode's agents that a person can choose, by name."""
+    return {agent["name"]: agent for agent in agents if agent["mode"] != "subagent" and not agent.get("hidden")}
 
 
 class Project:
@@ -66,7 +67,7 @@ class Project:
                 self._secrets.add(str(provider.get("key") or ""), str(provider.get("options", {}).get("apiKey") or ""))
                 models |= {f"{provider['id']}/{name}": _model(model) for name, model in provider["models"].items()}
             by_name = {agent["name"]: agent for agent in agents}
-            default_mode = settings.get("default_agent") or next(iter(_modes(by_name)), "build")
+            default_mode = settings.get("default_agent") or next(iter(selectable_modes(by_name.values())), "build")
             self._config = Config(models, by_name, settings.get("model"), default_mode)
         return self._config
 
@@ -107,7 +108,7 @@ class Project:
         log.info("band tools registered over http")
 
 
-def _model(model: dict[str, Any]) -> Model:
+def _model(model: Json) -> Model:
     takes = model.get("capabilities", {}).get("input", {})
     media = tuple(kind for kind in ("image", "pdf") if takes.get(kind))
     return Model(tuple(model.get("variants") or ()), media, model.get("limit", {}).get("context") or None)

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 from band_opencode.core.choices import Choices
 from band_opencode.core.observations import Activity, Observation, Progress, Step, Thought, ToolUse
 from band_opencode.core.usage import Usage
+from band_opencode.runtimes import Json
 from band_opencode.runtimes.serve.failures import describe
 
-Json = dict[str, Any]
 _REJECTIONS = ("user rejected permission", "user dismissed this question")
 
 
