@@ -74,11 +74,9 @@ def describe(daemon: DaemonStatus, now: float) -> str:
 
 
 def _agent_row(agent: AgentStatus) -> tuple[object, ...]:
-    rooms = agent.busy_rooms
-    running = sum(room.turn_started_at is not None for room in rooms)
-    asks, queued = sum(room.asks for room in rooms), sum(room.queued for room in rooms)
     today = f"${agent.cost_today_usd:.2f}" + (f" of ${agent.daily_budget_usd:.2f}" if agent.daily_budget_usd else "")
-    return (agent.name, agent.handle, agent.band, agent.rooms, running, asks, queued, agent.outbox, today)
+    counts = (agent.rooms, agent.running, agent.asks, agent.queued, agent.outbox)
+    return (agent.name, agent.handle, agent.band, *counts, today)
 
 
 def _room_row(agent: AgentStatus, room: RoomStatus, now: float) -> tuple[object, ...]:

@@ -29,6 +29,18 @@ class AgentStatus:
     cost_today_usd: float
     daily_budget_usd: float | None
 
+    @property
+    def running(self) -> int:
+        return sum(room.turn_started_at is not None for room in self.busy_rooms)
+
+    @property
+    def asks(self) -> int:
+        return sum(room.asks for room in self.busy_rooms)
+
+    @property
+    def queued(self) -> int:
+        return sum(room.queued for room in self.busy_rooms)
+
 
 @dataclass(frozen=True, slots=True)
 class DaemonStatus:

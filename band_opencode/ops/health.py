@@ -22,12 +22,9 @@ _PREFIX = "band_opencode_"
 
 _AGENT_GAUGES: dict[str, tuple[str, Callable[[AgentStatus], float]]] = {
     "rooms": ("Rooms that the agent is in.", lambda agent: agent.rooms),
-    "running_turns": (
-        "Turns in progress.",
-        lambda agent: sum(room.turn_started_at is not None for room in agent.busy_rooms),
-    ),
-    "queued_messages": ("Messages waiting for a turn.", lambda agent: sum(room.queued for room in agent.busy_rooms)),
-    "open_asks": ("Asks waiting for a person.", lambda agent: sum(room.asks for room in agent.busy_rooms)),
+    "running_turns": ("Turns in progress.", lambda agent: agent.running),
+    "queued_messages": ("Messages waiting for a turn.", lambda agent: agent.queued),
+    "open_asks": ("Asks waiting for a person.", lambda agent: agent.asks),
     "outbox_depth": ("Posts that Band has not confirmed.", lambda agent: agent.outbox),
     "cost_today_usd": ("Cost counted against today's budget.", lambda agent: agent.cost_today_usd),
 }

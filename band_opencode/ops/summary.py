@@ -12,13 +12,12 @@ def not_ready(status: DaemonStatus) -> list[str]:
 
 
 def status_line(status: DaemonStatus) -> str:
-    busy = [room for agent in status.agents for room in agent.busy_rooms]
     counts = {
         "agents": len(status.agents),
         "rooms": sum(agent.rooms for agent in status.agents),
-        "running": sum(room.turn_started_at is not None for room in busy),
-        "asks": sum(room.asks for room in busy),
-        "queued": sum(room.queued for room in busy),
+        "running": sum(agent.running for agent in status.agents),
+        "asks": sum(agent.asks for agent in status.agents),
+        "queued": sum(agent.queued for agent in status.agents),
         "outbox": sum(agent.outbox for agent in status.agents),
     }
     return "; ".join([*not_ready(status), ", ".join(f"{name} {count}" for name, count in counts.items())])
