@@ -41,8 +41,6 @@ class Listener(Protocol):
     def connected(self) -> None:
         """Pushes may have been missed: list the rooms, follow them and catch up."""
 
-    def disconnected(self) -> None: ...
-
     def room_added(self, room_id: str) -> None: ...
 
     def room_removed(self, room_id: str) -> None:
@@ -99,9 +97,7 @@ class BandSocket:
                     backoff = Backoff()
                 delay = max(backoff.next_delay(time.monotonic()), lost.retry_after or 0)
                 log.warning("Band socket is down", reason=str(lost), retry_in_s=round(delay, 1))
-                was_up, self.state = self.state == "up", "down"
-                if was_up:
-                    _tell(self._listener.disconnected)
+                self.state = "down"
                 await asyncio.sleep(delay)
         finally:
             self.state = "off"

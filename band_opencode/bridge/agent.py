@@ -32,8 +32,8 @@ from band_opencode.ops.metrics import Metrics
 from band_opencode.runtimes import Runtime, ToolServer, server_name
 from band_opencode.settings import AgentSettings, Settings
 from band_opencode.store.journal import Journal
-from band_opencode.tools.custom import CustomTool
 from band_opencode.tools.endpoint import ToolEndpoint
+from band_opencode.tools.tool import Tool
 from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
 
 log = structlog.get_logger()
@@ -55,9 +55,7 @@ class Shared:
 
 
 class AgentRunner:
-    def __init__(
-        self, settings: AgentSettings, journal: Journal, custom_tools: Sequence[CustomTool], shared: Shared
-    ) -> None:
+    def __init__(self, settings: AgentSettings, journal: Journal, custom_tools: Sequence[Tool], shared: Shared) -> None:
         self.name = settings.name
         self.problem: str | None = None
         self._settings = settings

@@ -1,14 +1,13 @@
-"""An agent's rooms, kept in step with Band. It is the socket's listener, and only routes."""
+"""An agent's rooms, kept in step with Band: joins them, routes their pushes, and looks for what was missed."""
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
 
 import structlog
 
 from band_opencode.band.errors import Refused, RoomStopped, Unavailable
-from band_opencode.band.socket import BandSocket, Listener
+from band_opencode.band.socket import BandSocket, ControlMode, Listener
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
 from band_opencode.bridge.tasks import Pacer, patiently
@@ -125,9 +124,6 @@ class Rooms:
             self._services.metrics.reconnected(self._services.name, "band")
         self._listing = self._services.tasks.spawn(self._rejoin_all())
 
-    def disconnected(self) -> None:
-        pass  # turns and posts go on over REST
-
     def room_added(self, room_id: str) -> None:
         self._services.tasks.spawn(self._join(room_id), room=room_id)
 
@@ -147,7 +143,7 @@ class Rooms:
     def roster_changed(self, room_id: str) -> None:
         self.driver(room_id).inbox.roster_changed()
 
-    def control(self, mode: Literal["interrupt", "stop", "play"], room_id: str | None) -> None:
+    def control(self, mode: ControlMode, room_id: str | None) -> None:
         for target in self.joined.intersection([room_id]) if room_id else list(self.joined):
             self.driver(target).tell(Control(mode))
             if mode == "play":

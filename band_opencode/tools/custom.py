@@ -28,10 +28,8 @@ MAX_NAME_LENGTH = 50  # with the server's prefix, the 64 that providers allow
 MAX_CALLS_PER_TOOL = 64
 MAX_CALLS_PER_TOOL_AND_ROOM = 8
 
-CustomTool = Tool
 
-
-def load_custom_tools(entries: Sequence[str]) -> list[CustomTool]:
+def load_custom_tools(entries: Sequence[str]) -> list[Tool]:
     """Each entry is `module:function`."""
     taken = {tool.name for group in GROUPS.values() for tool in group}
     tools = []

@@ -15,7 +15,6 @@ from band_opencode.band.rest import BandRest
 from band_opencode.core.chat import Identity
 from band_opencode.core.secrets import Secrets
 from band_opencode.tools.caller import Caller, Identify, ToolError
-from band_opencode.tools.custom import CustomTool
 from band_opencode.tools.file_index import FileIndex
 from band_opencode.tools.groups import GROUPS
 from band_opencode.tools.tool import Call, Image, Tool
@@ -40,7 +39,7 @@ class Toolbox:
         rest: BandRest,
         identity: Identity,
         capabilities: Collection[str],
-        custom: Sequence[CustomTool],
+        custom: Sequence[Tool],
         identify: Identify,
         secrets: Secrets,
     ) -> None:

@@ -139,7 +139,7 @@ async def test_crashed_channels_are_joined_again(live):
 
 async def test_it_reconnects_after_an_outage(live):
     await live.band.go_down()
-    assert await live.heard.next() == ("disconnected",)
+    await live.band.until(lambda: live.socket.state == "down")
     assert (live.socket.state, await live.socket.follow(live.room.id)) == ("down", False)
     live.band.faults.fail("GET", "websocket", 401)
     await live.band.come_up()
@@ -163,7 +163,8 @@ async def test_an_unanswered_heartbeat_ends_the_connection(world, monkeypatch):
     async with running(world):
         assert await world.heard.next() == ("connected",)
         world.band.faults.latency_s = 60
-        assert await world.heard.next() == ("disconnected",)
+        await world.band.until(lambda: world.socket.state != "up")
+        assert world.socket.state == "down"
 
 
 @pytest.mark.parametrize("how", [{"retry_after": 77}, {"body": {"error": {"retry_after": 77}}, "retry_after": 5}])
@@ -183,8 +184,10 @@ async def test_a_refused_key_is_final(world):
 
 
 async def test_a_supersede_is_final_unless_band_says_otherwise(live):
-    push(live, "agent_control", "supersede", {"retryable": True})
-    assert [await live.heard.next() for _ in range(2)] == [("disconnected",), ("connected",)]
+    with capture_logs() as logs:
+        push(live, "agent_control", "supersede", {"retryable": True})
+        assert await live.heard.next() == ("connected",)
+    assert "Band socket is down" in [log["event"] for log in logs]
     live.band.supersede(live.agent)
     with pytest.raises(SetupError, match="Another process took over"):
         await live.task

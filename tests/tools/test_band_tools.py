@@ -48,7 +48,7 @@ async def test_delegating_to_a_peer_in_a_new_room(bench):
     await bench.ok("band_remove_participant", chat_id=new, identifier=peer.id)
     room = bench.band.rooms[new]
     assert (room.title, list(room.members), room.rows[0].mentions) == ("Review this", [bench.agent.id], [peer.id])
-    assert bench.turn.effects == ["acted"] * 4
+    assert (bench.turn.created, bench.turn.effects) == ([new], ["acted"] * 3)
 
 
 async def test_contacts(bench):

@@ -18,7 +18,7 @@ _HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "qu
 
 
 class Follower:
-    def __init__(self, family: Family, seat: Seat, prompt_id: str, message_id: str | None = None) -> None:
+    def __init__(self, family: Family, seat: Seat, prompt_id: str, message_id: str | None) -> None:
         """`message_id` is the prompt's user message, where that is not simply `prompt_id`."""
         self.family = family
         self.prompt_id = prompt_id

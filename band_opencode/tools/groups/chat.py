@@ -89,7 +89,7 @@ async def band_remove_participant(call: Call, chat_id: str, identifier: Identifi
     return f"Removed @{person.label} from the room."
 
 
-@group.tool(acts=True)
+@group.tool()
 async def band_create_chatroom(
     call: Call,
     chat_id: Annotated[str, Field(description="The room that you are in now.")],
@@ -99,7 +99,7 @@ async def band_create_chatroom(
     """Create a room with only you in it, for example to delegate work. Returns the new room's chat_id."""
     chat = given(title=" ".join((title or "").replace("\0", " ").split()) or None, task_id=task_id or None)
     room = wire.Record.model_validate((await call.rest.request("POST", "chats", body={"chat": chat}))["data"])
-    call.caller.created_room(room.id)
+    call.caller.created_room(room.id)  # which also counts as acting
     return {"chat_id": room.id}
 
 
