@@ -5,23 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from band_opencode.core import outcomes, wording
-from band_opencode.core.asks import (
-    Answer,
-    Ask,
-    Decision,
-    Option,
-    Permission,
-    Query,
-    Question,
-    Response,
-    Ruling,
-    Verdict,
-    grants_for,
-    is_granted,
-    read_ruling,
-)
+from band_opencode.core.asks import Answer, Ask, Decision, Option, Permission, Query, Question, Response, Verdict
 from band_opencode.core.chat import Message, Person, with_handles
+from band_opencode.core.grants import grants_for, is_granted
 from band_opencode.core.room import Room
+from band_opencode.core.rulings import Ruling, read_ruling
 from band_opencode.core.state import OpenAsk, Turn
 
 MAX_GRANTS = 500

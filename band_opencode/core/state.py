@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from band_opencode.core.asks import Answer, Ask, Grant
+from band_opencode.core.asks import Answer, Ask
 from band_opencode.core.chat import Message, Person
 from band_opencode.core.choices import Choices, Setting
+from band_opencode.core.grants import Grant
 from band_opencode.core.usage import Usage
 
 

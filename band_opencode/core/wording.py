@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from band_opencode.core.asks import Ask, Decision, Permission, Query, Question, Ruling, grants_for
+from band_opencode.core.asks import Ask, Decision, Permission, Query, Question
+from band_opencode.core.grants import grants_for
 from band_opencode.core.problems import Misfit
 from band_opencode.core.room import Room
+from band_opencode.core.rulings import Ruling
 from band_opencode.core.state import OpenAsk, Turn
 from band_opencode.core.text import code, code_block, duration, listing, one_line, shorten
 from band_opencode.core.usage import dollars

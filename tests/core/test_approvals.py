@@ -4,9 +4,10 @@ import pytest
 
 from band_opencode.core import events as ev
 from band_opencode.core.approvals import LATE_ANSWER_WINDOW_S, NO_ANSWER
-from band_opencode.core.asks import Grant, Option, Permission, Query, Question, Response
+from band_opencode.core.asks import Option, Permission, Query, Question, Response
 from band_opencode.core.chat import Person
 from band_opencode.core.effects import Audit
+from band_opencode.core.grants import Grant
 from band_opencode.core.posts import Say
 from tests.support.rules import GUEST, ME, OWNER, PEER, Scene
 

@@ -1,6 +1,8 @@
 import pytest
 
-from band_opencode.core.asks import Grant, Option, Permission, Query, Ruling, is_granted, matches, read_ruling
+from band_opencode.core.asks import Option, Permission, Query
+from band_opencode.core.grants import Grant, is_granted, matches
+from band_opencode.core.rulings import Ruling, read_ruling
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from band_opencode.core.asks import matches
+from band_opencode.core.grants import matches
 from band_opencode.runtimes.serve.permissions import BLANKET, is_gated, names_subagent, rule, session_rules
 
 TOOLS = SimpleNamespace(name="band_aaaaaaaa", namespaces=("band", "team"))

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from band_opencode.core.asks import Grant, Option, Permission, Query, Question, Response, Verdict
+from band_opencode.core.asks import Option, Permission, Query, Question, Response, Verdict
 from band_opencode.core.chat import Attachment, Message, Person
 from band_opencode.core.choices import Choices
+from band_opencode.core.grants import Grant
 from band_opencode.core.posts import Note, Say, Settle, TextFile
 from band_opencode.core.state import OpenAsk, Outcome, Phase, Reason, RoomState, Session, Turn
 from band_opencode.core.usage import Ledger, Usage

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from band_opencode.core.asks import matches
+from band_opencode.core.grants import matches
 from band_opencode.runtimes import ToolServer
 from band_opencode.runtimes.serve.api import Instance, route
 
