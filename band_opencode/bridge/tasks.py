@@ -1,4 +1,4 @@
-"""Background work that belongs to an agent, and the one retry policy for Band."""
+"""Background work that belongs to an agent, and the retry policy for Band's REST calls."""
 
 import asyncio
 import contextvars

@@ -1,1 +1,1 @@
-"""The rules of a room, with no I/O and no clock. `room.Room.handle` is the way in."""
+"""The rules of a room, with no I/O and no clock. `rules.handle` is the way in."""

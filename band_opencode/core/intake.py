@@ -11,7 +11,7 @@ from band_opencode.core.problems import Problem
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome
 
-MAX_MESSAGE_CHARS = 200_000
+MAX_REQUEST_CHARS = 200_000
 
 
 def receive(room: Room, message: Message) -> None:
@@ -26,8 +26,8 @@ def receive(room: Room, message: Message) -> None:
 
     if not room.may_prompt(sender) and not room.is_approver(sender):
         _turn_away(room, message)
-    elif len(message.text) > MAX_MESSAGE_CHARS:
-        size = f"{len(message.text):,} characters, and the limit is {MAX_MESSAGE_CHARS:,}"
+    elif len(message.text) > MAX_REQUEST_CHARS:
+        size = f"{len(message.text):,} characters, and the limit is {MAX_REQUEST_CHARS:,}"
         room.refuse(message, Problem(f"That message has {size}. Put the text in a file in the project instead."))
     elif commands.take(room, bare) or approvals.take(room, bare):
         pass

@@ -21,18 +21,18 @@ def one_line(text: str, limit: int = 60) -> str:
     return shorten(" ".join(text.split(maxsplit=limit)[:limit]), limit)
 
 
-def unmasked(text: str) -> str:
+def spelled_out(text: str) -> str:
     """Spell out characters that could hide or reorder what a person is asked to approve."""
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
 
 
 def code(text: str, limit: int = 120) -> str:
-    return "`" + unmasked(one_line(text, limit)).replace("`", "'") + "`"
+    return "`" + spelled_out(one_line(text, limit)).replace("`", "'") + "`"
 
 
 def code_block(text: str, language: str = "", limit: int = 6000) -> str:
     """A block that its content cannot close, and that says how much was left out."""
-    shown = unmasked(text[:limit]).replace("@[[", "@\\x5b[").rstrip("\n")  # Band would draw @[[id]] as a name
+    shown = spelled_out(text[:limit]).replace("@[[", "@\\x5b[").rstrip("\n")  # Band would draw @[[id]] as a name
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
     block = f"{fence}{language}\n{shown}\n{fence}"
     return block if len(text) <= limit else f"{block}\n**{len(text) - limit:,} more characters are not shown.**"

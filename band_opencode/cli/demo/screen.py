@@ -7,7 +7,7 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from band_opencode.core.text import one_line, unmasked
+from band_opencode.core.text import one_line, spelled_out
 from band_opencode.sandbox.band import Row
 
 _MARKDOWN_STYLES = {r"\*\*[^*\n]+\*\*": "bold", r"(?<!`)`[^`\n]+`": "cyan", r"(?m)^`{3,}\w*$": "dim"}
@@ -33,7 +33,7 @@ class Screen:
         elif row.type == "error":
             self.said(f"{speaker} failed", row.text, "bold red")
         else:
-            self._print(Text("  " + unmasked(_narration(row)), "dim"))
+            self._print(Text("  " + spelled_out(_narration(row)), "dim"))
 
     def _print(self, text: Text) -> None:
         with self._console.capture() as drawn:
@@ -46,7 +46,7 @@ class Screen:
 
 def _markdown(text: str, style: str = "") -> Text:
     """Coloured but not rendered, so that a command or a diff is shown exactly as it is."""
-    drawn = Text(unmasked(text), style)
+    drawn = Text(spelled_out(text), style)
     for pattern, highlight in _MARKDOWN_STYLES.items():
         drawn.highlight_regex(pattern, highlight)
     return drawn
