@@ -11,10 +11,11 @@ import structlog
 from band_opencode.band.errors import KeyRefused
 from band_opencode.bridge import calls
 from band_opencode.bridge.inbox import Inbox
+from band_opencode.bridge.indicator import Indicator
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core import narration, queueing, rules
+from band_opencode.core import queueing, rules
 from band_opencode.core.errors import FatalError
 from band_opencode.core.observations import Activity, ToolUse
 from band_opencode.core.policy import Policy
@@ -25,9 +26,6 @@ from band_opencode.runtimes import Seat, Workspace
 
 log = structlog.get_logger()
 
-INDICATOR_EVERY_S = 3
-PARKED_INDICATOR_EVERY_S = 8  # it lapses after about 10 s
-
 
 class RoomDriver:
     def __init__(self, room_id: str, policy: Policy, services: Services) -> None:
@@ -37,8 +35,7 @@ class RoomDriver:
         self._workspace: Workspace | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
-        self._indicator: asyncio.Task[None] | None = None
-        self._indicator_ends: asyncio.Future[None] | None = None
+        self._indicator = Indicator(self.room, services)
         self._is_closed = False
 
     def tell(self, event: ev.Event) -> list[int]:
@@ -170,10 +167,7 @@ class RoomDriver:
         self._abandon_stale_call()
         if self._workspace and not (room.state.turn or room.state.errands or room.flight.is_calling):
             self._workspace.rest()
-        if narration.indicator(room):
-            self._indicator = self._indicator or self._services.tasks.spawn(self._show_working(), room=room.id)
-        elif self._indicator_ends and not self._indicator_ends.done():
-            self._indicator_ends.set_result(None)
+        self._indicator.update()
 
     def _abandon_stale_call(self) -> None:
         """A call whose turn is gone may be waiting for a long time: for Band, or for a process of its own."""
@@ -185,19 +179,6 @@ class RoomDriver:
             self._turn_call = None
             task.cancel()
             task.add_done_callback(lambda _: task.cancelled() and self.tell(ev.CallFailed(call.turn, Bug())))
-
-    async def _show_working(self) -> None:
-        report, loop = partial(self._services.rest.report_activity, self.room.id), asyncio.get_running_loop()
-        try:
-            while narration.indicator(self.room):
-                while shown := narration.indicator(self.room):
-                    self._indicator_ends = loop.create_future()
-                    await report(True, *shown)
-                    pause_s = PARKED_INDICATOR_EVERY_S if shown[0] == "permission" else INDICATOR_EVERY_S
-                    await asyncio.wait([self._indicator_ends], timeout=pause_s)
-                await report(False)
-        finally:
-            self._indicator = self._indicator_ends = None
 
     def _open_workspace(self) -> Workspace:
         if self._workspace is None:
