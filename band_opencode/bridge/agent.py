@@ -98,7 +98,7 @@ class AgentRunner:
             "off" if self.problem else rooms.socket.state if rooms else "connecting",
             self.problem,
             len(rooms.joined) if rooms else 0,
-            tuple(driver.status() for driver in drivers if driver.room.state.has_work or driver.room.state.is_stopped),
+            tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
             self._journal.outbox.total(),
             self._journal.ledger.today(now).cost_usd,
             self._settings.daily_budget_usd,

@@ -37,6 +37,7 @@ class RoomDriver:
         self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
         self._indicator = Indicator(self.room, services)
         self._is_closed = False
+        self._is_broken = False
 
     def tell(self, event: ev.Event) -> list[int]:
         """Apply an event, commit, and start its effects. Returns the outbox ids of what it posted."""
@@ -60,9 +61,15 @@ class RoomDriver:
         if self._timer:
             self._timer.cancel()
 
+    @property
+    def is_worth_reporting(self) -> bool:
+        return self._is_broken or self.room.state.has_work or self.room.state.is_stopped
+
     def status(self) -> RoomStatus:
         state, turn = self.room.state, self.room.state.turn
-        if turn is None:
+        if self._is_broken:
+            name = "broken"
+        elif turn is None:
             name = queueing.obstacle(self.room) or "idle"
         else:
             name = "opencode down" if self.room.flight.is_unreachable else "asking" if turn.asks else turn.phase.value
@@ -91,7 +98,7 @@ class RoomDriver:
         except Exception:
             log.exception("the rules failed on an event", event_type=type(event).__name__, **self._log_context())
             if isinstance(event, ev.Crashed):
-                self._is_closed = True  # better one silent room than a loop; a restart tries it again
+                self._is_closed = self._is_broken = True  # better one silent room than a loop; a restart tries it again
                 return [], []
         room.state = journal.load(room.id)
         flight.is_claiming, flight.is_calling, flight.errand = is_claiming, is_calling, errand
