@@ -31,6 +31,7 @@ MAX_REQUESTS_KEPT = 2000
 HOUSEKEEPING = {
     "You are a title generator": Say("Scripted title"),
     "You are a context summarization agent": Say("Scripted summary"),
+    "You are an anchored context summarization": Say("Scripted summary"),  # OpenCode 1.18
 }
 
 

@@ -40,7 +40,8 @@ async def test_strangers_do_not_prompt_and_bystanders_do_not_answer_questions(wo
     bystander = world.band.add_user("Bea", "bea")
     chat = world.add_chat(world.owner, world.guest, world.peer, bystander)
     await world.start(allowed_senders=["gus", "@bea"])
-    assert "don't take requests from you" in await chat.command("uninvited words", by=world.peer)
+    await chat.settled(chat.say("uninvited words", by=world.peer))
+    await chat.hears("don't take requests from gus/peer", "thought")
 
     question = Call("question", {"questions": [{"question": "Which colour?", "header": "Pick", "options": []}]})
     chat.say("choose", question, report, by=world.guest)
