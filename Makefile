@@ -3,19 +3,19 @@ PYTHON ?= python3
 OPENCODE_VERSION ?= $(shell sed -n 's/^OPENCODE_VERSION = "\(.*\)"/\1/p' band_opencode/__init__.py)
 OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --dist worksteal
+PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
-.PHONY: demo test test-all chaos bench lint setup
+.PHONY: demo test test-slow chaos bench lint setup
 
 demo: setup
 	@$(BIN)/band-opencode demo
 
 test: lint
-	$(PYTEST) -m 'not many_processes'
+	$(PYTEST) -m 'not slow'
 
-test-all: lint
-	$(PYTEST)
+test-slow: setup
+	$(PYTEST) -m slow
 
 bench: setup .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)

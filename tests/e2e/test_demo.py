@@ -107,7 +107,7 @@ async def on_a_terminal(environment):
         terminal.close()
 
 
-@pytest.mark.both_runtimes
+@pytest.mark.both_runtimes(slow=True)
 async def test_the_tour_shows_a_reply_an_approval_and_a_written_file(environment, tmp_path, runtime):
     code, output, errors = await tour(environment, "--runtime", runtime)
     assert (code, errors) == (0, ""), output
