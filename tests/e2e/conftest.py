@@ -39,6 +39,5 @@ async def world(tmp_path, model, shared_opencode, runtime):
 
 
 def pytest_generate_tests(metafunc):
-    if marker := metafunc.definition.get_closest_marker("both_runtimes"):
-        marks = [pytest.mark.slow] if marker.kwargs.get("slow") else []
-        metafunc.parametrize("runtime", ["serve", pytest.param("acp", marks=marks)])
+    if metafunc.definition.get_closest_marker("both_runtimes"):
+        metafunc.parametrize("runtime", ["serve", pytest.param("acp", marks=pytest.mark.slow)])

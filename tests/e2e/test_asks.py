@@ -34,7 +34,7 @@ async def test_manual_asks_show_what_to_decide_and_take_answers(world):
     assert '"blue"' in (await chat.hears("Result:", after=answer)).text
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_rejecting_one_of_several_asks_still_gets_the_room_an_answer(world):
     chat = await world.start()
     chat.say("two at once", Calls(bash("touch a"), bash("touch b")), Say("I did neither."))

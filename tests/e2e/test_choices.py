@@ -10,7 +10,7 @@ async def used(world, chat):
     return request.model, request.body.get("reasoning_effort"), "plan mode" in request.user_text.lower()
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_a_choice_holds_once_accepted_and_outlasts_a_restart(world):
     chat = await world.start()
     assert "for my owner" in await chat.command("/model scripted/smart", by=world.guest)

@@ -90,7 +90,7 @@ async def test_the_queue_is_listed_and_dropped_and_a_parked_turn_is_stopped(worl
     assert not (world.project / "never").exists()
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_new_starts_afresh_and_resume_goes_back(world):
     chat = await world.start()
     await chat.ask("the word is aardvark", Say("Noted."))
@@ -113,7 +113,7 @@ async def test_new_starts_afresh_and_resume_goes_back(world):
     assert second in (await chat.command("/sessions")).split("Earlier")[1]
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_diff_undo_and_redo(world):
     notes, added = world.project / "notes.txt", world.project / "added.txt"
     (world.project / "long.txt").write_text("".join(f"line {number}\n" for number in range(1, 2001)))

@@ -31,7 +31,7 @@ async def send(chat, *files):
     return chat.world.model.requests[-1]
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_text_is_inlined_media_go_to_a_model_that_takes_them_and_the_rest_is_described(world):
     chat = await world.start(**SMART)
     request = await send(

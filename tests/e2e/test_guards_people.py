@@ -7,7 +7,7 @@ from tests.support.guards import audited, files, first_words, report, task
 from tests.support.world import bash
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_only_the_owner_and_named_approvers_approve(world):
     lookalike, deputy = world.band.add_user("olive", "not-olive"), world.band.add_agent("Deputy", world.owner)
     chat = world.add_chat(world.owner, world.guest, world.peer, lookalike)
@@ -53,7 +53,7 @@ async def test_strangers_do_not_prompt_and_bystanders_do_not_answer_questions(wo
     assert not any("uninvited words" in str(request.messages) for request in world.model.requests)
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_always_stays_in_its_room_and_covers_only_what_it_names(world):
     other_room, other_agents_room = world.add_chat(), world.add_chat(agent=world.add_agent("tester"))
     chat = await world.start()
@@ -99,7 +99,7 @@ async def test_the_loop_guard_pauses_chatter_but_not_work(world):
     await chat.hears("At last.")
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_the_budget_counts_subagents_stops_the_turn_and_survives_a_restart(world):
     other_room = world.add_chat()
     world.model.usage = (10_000, 0)  # a cent for each step

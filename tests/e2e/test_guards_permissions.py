@@ -19,7 +19,7 @@ def room_in_mode(world, mode):
     return chat
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_manual_means_manual_where_opencode_allows_everything(world):
     declining, accepting = room_in_mode(world, "auto_decline"), room_in_mode(world, "auto_accept")
     chat = await world.start(opencode_config={"permission": "allow"})

@@ -35,7 +35,7 @@ async def test_a_turn_is_claimed_narrated_answered_and_settled(world):
     assert all({"agent", "room", "turn"} <= entry.keys() for entry in world.daemon.logged("turn ended"))
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_each_way_of_ending_has_one_outcome(world):
     chat = await world.start(approval_mode="auto_accept")
     send = Call("band_send_message", {"chat_id": chat.id, "content": "By tool.", "mentions": ["gus"]})
@@ -58,7 +58,7 @@ async def test_each_way_of_ending_has_one_outcome(world):
     assert [len(world.requests(row)) for row in rows] == [2, 2, 2, 1, 1]
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_interrupt_stop_and_play(world):
     chat = await world.start(approval_mode="auto_accept")
     interrupted = chat.say("long", bash("touch began; sleep 600"), Say("Never."))

@@ -13,7 +13,7 @@ async def run(chat, command):
     return await chat.ask("run it", bash(command), lambda request: Say(request.tool_results[-1].strip()))
 
 
-@pytest.mark.both_runtimes(slow=True)
+@pytest.mark.both_runtimes
 async def test_each_room_keeps_its_own_worktree_and_its_uncommitted_work(world):
     world.make_repository()
     other = world.add_chat()
