@@ -15,9 +15,9 @@ def _environment(folder):
     return {"HOME": str(folder), "PATH": os.environ["PATH"]}
 
 
-def daemon_for(folder, band, agents, opencode_url, **keys):
+def daemon_for(folder, band, agents, opencode_url, band_keys=None, **keys):
     config = {
-        "band": {"rest_url": band.rest_url, "ws_url": band.ws_url},
+        "band": {"rest_url": band.rest_url, "ws_url": band.ws_url, **(band_keys or {})},
         "opencode": {"base_url": opencode_url},
         "defaults": {"directory": folder, "approval_mode": "auto_accept", **keys},
         "agents": {f"agent{number}": {"api_key": agent.api_key} for number, agent in enumerate(agents)},

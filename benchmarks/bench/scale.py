@@ -134,7 +134,8 @@ async def long_history(recording):
 
 
 async def soak(recording):
-    async with _running(recording, rooms_each=20) as stage:
+    # Idle checks would keep a few pooled connections open, and their number would hide a leaked one.
+    async with _running(recording, rooms_each=20, band_keys={"idle_check_s": 86_400}) as stage:
 
         async def run(turns):
             async def keep_talking(seat):
@@ -142,7 +143,7 @@ async def soak(recording):
                     assert await stage.turn(seat) == "processed"
 
             await asyncio.gather(*map(keep_talking, stage.seats))
-            await asyncio.sleep(20)  # idle connections close
+            await asyncio.sleep(35)  # the pool closes idle connections within 30 s
             state = sum(path.stat().st_size for path in stage.daemon.state_dir.glob("*.sqlite3*")) / 1e6
             return megabytes(stage.process), await _count_tasks(stage.daemon), stage.process.num_fds(), state
 
