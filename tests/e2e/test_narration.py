@@ -41,3 +41,18 @@ async def test_someone_behind_a_long_turn_is_told_once_even_in_a_quiet_room(worl
     gate.open()
     await chat.settled(waiting[-1])
     assert chat.texts() == [notice.text, "First.", "Second.", "Third."]
+
+
+async def test_an_ask_and_a_reply_overtake_narration_that_band_is_slow_to_take(world):
+    chat = await world.start()
+    await chat.ask("hello", Say("Hello."))  # the session's announcement is an event too, and must not be held
+    hold = world.band.faults.hold("POST", "/events$")
+    chat.say("work", Call("todowrite", {"todos": TODOS}), bash("echo hi"), Say("Done."))
+    await chat.hears("Request 1")
+    await chat.command("approve")
+    await chat.hears("Done.")
+    assert chat.rows("tool_call") == []
+
+    hold.release()
+    await chat.hears('"hi\\n"', "tool_result")
+    assert [event["name"] for event in chat.tool_events("tool_call")] == ["todowrite", "bash"]
