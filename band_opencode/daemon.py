@@ -31,11 +31,11 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.monitor import monitor
-from band_opencode.runtimes import Runtime
-from band_opencode.runtimes.serve.api import Api
-from band_opencode.runtimes.serve.private import PrivateServer
-from band_opencode.runtimes.serve.server import Server
-from band_opencode.runtimes.serve.workspace import ServeWorkspace
+from band_opencode.runtimes.api1.api import Api
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.process.private_server import PrivateServer
+from band_opencode.runtimes.protocol import RuntimeFactory
+from band_opencode.runtimes.serve1.runtime import ServeRuntime
 from band_opencode.settings import Settings
 from band_opencode.store.journal import Journal
 from band_opencode.store.locks import lock_key, lock_state
@@ -67,7 +67,7 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
             settings,
             await stack.enter_async_context(open_session()),
             endpoint,
-            lambda seat: runtimes[seat.policy.runtime](seat),
+            lambda context: runtimes[context.policy.runtime](context),
             secrets,
             metrics,
             Pacer(IDLE_CHECKS_PER_S),
@@ -97,13 +97,13 @@ def _open_journal(stack: AsyncExitStack, settings: Settings, name: str) -> Journ
 
 async def _open_runtimes(
     stack: AsyncExitStack, settings: Settings, secrets: Secrets, metrics: Metrics, serve: bool
-) -> tuple[dict[str, Runtime], Server | None]:
+) -> tuple[dict[str, RuntimeFactory], Server | None]:
     """The runtimes that some room uses, by their name in the config, and the shared server if there is one."""
     wanted = {policy.runtime for agent in settings.agents.values() for policy in agent.policies}
     # This session reads no proxy variables: OpenCode is on this host.
     http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=MAX_OPENCODE_CONNECTIONS, keepalive_timeout=4))
     await stack.enter_async_context(http)
-    runtimes: dict[str, Runtime] = {}
+    runtimes: dict[str, RuntimeFactory] = {}
     server = None
     if "serve" in wanted:
         opencode = settings.opencode
@@ -116,7 +116,7 @@ async def _open_runtimes(
             api = Api(http, private.url, private.username, private.password)
         server = Server(api, secrets, partial(metrics.reconnected, None, "opencode"))
         await stack.enter_async_context(_in_background(server.stream.run()))
-        runtimes["serve"] = partial(ServeWorkspace, server, opencode.worktree_idle_s)
+        runtimes["serve"] = partial(ServeRuntime, server, opencode.worktree_idle_s)
     if "acp" in wanted:
         from band_opencode.runtimes.acp import open_runtime  # the protocol's models take a second to load
 

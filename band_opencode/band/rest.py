@@ -16,7 +16,7 @@ from band_opencode.band import wire
 from band_opencode.band.errors import BandError, Refused, RoomStopped, Unavailable, error_from
 from band_opencode.band.http import KEY_HEADER, MAX_REFUSAL_BYTES, read_at_most
 from band_opencode.band.wire import ContextPage, Delivery, Row
-from band_opencode.core.chat import Attachment, Identity, Person
+from band_opencode.core.model.chat import Attachment, Identity, Person
 
 __all__ = ["BandRest", "ContextPage", "Delivery", "Row"]
 

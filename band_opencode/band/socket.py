@@ -16,8 +16,8 @@ from band_opencode.band.errors import BandError, Unavailable, wait_seconds
 from band_opencode.band.http import KEY_HEADER
 from band_opencode.band.phoenix import Channels, ConnectionLost
 from band_opencode.band.wire import parse_row
-from band_opencode.core.chat import Message
 from band_opencode.core.errors import SetupError
+from band_opencode.core.model.chat import Message
 from band_opencode.core.status import LinkState
 
 log = structlog.get_logger()

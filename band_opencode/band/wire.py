@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import structlog
 from pydantic import BaseModel, Field, OnErrorOmit, ValidationError
 
-from band_opencode.core.chat import Attachment, Identity, Message, Person
+from band_opencode.core.model.chat import Attachment, Identity, Message, Person
 
 log = structlog.get_logger()
 

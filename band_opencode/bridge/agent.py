@@ -17,19 +17,19 @@ from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.outbox import Outbox
-from band_opencode.bridge.record import Record
+from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import Pacer, Tasks, patiently
-from band_opencode.core.chat import Identity
+from band_opencode.bridge.tasks import Pacer, Tasks, retry_band
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Control, Hint, Tick
+from band_opencode.core.model.chat import Identity
 from band_opencode.core.room import Agent
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import AgentStatus
 from band_opencode.ops.metrics import Metrics
-from band_opencode.runtimes import Runtime, ToolServer, server_name
+from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer, server_name
 from band_opencode.settings import AgentSettings, Settings
 from band_opencode.store.journal import Journal
 from band_opencode.tools.endpoint import ToolEndpoint
@@ -48,7 +48,7 @@ class Shared:
     settings: Settings
     http: aiohttp.ClientSession
     endpoint: ToolEndpoint
-    runtime: Runtime
+    runtime: RuntimeFactory
     secrets: Secrets
     metrics: Metrics
     pacer: Pacer
@@ -106,7 +106,7 @@ class AgentRunner:
 
     async def _sign_in(self) -> Identity:
         try:
-            identity = await patiently("signing in", self._rest.me)
+            identity = await retry_band("signing in", self._rest.me)
         except KeyRefused:
             raise self._refused_key() from None
         except Refused as refusal:
@@ -140,17 +140,17 @@ class AgentRunner:
         tools = ToolServer(
             name, self._token, tuple(sorted(namespaces)), partial(self._serve_tools, fingerprint), inherited_url
         )
-        record = Record(rest, journal, identity.person.id, name)
+        room_history = RoomHistory(rest, journal, identity.person.id, name)
         self._services = Services(
             self.name,
             Agent(identity, name, journal, journal.ledger, settings.daily_budget_usd, CHAT_TOOL_NAMES, shared.secrets),
             rest,
-            record,
+            room_history,
             journal,
-            Outbox(journal.outbox, rest, record, identity, self._found_stopped),
+            Outbox(journal.outbox, rest, room_history, identity, self._found_stopped),
             shared.runtime,
             tools,
-            RunningCalls(look_again=lambda: self._rooms.tell_busy(Hint())),
+            RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
             Tasks(),
             shared.metrics,
             on_budget_spent=lambda: self._rooms.tell_busy(Tick()),

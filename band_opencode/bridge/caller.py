@@ -6,8 +6,8 @@ from typing import Any
 
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
-from band_opencode.core.chat import Person
 from band_opencode.core.events import ToolEffect, ToolEvent, ToolMessage, ToolRefused
+from band_opencode.core.model.chat import Person
 from band_opencode.tools.caller import ToolError
 
 RECEIPT_WAIT_S = 10

@@ -8,60 +8,50 @@ import structlog
 
 from band_opencode.band.errors import Refused, Unavailable
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import patiently
-from band_opencode.core import attachments
+from band_opencode.bridge.tasks import retry_band
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.chat import Attachment
-from band_opencode.runtimes import Workspace
+from band_opencode.core.jobs import Job
+from band_opencode.core.model import attachments
+from band_opencode.core.model.chat import Attachment
+from band_opencode.core.model.problems import Unsupported
+from band_opencode.runtimes.protocol import JobRunner, RoomRuntime
 
 log = structlog.get_logger()
 
 DOWNLOAD_WAIT_S = 60
 
 
-async def perform(call: fx.Call, room_id: str, workspace: Workspace, services: Services) -> ev.CallResult:
+async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: Services) -> ev.CallResult:
     match call:
         case fx.Recall():
             try:
-                return ev.Recalled(call.turn, *await patiently("history", partial(services.record.recall, room_id)))
+                return ev.Recalled(
+                    call.turn, *await retry_band("history", partial(services.room_history.recall, room_id))
+                )
             except Refused as refusal:
                 log.warning("band refused a room's history", cause=str(refusal))
                 return ev.Recalled(call.turn, (), None)
         case fx.Prepare():
-            return ev.Prepared(call.turn, *await workspace.prepare(call.session, call.choices), call.choices)
+            return ev.Prepared(call.turn, *await runtime.prepare(call.session, call.choices), call.choices)
         case fx.Send():
             files = await asyncio.gather(*(_fetch(file, room_id, services) for file in call.prompt.attachments))
-            await workspace.send(call.session, call.prompt, files)
+            await runtime.send(call.session, call.prompt, files)
             return ev.Sent(call.turn)
         case fx.Reconcile():
             for answer in call.answers:
-                await workspace.answer(call.session, answer)
+                await runtime.answer(call.session, answer)
             if call.abort:
-                await workspace.abort(call.session)
-            return ev.Observed(call.turn, await workspace.observe(call.session, call.prompt_id))
+                await runtime.abort(call.session)
+            return ev.Observed(call.turn, await runtime.observe(call.session, call.prompt_id))
         case _:
             assert_never(call)
 
 
-async def perform_job(job: fx.Job, workspace: Workspace) -> ev.JobDone:
-    result: object = None
-    match job:
-        case fx.ReadCatalog():
-            result = await workspace.catalog(job.session)
-        case fx.Choose():
-            await workspace.choose(job.session, job.choices)
-        case fx.ReadDiff():
-            result = await workspace.diff(job.session, job.prompt_id)
-        case fx.Undo():
-            await workspace.undo(job.session, job.prompt_id)
-        case fx.Redo():
-            await workspace.redo(job.session)
-        case fx.Compact():
-            result = await workspace.compact(job.session, job.model)
-        case _:
-            assert_never(job)
-    return ev.JobDone(result)
+async def perform_job(job: Job, runtime: RoomRuntime) -> ev.JobDone:
+    if not isinstance(runtime, JobRunner):
+        raise Unsupported
+    return ev.JobDone(await runtime.perform(job))
 
 
 async def _fetch(attachment: Attachment, room_id: str, services: Services) -> attachments.File:
@@ -70,7 +60,7 @@ async def _fetch(attachment: Attachment, room_id: str, services: Services) -> at
         return attachments.File(attachment, None)
     try:
         async with asyncio.timeout(DOWNLOAD_WAIT_S):
-            data = await patiently("a file", partial(services.rest.download, room_id, attachment.id, limit))
+            data = await retry_band("a file", partial(services.rest.download, room_id, attachment.id, limit))
     except (Refused, Unavailable, TimeoutError) as error:
         log.warning("could not download an attachment", cause=str(error) or "timeout")
         return attachments.File(attachment, None)

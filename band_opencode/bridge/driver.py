@@ -15,14 +15,16 @@ from band_opencode.bridge.indicator import Indicator
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core import queueing, rules
+from band_opencode.core import rules
 from band_opencode.core.errors import FatalError
-from band_opencode.core.observations import Activity, ToolUse
+from band_opencode.core.jobs import Job
+from band_opencode.core.model.observations import Activity, ToolUse
+from band_opencode.core.model.problems import Bug, Problem
 from band_opencode.core.policy import Policy
-from band_opencode.core.problems import Bug, Problem
 from band_opencode.core.room import Room
 from band_opencode.core.status import RoomStatus
-from band_opencode.runtimes import Seat, Workspace
+from band_opencode.core.turn import queue
+from band_opencode.runtimes.protocol import RoomContext, RoomRuntime
 
 log = structlog.get_logger()
 
@@ -32,7 +34,7 @@ class RoomDriver:
         self.room = Room(room_id, services.agent, policy, services.journal.load(room_id))
         self.inbox = Inbox(self.room, services, self.tell)
         self._services = services
-        self._workspace: Workspace | None = None
+        self._runtime: RoomRuntime | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
         self._indicator = Indicator(self.room, services)
@@ -70,9 +72,11 @@ class RoomDriver:
         if self._is_broken:
             name = "broken"
         elif turn is None:
-            name = queueing.obstacle(self.room) or "idle"
+            name = queue.obstacle(self.room) or "idle"
         else:
-            name = "opencode down" if self.room.flight.is_unreachable else "asking" if turn.asks else turn.phase.value
+            name = (
+                "opencode down" if self.room.in_flight.is_unreachable else "asking" if turn.asks else turn.phase.value
+            )
         return RoomStatus(
             self.room.id,
             name,
@@ -85,11 +89,11 @@ class RoomDriver:
 
     def _decide(self, event: ev.Event) -> tuple[list[fx.Effect], list[int]]:
         room, journal, now = self.room, self._services.journal, time.time()
-        queue_before, flight = list(room.state.queue), room.flight
+        queue_before, in_flight = list(room.state.queue), room.in_flight
         # What is in flight once this event's own call is taken away.
-        is_claiming = flight.is_claiming and not isinstance(event, ev.Claimed)
-        is_calling = flight.is_calling and not isinstance(event, ev.CallResult)
-        errand = None if isinstance(event, ev.JobDone) else flight.errand
+        is_claiming = in_flight.is_claiming and not isinstance(event, ev.Claimed)
+        is_calling = in_flight.is_calling and not isinstance(event, ev.CallResult)
+        running_command = None if isinstance(event, ev.JobDone) else in_flight.running_command
         try:
             effects = rules.handle(room, event, now)
             return effects, journal.commit(room.id, room.state, queue_before, effects, now)
@@ -101,8 +105,12 @@ class RoomDriver:
                 self._is_closed = self._is_broken = True  # better one silent room than a loop; a restart tries it again
                 return [], []
         room.state = journal.load(room.id)
-        flight.is_claiming, flight.is_calling, flight.errand = is_claiming, is_calling, errand
-        flight.prepared, flight.next_call_at = None, 0
+        in_flight.is_claiming, in_flight.is_calling, in_flight.running_command = (
+            is_claiming,
+            is_calling,
+            running_command,
+        )
+        in_flight.prepared, in_flight.next_call_at = None, 0
         return self._decide(ev.Crashed(event))
 
     def _note_calls(self, event: ev.Event) -> None:
@@ -123,10 +131,10 @@ class RoomDriver:
         if isinstance(effect, fx.Claim):
             self._spawn(partial(self.inbox.claim, effect), lambda _: ev.Crashed(ev.Claimed(effect.turn)))
         elif isinstance(effect, fx.Call):
-            work = partial(calls.perform, effect, self.room.id, self._open_workspace(), services)
+            work = partial(calls.perform, effect, self.room.id, self._open_runtime(), services)
             self._turn_call = (effect, self._spawn(work, partial(ev.CallFailed, effect.turn)))
-        elif isinstance(effect, fx.Job):
-            self._spawn(partial(calls.perform_job, effect, self._open_workspace()), ev.JobDone)
+        elif isinstance(effect, Job):
+            self._spawn(partial(calls.perform_job, effect, self._open_runtime()), ev.JobDone)
         elif isinstance(effect, fx.Spent):
             usage = effect.usage
             services.metrics.spent(
@@ -172,13 +180,13 @@ class RoomDriver:
         if room.deadline < math.inf:
             self._timer = loop.call_later(max(room.deadline - time.time(), 0.001), self.tell, ev.Tick())
         self._abandon_stale_call()
-        if self._workspace and not (room.state.turn or room.state.errands or room.flight.is_calling):
-            self._workspace.rest()
+        if self._runtime and not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling):
+            self._runtime.release()
         self._indicator.update()
 
     def _abandon_stale_call(self) -> None:
         """A call whose turn is gone may be waiting for a long time: for Band, or for a process of its own."""
-        if self._turn_call is None or not self.room.flight.is_calling:
+        if self._turn_call is None or not self.room.in_flight.is_calling:
             self._turn_call = None
             return
         (call, task), turn = self._turn_call, self.room.state.turn
@@ -187,12 +195,12 @@ class RoomDriver:
             task.cancel()
             task.add_done_callback(lambda _: task.cancelled() and self.tell(ev.CallFailed(call.turn, Bug())))
 
-    def _open_workspace(self) -> Workspace:
-        if self._workspace is None:
+    def _open_runtime(self) -> RoomRuntime:
+        if self._runtime is None:
             room, services = self.room, self._services
             title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
-            self._workspace = services.runtime(Seat(room.id, title, room.policy, services.tools, self.tell))
-        return self._workspace
+            self._runtime = services.runtime(RoomContext(room.id, title, room.policy, services.tools, self.tell))
+        return self._runtime
 
     def _log_context(self) -> dict[str, str | None]:
         turn = self.room.state.turn

@@ -9,10 +9,10 @@ import structlog
 
 from band_opencode.band.errors import Refused, RoomStopped
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import patiently
-from band_opencode.core.chat import Attachment, Message
+from band_opencode.bridge.tasks import retry_band
 from band_opencode.core.effects import Claim
 from band_opencode.core.events import Claimed, Event, Received, RosterRead
+from band_opencode.core.model.chat import Attachment, Message
 from band_opencode.core.room import Room
 
 log = structlog.get_logger()
@@ -59,7 +59,7 @@ class Inbox:
         try:
             while self._is_behind:
                 self._is_behind = False
-                await patiently("the backlog", partial(self.catch_up, with_roster))
+                await retry_band("the backlog", partial(self.catch_up, with_roster))
                 with_roster = self._roster_read_at is None and self._room.state.has_work
         except Refused as refusal:
             log.warning("band refused to list a room's messages", cause=str(refusal))
@@ -100,8 +100,8 @@ class Inbox:
         """Listing the room at the same time costs no wait, and finds any older message whose push was missed."""
         rest, room_id = self._services.rest, self._room.id
         results = await asyncio.gather(
-            patiently("a claim", partial(rest.claim, room_id, claim.message_id)),
-            patiently("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
+            retry_band("a claim", partial(rest.claim, room_id, claim.message_id)),
+            retry_band("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
             return_exceptions=True,
         )
         attachments = self._attachments.get(claim.message_id, ())

@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from band_opencode.bridge.services import Services
-from band_opencode.core import narration
+from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 
 RENEW_EVERY_S = 3

@@ -11,14 +11,14 @@ import structlog
 
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
-from band_opencode.bridge.record import Record
-from band_opencode.bridge.tasks import Tasks, patiently
-from band_opencode.core import posts
-from band_opencode.core.chat import Identity
+from band_opencode.bridge.room_history import RoomHistory
+from band_opencode.bridge.tasks import Tasks, retry_band
 from band_opencode.core.errors import FatalError
-from band_opencode.core.posts import Note, Say, Settle
-from band_opencode.core.problems import Problem
-from band_opencode.core.text import code_block
+from band_opencode.core.model.chat import Identity
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.output import posts
+from band_opencode.core.output.posts import Note, Say, Settle
+from band_opencode.core.output.text import code_block
 from band_opencode.store.outbox import OutboxTable, Pending
 
 log = structlog.get_logger()
@@ -28,13 +28,18 @@ MAX_WAIT_BEHIND_NARRATION_S = 1.0
 
 class Outbox:
     def __init__(
-        self, table: OutboxTable, rest: BandRest, record: Record, identity: Identity, on_stopped: Callable[[str], None]
+        self,
+        table: OutboxTable,
+        rest: BandRest,
+        room_history: RoomHistory,
+        identity: Identity,
+        on_stopped: Callable[[str], None],
     ) -> None:
         self.tasks = Tasks()
         self.receipts: dict[int, asyncio.Future[str | None]] = {}  # by post; the result is why Band refused it
         self._table = table
         self._rest = rest
-        self._record = record
+        self._room_history = room_history
         self._identity = identity
         self._on_stopped = on_stopped
         self._lanes: dict[tuple[str, bool], asyncio.Task[None]] = {}
@@ -84,7 +89,7 @@ class Outbox:
 
     async def _deliver(self, post: Pending) -> None:
         try:
-            receipt = await patiently("a post", partial(self._attempt, post.room_id, posts.is_narration(post.item)))
+            receipt = await retry_band("a post", partial(self._attempt, post.room_id, posts.is_narration(post.item)))
         except Refused as refusal:
             log.warning("band refused a post", kind=post.item.kind, cause=str(refusal))
             await self._fall_back(post, refusal)
@@ -106,13 +111,13 @@ class Outbox:
                 await self._rest.claim(room_id, item.message_id)
             await self._rest.settle(room_id, item.message_id, item.error)
             return None
-        if post.attempted_at is not None and (landed := await self._record.find(post, item)):
+        if post.attempted_at is not None and (landed := await self._room_history.find(post, item)):
             return landed
         if isinstance(item, Say) and item.file:
             file = await self._rest.upload(room_id, item.file.name, item.file.content.encode(), "text/plain")
             item = replace(item, attachment_ids=(file.id,))
         if post.attempted_at is None:
-            self._table.mark_attempt(post, time.time(), self._record.bookmark(room_id))
+            self._table.mark_attempt(post, time.time(), self._room_history.bookmark(room_id))
         try:
             if isinstance(item, Note):
                 return await self._rest.post_event(room_id, item.type, item.content, item.metadata)
@@ -135,7 +140,7 @@ class Outbox:
         """Whoever it was for has left. Give it to those still there, else to the owner, else to the record."""
         present: set[str] = set()
         with suppress(Refused):
-            present = {p.id for p in await patiently("the roster", partial(self._rest.participants, post.room_id))}
+            present = {p.id for p in await retry_band("the roster", partial(self._rest.participants, post.room_id))}
         to = tuple(id for id in say.to if id in present) or tuple({self._identity.owner_id} & present)
         if to and to != say.to:
             self._table.replace(post, replace(say, to=to))

@@ -10,9 +10,9 @@ from band_opencode.band.errors import Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, ControlMode, Listener
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import Pacer, patiently
-from band_opencode.core.chat import Message
+from band_opencode.bridge.tasks import Pacer, retry_band
 from band_opencode.core.events import Control, Event, Tick
+from band_opencode.core.model.chat import Message
 from band_opencode.core.policy import Policy
 
 log = structlog.get_logger()
@@ -115,7 +115,7 @@ class Rooms:
                     inbox.catch_up_soon()
 
     async def _rejoin_all(self) -> None:
-        await patiently("the list of rooms", lambda: self._match_listing(rejoin=True))
+        await retry_band("the list of rooms", lambda: self._match_listing(rejoin=True))
         log.info("listening", rooms=len(self.joined))
 
     def connected(self) -> None:

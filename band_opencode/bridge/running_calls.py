@@ -5,15 +5,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from band_opencode.core.observations import ToolUse
+from band_opencode.core.model.observations import ToolUse
 
 # The call usually arrives a millisecond before its event. These are the waits between looks at the sessions.
 WAITS_S = (0.25, 0.75, 1, 2, 4)
 
 
 class RunningCalls:
-    def __init__(self, look_again: Callable[[], None]) -> None:
-        self._look_again = look_again
+    def __init__(self, observe_again: Callable[[], None]) -> None:
+        self._observe_again = observe_again
         self._rooms: dict[str, dict[str, ToolUse | None]] = {}  # None once it is matched or finished
         self._changed = asyncio.Event()
 
@@ -36,7 +36,7 @@ class RunningCalls:
                     while (room_id := self._match(name, arguments)) is None:
                         await self._changed.wait()
                     return room_id
-            self._look_again()
+            self._observe_again()
         return None
 
     def _match(self, name: str, arguments: dict[str, Any]) -> str | None:

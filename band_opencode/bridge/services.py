@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.outbox import Outbox
-from band_opencode.bridge.record import Record
+from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.tasks import Tasks
 from band_opencode.core.room import Agent
 from band_opencode.ops.metrics import Metrics
-from band_opencode.runtimes import Runtime, ToolServer
+from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer
 from band_opencode.store.journal import Journal
 
 
@@ -19,10 +19,10 @@ class Services:
     name: str
     agent: Agent
     rest: BandRest
-    record: Record
+    room_history: RoomHistory
     journal: Journal
     outbox: Outbox
-    runtime: Runtime
+    runtime: RuntimeFactory
     tools: ToolServer
     calls: RunningCalls
     tasks: Tasks

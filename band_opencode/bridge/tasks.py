@@ -60,7 +60,7 @@ def delays() -> Iterator[float]:
         delay = min(delay * 1.6, LONGEST_RETRY_S)
 
 
-async def patiently(what: str, call: Callable[[], Awaitable[T]]) -> T:
+async def retry_band(what: str, call: Callable[[], Awaitable[T]]) -> T:
     """Repeat a call for as long as Band is unavailable."""
     waits, has_warned = delays(), False
     while True:

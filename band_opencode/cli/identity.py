@@ -3,8 +3,8 @@
 from band_opencode.band.errors import BandError, KeyRefused, Refused
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.core.chat import Identity
 from band_opencode.core.errors import SetupError
+from band_opencode.core.model.chat import Identity
 from band_opencode.settings import AgentSettings, Settings
 
 

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from band_opencode.core.asks import Answer
-from band_opencode.core.chat import Attachment
-from band_opencode.core.choices import Choices
-from band_opencode.core.posts import Item
+from band_opencode.core.asks.types import Answer
+from band_opencode.core.jobs import Job
+from band_opencode.core.model.chat import Attachment
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.usage import Usage
+from band_opencode.core.output.posts import Item
 from band_opencode.core.state import Outcome, Session
-from band_opencode.core.usage import Usage
 
 # Written to the journal, in the same transaction as the state
 
@@ -82,43 +83,6 @@ class Reconcile:
     abort: bool = False
 
 
-# Jobs for a room command, one at a time
-
-
-@dataclass(frozen=True, slots=True)
-class ReadCatalog:
-    session: Session | None
-
-
-@dataclass(frozen=True, slots=True)
-class Choose:
-    session: Session | None
-    choices: Choices
-
-
-@dataclass(frozen=True, slots=True)
-class ReadDiff:
-    session: Session
-    prompt_id: str
-
-
-@dataclass(frozen=True, slots=True)
-class Undo:
-    session: Session
-    prompt_id: str
-
-
-@dataclass(frozen=True, slots=True)
-class Redo:
-    session: Session
-
-
-@dataclass(frozen=True, slots=True)
-class Compact:
-    session: Session
-    model: str
-
-
 # For logs and metrics
 
 
@@ -140,5 +104,4 @@ class TurnEnded:
 
 
 Call = Recall | Prepare | Send | Reconcile
-Job = ReadCatalog | Choose | ReadDiff | Undo | Redo | Compact
 Effect = Post | Remember | Forget | Spent | Claim | Call | Job | Audit | TurnEnded

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from band_opencode.core.chat import Attachment, Message, Person
-from band_opencode.core.choices import Choices
-from band_opencode.core.observations import Activity, Observation
-from band_opencode.core.problems import Problem
+from band_opencode.core.model.chat import Attachment, Message, Person
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.observations import Activity, Observation
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.state import Session
 
 

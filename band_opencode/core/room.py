@@ -5,19 +5,20 @@ from collections.abc import Container, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from band_opencode.core import posts
-from band_opencode.core.chat import Identity, Message, Person
-from band_opencode.core.choices import Choices
-from band_opencode.core.effects import Audit, Effect, Job, Post, Spent
+from band_opencode.core.effects import Audit, Effect, Post, Spent
 from band_opencode.core.events import Prepared
-from band_opencode.core.observations import Progress
+from band_opencode.core.jobs import Job
+from band_opencode.core.model.chat import Identity, Message, Person
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.observations import Progress
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.usage import Ledger, Usage
+from band_opencode.core.output import posts
+from band_opencode.core.output.posts import Item, Say, Settle, TextFile
+from band_opencode.core.output.text import shorten
 from band_opencode.core.policy import Policy
-from band_opencode.core.posts import Item, Say, Settle, TextFile
-from band_opencode.core.problems import Problem
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import RoomState
-from band_opencode.core.text import shorten
-from band_opencode.core.usage import Ledger, Usage
 
 MAX_ARCHIVED_SESSIONS = 100
 
@@ -36,7 +37,7 @@ class Agent:
 
 
 @dataclass(slots=True)
-class Flight:
+class InFlight:
     """What this process has under way for a room. A restart forgets it, so the rules start it all again."""
 
     awake_since: float = 0.0
@@ -44,13 +45,13 @@ class Flight:
     is_calling: bool = False
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
-    doubt: tuple[Progress, float] | None = None  # a LOST or CUT seen once, and when
+    doubt: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
     is_sending: bool = False
     failed_calls: int = 0
     ignored_aborts: int = 0
     is_unreachable: bool = False
     running_tool: str | None = None
-    errand: Generator[Job, Any, str] | None = None
+    running_command: Generator[Job, Any, str] | None = None
     waiting_since: dict[str, float] = field(default_factory=dict)  # by sender
 
 
@@ -60,7 +61,7 @@ class Room:
         self.agent = agent
         self.policy = policy
         self.state = state
-        self.flight = Flight()
+        self.in_flight = InFlight()
         self.now = 0.0
         self.deadline = math.inf  # when the room next needs a Tick
         self.effects: list[Effect] = []
@@ -74,7 +75,7 @@ class Room:
         return at <= self.now
 
     def call_within(self, delay_s: float) -> None:
-        self.flight.next_call_at = min(self.flight.next_call_at, self.now + delay_s)
+        self.in_flight.next_call_at = min(self.in_flight.next_call_at, self.now + delay_s)
 
     # Who may do what
 

@@ -7,17 +7,20 @@ missing. After a restart nothing is in flight, so recovery is the same code as t
 import math
 from typing import assert_never
 
-from band_opencode.core import approvals, commands, intake, narration, outcomes, queueing, turns
+from band_opencode.core import commands
 from band_opencode.core import events as ev
+from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Effect, Remember
-from band_opencode.core.problems import Bug
+from band_opencode.core.model.problems import Bug
+from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Phase
+from band_opencode.core.turn import intake, lifecycle, outcomes, queue
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
-    turns.charge_compute(room, now)
-    room.flight.awake_since = room.flight.awake_since or now
+    lifecycle.charge_compute(room, now)
+    room.in_flight.awake_since = room.in_flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
     _apply(room, event)
     _advance(room)
@@ -35,11 +38,11 @@ def _apply(room: Room, event: ev.Event) -> None:
         case ev.Control():
             intake.obey(room, event)
         case ev.Claimed():
-            turns.claimed(room, event)
+            lifecycle.claimed(room, event)
         case ev.Recalled() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
-            turns.call_returned(room, event)
+            lifecycle.call_returned(room, event)
         case ev.JobDone():
-            commands.resume_errand(room, event.result)
+            commands.resume_pending(room, event.result)
         case ev.Hint():
             room.call_within(0)
         case ev.Progressed():
@@ -56,23 +59,23 @@ def _apply(room: Room, event: ev.Event) -> None:
 def _advance(room: Room) -> None:
     if turn := room.state.turn:
         approvals.expire(room, turn)
-        turns.enforce_limits(room, turn)
+        lifecycle.enforce_limits(room, turn)
         outcomes.close_if_done(room, turn)
-    commands.start_errand(room)
-    queueing.start_next(room)
+    commands.start_pending(room)
+    queue.start_next(room)
     if turn := room.state.turn:
-        turns.start_calls(room, turn)
+        lifecycle.start_calls(room, turn)
 
 
 def _fail_culprit(room: Room, cause: ev.Event) -> None:
     state = room.state
     if isinstance(cause, ev.Claimed):
-        room.flight.is_claiming = False
+        room.in_flight.is_claiming = False
     if isinstance(cause, ev.Received) and cause.message.id not in room.agent.seen:
         room.effects.append(Remember(cause.message.id))
         room.refuse(cause.message, Bug())
-    elif state.errands and (isinstance(cause, ev.JobDone) or not state.turn):
-        room.refuse(state.errands.pop(0), Bug())
+    elif state.pending_commands and (isinstance(cause, ev.JobDone) or not state.turn):
+        room.refuse(state.pending_commands.pop(0), Bug())
     elif turn := state.turn:
         if turn.phase is Phase.STOPPING and isinstance(cause, ev.CallResult):
             turn.phase = Phase.OVER  # that call carried the abort, and the same bug would strike at every look

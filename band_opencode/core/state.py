@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from band_opencode.core.asks import Answer, Ask
-from band_opencode.core.chat import Message, Person
-from band_opencode.core.choices import Choices, Setting
-from band_opencode.core.grants import Grant
-from band_opencode.core.usage import Usage
+from band_opencode.core.asks.grants import Grant
+from band_opencode.core.asks.types import Answer, Ask
+from band_opencode.core.model.chat import Message, Person
+from band_opencode.core.model.choices import Choices, Setting
+from band_opencode.core.model.usage import Usage
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +36,7 @@ class Reason(StrEnum):
     """Why a turn sends a prompt."""
 
     REQUEST = "request"
-    AFTER_CUT = "after_cut"
+    AFTER_INTERRUPTION = "after_cut"
     AFTER_DECLINE = "after_decline"
     AFTER_STOP = "after_stop"
 
@@ -95,7 +95,7 @@ class RoomState:
     roster: tuple[Person, ...] = ()
     queue: list[Message] = field(default_factory=list)
     turn: Turn | None = None
-    errands: list[Message] = field(default_factory=list)  # commands that wait on OpenCode
+    pending_commands: list[Message] = field(default_factory=list)  # commands that wait on OpenCode
     turns_started: int = 0
     held_message_id: str | None = None  # its turn had begun when Band stopped the room
 
@@ -124,4 +124,4 @@ class RoomState:
 
     @property
     def has_work(self) -> bool:
-        return bool(self.turn or self.queue or self.errands)
+        return bool(self.turn or self.queue or self.pending_commands)

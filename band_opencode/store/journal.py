@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from band_opencode.core.chat import Message
 from band_opencode.core.effects import Effect, Forget, Post, Remember, Spent
+from band_opencode.core.model.chat import Message
+from band_opencode.core.model.usage import Ledger
 from band_opencode.core.state import RoomState
-from band_opencode.core.usage import Ledger
 from band_opencode.store.database import Database
 from band_opencode.store.outbox import OutboxTable
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field, TypeAdapter
 
-from band_opencode.core.posts import Item, Settle, is_narration
+from band_opencode.core.output.posts import Item, Settle, is_narration
 from band_opencode.store.database import Database
 
 MAX_WAITING_NARRATION = 2_000  # for each room; later narration is dropped

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Protocol
 
-from band_opencode.core.chat import Person
+from band_opencode.core.model.chat import Person
 
 
 class ToolError(Exception):

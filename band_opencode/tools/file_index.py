@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from band_opencode.band.errors import Refused
 from band_opencode.band.rest import BandRest
-from band_opencode.core.chat import Attachment
+from band_opencode.core.model.chat import Attachment
 
 MAX_ROOMS = 64
 MAX_FILES_PER_ROOM = 1000

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from band_opencode.band.errors import Unavailable
-from band_opencode.core.chat import Person
-from band_opencode.core.text import listing
+from band_opencode.core.model.chat import Person
+from band_opencode.core.output.text import listing
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.tool import Call
 

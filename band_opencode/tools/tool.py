@@ -12,8 +12,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from band_opencode.band.rest import BandRest
-from band_opencode.core.chat import Identity
-from band_opencode.core.text import is_visible
+from band_opencode.core.model.chat import Identity
+from band_opencode.core.output.text import is_visible
 from band_opencode.tools.caller import Caller, ToolError
 from band_opencode.tools.file_index import FileIndex
 

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from band_opencode.band.errors import BandError, Unavailable
 from band_opencode.band.rest import BandRest
-from band_opencode.core.chat import Identity
+from band_opencode.core.model.chat import Identity
 from band_opencode.core.secrets import Secrets
 from band_opencode.tools.caller import Caller, Identify, ToolError
 from band_opencode.tools.file_index import FileIndex

@@ -1,7 +1,7 @@
 import pytest
 from acp.schema import SessionConfigOptionSelect
 
-from band_opencode.core.choices import SETTINGS, Choices
+from band_opencode.core.model.choices import SETTINGS, Choices
 from band_opencode.runtimes.acp.options import Options
 
 

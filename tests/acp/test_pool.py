@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from band_opencode.core.problems import Unreachable
+from band_opencode.core.model.problems import Unreachable
 from band_opencode.runtimes.acp import pool as pools
 
 
@@ -33,9 +33,9 @@ async def test_rooms_are_admitted_in_order_and_keep_their_place_when_told_to_wai
     a, b, gave_up, c = map(rooms.join, ["a", "b", "gave up", "c"])
     with pytest.raises(Unreachable, match="`max_processes` is 1"):
         await b.use()
-    gave_up.rest()
+    gave_up.release()
     assert (await rooms.settled(), rooms.pool.shortfall) == (["a"], 2)
-    a.rest()
+    a.release()
     assert await rooms.settled() == ["b"]
     b.end()
     assert await rooms.settled() == ["c"]
@@ -47,7 +47,7 @@ async def test_only_the_longest_idle_process_makes_way_and_one_in_use_never_does
     rooms = Rooms(3)
     a, b, c = map(rooms.join, "abc")
     for lease in (a, c, b, c):
-        lease.rest()
+        lease.release()
     await a.use()
     rooms.join("d")
     assert await rooms.settled() == ["a", "b", "d"]
@@ -58,5 +58,5 @@ async def test_an_idle_process_is_stopped():
     rooms = Rooms(1, idle_timeout_s=0)
     lease = rooms.join("a")
     assert await rooms.settled() == ["a"]
-    lease.rest()
+    lease.release()
     assert await rooms.settled() == []

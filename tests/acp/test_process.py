@@ -6,7 +6,7 @@ import pytest
 from band_opencode.core.errors import SetupError
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.launcher import Launcher
-from band_opencode.runtimes.process import guarded
+from band_opencode.runtimes.process.launching import guarded
 
 # It ignores SIGTERM, and leaves a command in a session of its own whose parent has gone.
 STUBBORN = "trap '' TERM; (setsid sleep 600 & echo $!); echo $$; exec sleep 600"

@@ -11,7 +11,7 @@ from band_opencode.band import rest as rest_module
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable, wait_seconds
 from band_opencode.band.http import choose_proxy, open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.core.chat import Identity, Person
+from band_opencode.core.model.chat import Identity, Person
 from band_opencode.sandbox.hosting import Host
 
 

@@ -3,12 +3,12 @@ from dataclasses import replace
 import pytest
 
 from band_opencode.core import events as ev
-from band_opencode.core.approvals import LATE_ANSWER_WINDOW_S, NO_ANSWER
-from band_opencode.core.asks import Option, Permission, Query, Question, Response
-from band_opencode.core.chat import Person
+from band_opencode.core.asks.approvals import LATE_ANSWER_WINDOW_S, NO_ANSWER
+from band_opencode.core.asks.grants import Grant
+from band_opencode.core.asks.types import Option, Permission, Query, Question, QuestionAnswer
 from band_opencode.core.effects import Audit
-from band_opencode.core.grants import Grant
-from band_opencode.core.posts import Say
+from band_opencode.core.model.chat import Person
+from band_opencode.core.output.posts import Say
 from tests.support.rules import GUEST, ME, OWNER, PEER, Scene
 
 MAKE = Permission("make", "bash", ("make test",), ("make *",), "make test")
@@ -78,7 +78,7 @@ def test_an_approver_who_may_not_prompt_can_still_answer():
 
 
 @pytest.mark.parametrize(
-    ("mode", "standing", "decision"),
+    ("mode", "auto_rule", "decision"),
     [
         ("auto_accept", None, "once"),
         ("auto_decline", None, "reject"),
@@ -87,10 +87,10 @@ def test_an_approver_who_may_not_prompt_can_still_answer():
         ("manual", "allowed_subagent", "once"),
     ],
 )
-def test_what_is_decided_without_a_person(mode, standing, decision):
-    scene = asking(replace(MAKE, standing=standing), approval_mode=mode)
+def test_what_is_decided_without_a_person(mode, auto_rule, decision):
+    scene = asking(replace(MAKE, auto_rule=auto_rule), approval_mode=mode)
     assert decisions(scene) == {"make": decision}
-    assert audits(scene) == [("bridge", decision, standing or mode)]
+    assert audits(scene) == [("bridge", decision, auto_rule or mode)]
     assert not scene.said
     assert not scene.state.grants
 
@@ -209,14 +209,14 @@ def test_the_requester_or_an_approver_answers_a_question(person, text, answer):
     assert [message.body for message in scene.state.queue] == ["red"]
     assert audits(scene) == [(GUEST.id, "refused", "not_an_approver")]
     scene.say(text, by=person)
-    assert scene.observe().answers == (Response("colour", ((answer,),)),)
+    assert scene.observe().answers == (QuestionAnswer("colour", ((answer,),)),)
 
 
 def test_a_question_in_parts_needs_a_line_for_each():
     scene = asking(Question("both", (*COLOUR.queries, Query("Why?"))))
     assert "one line for each of its 2 parts" in scene.reply_to("red")
     scene.say("Q1. 2\n\n2) it is calm")
-    assert scene.observe().answers == (Response("both", (("blue",), ("it is calm",))),)
+    assert scene.observe().answers == (QuestionAnswer("both", (("blue",), ("it is calm",))),)
 
 
 def test_beside_a_question_a_ruling_goes_to_the_permission():
@@ -229,4 +229,4 @@ def test_beside_a_question_a_ruling_goes_to_the_permission():
 def test_an_unanswered_question_hands_the_turn_back(policy):
     scene = asking(COLOUR, **policy)
     scene.wait(2)
-    assert scene.observe().answers == (Response("colour", ((NO_ANSWER,),)),)
+    assert scene.observe().answers == (QuestionAnswer("colour", ((NO_ANSWER,),)),)

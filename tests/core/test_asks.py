@@ -1,34 +1,34 @@
 import pytest
 
-from band_opencode.core.asks import Option, Permission, Query
-from band_opencode.core.grants import Grant, is_granted, matches
-from band_opencode.core.rulings import Ruling, read_ruling
+from band_opencode.core.asks.grants import Grant, is_granted, matches
+from band_opencode.core.asks.replies import ApprovalReply, read_approval_reply
+from band_opencode.core.asks.types import Option, Permission, Query
 
 
 @pytest.mark.parametrize(
-    ("text", "ruling"),
+    ("text", "reply"),
     [
-        ("approve", Ruling("once", None, "", False)),
-        ("/APPROVE", Ruling("once", None, "", False)),
-        ("Approve!", Ruling("once", None, "", False)),
-        ("`approve 3`", Ruling("once", 3, "", False)),
-        ("approve #3.", Ruling("once", 3, "", False)),
-        ("Always: 12", Ruling("always", 12, "", False)),
-        ("/approve-session", Ruling("always", None, "", False)),
-        ("/decline 2, not on\na Friday", Ruling("reject", 2, "not on\na Friday", False)),
-        ("/reject too risky", Ruling("reject", None, "too risky", False)),
-        ("reject too risky", Ruling("reject", None, "too risky", True)),
-        ("reject 2nd thoughts", Ruling("reject", None, "2nd thoughts", True)),
-        ("always use tabs", Ruling("always", None, "use tabs", True)),
+        ("approve", ApprovalReply("once", None, "", False)),
+        ("/APPROVE", ApprovalReply("once", None, "", False)),
+        ("Approve!", ApprovalReply("once", None, "", False)),
+        ("`approve 3`", ApprovalReply("once", 3, "", False)),
+        ("approve #3.", ApprovalReply("once", 3, "", False)),
+        ("Always: 12", ApprovalReply("always", 12, "", False)),
+        ("/approve-session", ApprovalReply("always", None, "", False)),
+        ("/decline 2, not on\na Friday", ApprovalReply("reject", 2, "not on\na Friday", False)),
+        ("/reject too risky", ApprovalReply("reject", None, "too risky", False)),
+        ("reject too risky", ApprovalReply("reject", None, "too risky", True)),
+        ("reject 2nd thoughts", ApprovalReply("reject", None, "2nd thoughts", True)),
+        ("always use tabs", ApprovalReply("always", None, "use tabs", True)),
     ],
 )
-def test_reading_a_ruling(text, ruling):
-    assert read_ruling(text) == ruling
+def test_reading_a_ruling(text, reply):
+    assert read_approval_reply(text) == reply
 
 
 @pytest.mark.parametrize("text", ["", "approved", "approve?", "don't approve", "rejection hurts", "/approvals", "yes"])
 def test_other_text_is_no_ruling(text):
-    assert read_ruling(text) is None
+    assert read_approval_reply(text) is None
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
-from band_opencode.core.attachments import MAX_BYTES, File, present, size_limit
-from band_opencode.core.chat import Attachment
+from band_opencode.core.model.attachments import MAX_BYTES, File, present, size_limit
+from band_opencode.core.model.chat import Attachment
 
 
 def file(data, content_type, name="f", size=None):

@@ -1,6 +1,6 @@
-from band_opencode.core.observations import Progress, Step
-from band_opencode.core.posts import Say
-from band_opencode.core.usage import DAY_S, Ledger, Usage
+from band_opencode.core.model.observations import Progress, Step
+from band_opencode.core.model.usage import DAY_S, Ledger, Usage
+from band_opencode.core.output.posts import Say
 from tests.support.rules import NOON, PEER, Scene
 
 
@@ -22,7 +22,7 @@ def test_the_turn_is_stopped_at_the_limit_counting_each_step_once_and_subagents_
         scene.observe(activity=(step("a", 0.5),))
     assert not scene.notes("error")
     scene.observe(activity=(step("b", 0.5, is_final=True, by_subagent=True),))
-    assert scene.observe(Progress.CUT).abort
+    assert scene.observe(Progress.INTERRUPTED).abort
     assert scene.settlements(message) == ["failed"]
     (error,) = scene.notes("error")
     assert "budget of $1.00 is spent. It resets at 00:00 UTC, in 12 h" in error

@@ -2,8 +2,9 @@ import pytest
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.choices import Catalog, Choices, Model
-from band_opencode.core.problems import Misfit, Unreachable
+from band_opencode.core import jobs
+from band_opencode.core.model.choices import Catalog, Choices, Model
+from band_opencode.core.model.problems import UnknownChoice, Unreachable
 from tests.support.rules import Scene
 
 MODELS = {"p/plain": Model(), "p/deep": Model(("low", "high")), "p/quick": Model(("low",))}
@@ -11,18 +12,18 @@ CATALOG = Catalog(MODELS, ("build", "plan"), auto_model="p/plain")
 DEEP = {"provider_id": "p", "model_id": "deep", "variant": "high", "agent": "plan"}
 
 
-def misfit(catalog, choices):
+def unknown(catalog, choices):
     try:
         return catalog.check(choices)
-    except Misfit as problem:
+    except UnknownChoice as problem:
         return problem
 
 
 def command(scene, text, catalog=CATALOG):
     scene.say(text)
-    while scene.is_in_flight(fx.Job):
-        job = scene.take(fx.Job)
-        scene.tell(ev.JobDone(misfit(catalog, job.choices) if isinstance(job, fx.Choose) else catalog))
+    while scene.is_in_flight(jobs.Job):
+        job = scene.take(jobs.Job)
+        scene.tell(ev.JobDone(unknown(catalog, job.choices) if isinstance(job, jobs.Choose) else catalog))
     return scene.said[-1]
 
 
@@ -34,7 +35,7 @@ def turn(scene, catalog=CATALOG, effective=None):
         scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
     while scene.is_in_flight(fx.Prepare):
         prepare = scene.take(fx.Prepare)
-        problem = misfit(catalog, prepare.choices)
+        problem = unknown(catalog, prepare.choices)
         scene.tell(ev.CallFailed(prepare.turn, problem) if problem else scene.prepared(prepare))
     if not scene.is_in_flight(fx.Send):
         return None
@@ -45,12 +46,12 @@ def turn(scene, catalog=CATALOG, effective=None):
 
 def test_choices_are_checked_model_first_then_variant_then_mode():
     wrong = [Choices("p/x", "x", "x"), Choices("p/deep", "x", "x"), Choices("p/deep", "low", "x")]
-    assert [misfit(CATALOG, choices).setting for choices in wrong] == ["model", "variant", "mode"]
+    assert [unknown(CATALOG, choices).setting for choices in wrong] == ["model", "variant", "mode"]
 
 
 def test_with_the_model_on_auto_a_variant_must_fit_opencodes_pick_where_that_is_known():
-    assert misfit(CATALOG, Choices(variant="high"))
-    assert not misfit(Catalog(MODELS, ()), Choices(variant="high"))
+    assert unknown(CATALOG, Choices(variant="high"))
+    assert not unknown(Catalog(MODELS, ()), Choices(variant="high"))
 
 
 def test_auto_names_a_model_only_when_the_sessions_last_one_is_gone():
@@ -81,7 +82,7 @@ def test_a_choice_is_committed_only_once_it_is_accepted():
     assert command(scene, "/variant max") == "OpenCode has no variant `max`. Choices: `low`, `high`. It stays `high`."
     scene.say("/model p/quick")
     assert scene.state.chosen == {}
-    scene.take(fx.Choose)
+    scene.take(jobs.Choose)
     scene.tell(ev.JobDone(Unreachable("OpenCode is down.")))
     assert turn(scene) == Choices("p/deep", "high", "plan")
 

@@ -7,11 +7,12 @@ from hypothesis import strategies as st
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.commands import MAX_ERRANDS, TABLE
-from band_opencode.core.observations import FileChange, Progress
-from band_opencode.core.posts import Say
-from band_opencode.core.problems import Unreachable
-from band_opencode.runtimes.serve.history import git_patch
+from band_opencode.core import jobs
+from band_opencode.core.commands import MAX_PENDING_COMMANDS, TABLE
+from band_opencode.core.model.observations import FileChange, Progress
+from band_opencode.core.model.problems import Unreachable
+from band_opencode.core.output.posts import Say
+from band_opencode.runtimes.api1.history import git_patch
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 REFUSAL = "That is for my owner and my approvers"
@@ -58,7 +59,7 @@ def test_the_cases_here_cover_the_table():
 def test_anyone_may_look(command):
     scene = Scene()
     reply = scene.reply_to(f"/{command}", by=GUEST)
-    assert REFUSAL not in reply if reply else scene.is_in_flight(fx.ReadCatalog)
+    assert REFUSAL not in reply if reply else scene.is_in_flight(jobs.ReadCatalog)
     assert scene.state.turn is None
 
 
@@ -111,10 +112,10 @@ def test_undo_waits_for_a_stopped_turn_to_close():
     scene.say("next")
     assert scene.reply_to("/undo") is None
     while scene.state.turn:
-        scene.observe(Progress.CUT)
-    complete(scene, fx.ReadDiff, [CHANGE])
+        scene.observe(Progress.INTERRUPTED)
+    complete(scene, jobs.ReadDiff, [CHANGE])
     assert scene.state.turn is None
-    complete(scene, fx.Undo)
+    complete(scene, jobs.Undo)
     assert scene.said[-1].startswith("Undid the last turn, and reverted:\n- `a.py` +1 -1")
     assert scene.state.turn.message.body == "next"
 
@@ -122,10 +123,10 @@ def test_undo_waits_for_a_stopped_turn_to_close():
 def test_an_undo_that_ends_after_new_leaves_nothing_to_redo():
     scene = after_a_turn()
     scene.say("/undo")
-    complete(scene, fx.ReadDiff, [CHANGE])
+    complete(scene, jobs.ReadDiff, [CHANGE])
     assert scene.reply_to("/status").startswith("I am working on `/undo`.")
     scene.say("/new")
-    complete(scene, fx.Undo)
+    complete(scene, jobs.Undo)
     assert not scene.state.is_undone
 
 
@@ -133,15 +134,15 @@ def test_a_command_is_answered_once_across_a_restart_and_says_when_opencode_fail
     scene = after_a_turn()
     message = scene.say("/diff")
     scene.restart()
-    complete(scene, fx.ReadDiff, Unreachable("OpenCode is down."))
+    complete(scene, jobs.ReadDiff, Unreachable("OpenCode is down."))
     assert scene.said[1:] == ["That did not work. OpenCode is down."]
     assert scene.settlements(message) == ["processed"]
 
 
 def test_commands_that_wait_on_opencode_are_limited():
     scene = Scene()
-    replies = [scene.reply_to("/models") for _ in range(MAX_ERRANDS + 1)]
-    assert replies[:-1] == [None] * MAX_ERRANDS
+    replies = [scene.reply_to("/models") for _ in range(MAX_PENDING_COMMANDS + 1)]
+    assert replies[:-1] == [None] * MAX_PENDING_COMMANDS
     assert "already waiting" in replies[-1]
 
 
@@ -152,7 +153,7 @@ def test_commands_that_wait_on_opencode_are_limited():
 def test_which_patches_go_as_a_file(sender, size, is_a_file):
     scene = after_a_turn()
     scene.say("/diff", by=sender)
-    complete(scene, fx.ReadDiff, [FileChange("a.py", "+" * (size - 1) + "\n", 1, 0)])
+    complete(scene, jobs.ReadDiff, [FileChange("a.py", "+" * (size - 1) + "\n", 1, 0)])
     assert any(say.file for say in scene.posted(Say)) == is_a_file
     assert ("```diff" in scene.said[-1]) != is_a_file
 

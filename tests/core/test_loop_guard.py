@@ -1,7 +1,7 @@
 import pytest
 
-from band_opencode.core.observations import ToolUse
-from band_opencode.core.posts import Say
+from band_opencode.core.model.observations import ToolUse
+from band_opencode.core.output.posts import Say
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 

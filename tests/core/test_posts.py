@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from band_opencode.core import posts
-from band_opencode.core.observations import ToolUse
-from band_opencode.core.text import split
+from band_opencode.core.model.observations import ToolUse
+from band_opencode.core.output import posts
+from band_opencode.core.output.text import split
 
 USE = ToolUse("part", "call", "bash", {})
 

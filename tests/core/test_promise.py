@@ -14,11 +14,11 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.asks import Permission
-from band_opencode.core.observations import Observation, Progress, Step
-from band_opencode.core.problems import Problem, SessionBusy, Unreachable
+from band_opencode.core.asks.types import Permission
+from band_opencode.core.model.observations import Observation, Progress, Step
+from band_opencode.core.model.problems import Problem, SessionBusy, Unreachable
+from band_opencode.core.model.usage import Usage
 from band_opencode.core.state import Outcome, Phase
-from band_opencode.core.usage import Usage
 from tests.support.rules import GUEST, OWNER, Scene
 
 choice = st.integers(0, 50)
@@ -147,7 +147,7 @@ class Promise(RuleBasedStateMachine):
             return ev.Observed(call.turn, Observation(Progress.LOST))
         run.asks = [ask for ask in run.asks if ask.id not in {answer.ask_id for answer in call.answers}]
         if call.abort and run is self.running:
-            run.progress, run.asks = Progress.CUT, []
+            run.progress, run.asks = Progress.INTERRUPTED, []
         return ev.Observed(call.turn, Observation(run.progress, f"reply to {run.work}", run.error, tuple(run.asks)))
 
     def run(self, prompt):
@@ -164,7 +164,7 @@ class Promise(RuleBasedStateMachine):
     @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "cut"]), hints=st.integers(0, 2))
     def the_run_ends(self, end, hints):
         run = self.running
-        run.progress = {"declined": Progress.DECLINED, "cut": Progress.CUT}.get(end, Progress.ENDED)
+        run.progress = {"declined": Progress.DECLINED, "cut": Progress.INTERRUPTED}.get(end, Progress.ENDED)
         run.error, run.asks = Problem(f"error in {run.work}") if end == "error" else None, []
         for _ in range(hints):
             self.scene.tell(ev.Hint())

@@ -3,8 +3,8 @@ import re
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.chat import Person
-from band_opencode.core.prompting import MAX_HISTORY_CHARS
+from band_opencode.core.model.chat import Person
+from band_opencode.core.turn.prompting import MAX_HISTORY_CHARS
 from tests.support.rules import GUEST, ME, OWNER, PEER, Scene
 
 

@@ -2,13 +2,13 @@ import pytest
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core import queueing, turns
-from band_opencode.core.asks import Permission
-from band_opencode.core.observations import Progress, Retry, Step, ToolUse
-from band_opencode.core.outcomes import MISSING_REPLY
-from band_opencode.core.posts import Note
-from band_opencode.core.problems import Problem, SessionBusy, SessionGone, Unreachable
-from band_opencode.core.usage import Usage
+from band_opencode.core.asks.types import Permission
+from band_opencode.core.model.observations import Progress, Retry, Step, ToolUse
+from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, Unreachable
+from band_opencode.core.model.usage import Usage
+from band_opencode.core.output.posts import Note
+from band_opencode.core.turn import lifecycle, queue
+from band_opencode.core.turn.outcomes import MISSING_REPLY
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 ASK = Permission("per_1", "bash", ("make",))
@@ -102,7 +102,7 @@ def test_a_lost_prompt_is_sent_again_under_its_id_and_then_given_up():
 def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():
     scene = Scene()
     scene.start_turn()
-    for progress in (Progress.LOST, Progress.BUSY, Progress.CUT, Progress.BUSY, Progress.CUT):
+    for progress in (Progress.LOST, Progress.BUSY, Progress.INTERRUPTED, Progress.BUSY, Progress.INTERRUPTED):
         scene.observe(progress)
         scene.wait(2)
     scene.finish()
@@ -112,9 +112,9 @@ def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():
 def test_one_cut_is_continued_and_a_second_fails():
     scene = Scene()
     scene.start_turn("paint the fence")
-    confirm(scene, Progress.CUT)
+    confirm(scene, Progress.INTERRUPTED)
     assert "paint the fence" not in scene.run_prompt().text
-    confirm(scene, Progress.CUT)
+    confirm(scene, Progress.INTERRUPTED)
     assert len(scene.said) == 1
     assert "cut off twice" in scene.notes("error")[0]
 
@@ -163,7 +163,7 @@ def test_a_stopped_turn_stays_outstanding_and_is_continued_on_play():
     scene = Scene()
     message = scene.start_turn("paint the fence")
     scene.tell(ev.Control("stop"))
-    scene.observe(Progress.CUT)
+    scene.observe(Progress.INTERRUPTED)
     scene.restart()
     assert (scene.settlements(message), scene.in_flight) == ([], [])
     scene.tell(ev.Control("play"))
@@ -239,7 +239,7 @@ def test_those_who_wait_are_told_once_and_agents_are_not_woken():
 def test_a_full_queue_and_an_oversized_message_are_refused():
     scene = Scene()
     scene.start_turn()
-    messages = [scene.say("more") for _ in range(queueing.MAX_QUEUED_MESSAGES + 3)]
+    messages = [scene.say("more") for _ in range(queue.MAX_QUEUED_MESSAGES + 3)]
     assert [scene.settlements(message) for message in messages[-4:]] == [[], ["failed"], ["failed"], ["failed"]]
     assert len(scene.notes("error")) == 1
     assert scene.settlements(scene.say("x" * 500_000)) == ["failed"]
@@ -301,7 +301,7 @@ def test_a_held_message_is_asked_in_full_in_a_new_session():
     scene = Scene()
     scene.start_turn("paint the fence")
     scene.tell(ev.Control("stop"))
-    scene.observe(Progress.CUT)
+    scene.observe(Progress.INTERRUPTED)
     scene.tell(ev.Control("play"))
     scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, SessionGone("Gone.")))
     assert "paint the fence" in scene.run_prompt().text
@@ -311,7 +311,7 @@ def test_an_abort_that_never_takes_does_not_hold_the_room_for_ever():
     scene = Scene()
     scene.start_turn()
     scene.say("/stop")
-    for _ in range(turns.MAX_IGNORED_ABORTS + 1):
+    for _ in range(lifecycle.MAX_IGNORED_ABORTS + 1):
         scene.observe(Progress.BUSY)
     assert scene.state.turn is None
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from band_opencode.core.asks import Option, Permission, Query, Question
+from band_opencode.core.asks.types import Option, Permission, Query, Question
 from tests.support.rules import Scene
 
 

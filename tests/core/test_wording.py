@@ -1,6 +1,6 @@
 import pytest
 
-from band_opencode.core.asks import Option, Permission, Query, Question
+from band_opencode.core.asks.types import Option, Permission, Query, Question
 from band_opencode.core.effects import Audit
 from tests.support.rules import Scene
 

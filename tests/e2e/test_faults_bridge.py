@@ -14,7 +14,9 @@ from tests.support.world import bash
 
 # Loaded as a custom tool, it plants a bug in the rules for messages that name the place.
 BUGS = """
-from band_opencode.core import intake, narration, prompting
+from band_opencode.core.turn import intake
+from band_opencode.core.output import narration
+from band_opencode.core.turn import prompting
 
 def plant(module, name, message_of):
     original = getattr(module, name)

@@ -4,8 +4,8 @@ from unittest.mock import Mock
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.tasks import Tasks
 from band_opencode.core import rules
-from band_opencode.core.chat import Identity, Person
 from band_opencode.core.events import Tick
+from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Agent
 from band_opencode.store.journal import Journal

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from band_opencode.core.grants import matches
-from band_opencode.runtimes.serve.permissions import BLANKET, is_gated, names_subagent, rule, session_rules
+from band_opencode.core.asks.grants import matches
+from band_opencode.runtimes.api1.permissions import BLANKET, is_gated, names_subagent, rule, session_rules
 
 TOOLS = SimpleNamespace(name="band_aaaaaaaa", namespaces=("band", "team"))
 PLAN = [BLANKET, rule("task", "general", "deny"), rule("edit", "*", "deny"), rule("edit", "plans/*", "allow")]

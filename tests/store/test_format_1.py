@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from band_opencode.core.asks import Option, Permission, Query, Question, Response, Verdict
-from band_opencode.core.chat import Attachment, Message, Person
-from band_opencode.core.choices import Choices
-from band_opencode.core.grants import Grant
-from band_opencode.core.posts import Note, Say, Settle, TextFile
+from band_opencode.core.asks.grants import Grant
+from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, Question, QuestionAnswer
+from band_opencode.core.model.chat import Attachment, Message, Person
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.usage import Ledger, Usage
+from band_opencode.core.output.posts import Note, Say, Settle, TextFile
 from band_opencode.core.state import OpenAsk, Outcome, Phase, Reason, RoomState, Session, Turn
-from band_opencode.core.usage import Ledger, Usage
 from band_opencode.store.database import MIGRATIONS
 from band_opencode.store.journal import Journal
 from band_opencode.store.outbox import Pending
@@ -34,13 +34,16 @@ MID_TURN = RoomState(
         is_claimed=True,
         is_settled=True,
         session=SESSION,
-        reasons=[Reason.REQUEST, Reason.AFTER_CUT],
+        reasons=[Reason.REQUEST, Reason.AFTER_INTERRUPTION],
         prompt_ids=["msg_1", "msg_2"],
         resends=1,
         without_media=True,
         compute_s=12.5,
         asks=[OpenAsk(3, PERMISSION, 110.0, 410.0), OpenAsk(4, QUESTION, 111.0, 411.0)],
-        answers={"per_0": Verdict("per_0", "reject", "too risky"), "que_0": Response("que_0", (("a", "b"),))},
+        answers={
+            "per_0": PermissionAnswer("per_0", "reject", "too risky"),
+            "que_0": QuestionAnswer("que_0", (("a", "b"),)),
+        },
         has_spoken=True,
         has_replied=True,
         has_acted=True,
@@ -49,7 +52,7 @@ MID_TURN = RoomState(
         usage=USAGE,
         handled={"prt_1"},
     ),
-    errands=[Message("m5", OLIVE, "/models", 105.0)],
+    pending_commands=[Message("m5", OLIVE, "/models", 105.0)],
     turns_started=7,
     session=SESSION,
     archive=[Session("ses_1", "/srv/project", "Hello")],

@@ -3,10 +3,10 @@ from contextlib import closing
 
 import pytest
 
-from band_opencode.core.chat import Message, Person
 from band_opencode.core.effects import Post, Remember
 from band_opencode.core.errors import SetupError
-from band_opencode.core.posts import Note, Say, Settle
+from band_opencode.core.model.chat import Message, Person
+from band_opencode.core.output.posts import Note, Say, Settle
 from band_opencode.core.state import RoomState
 from band_opencode.store import outbox
 from band_opencode.store.journal import Journal

@@ -6,14 +6,15 @@ from pydantic import TypeAdapter
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.chat import Identity, Message, Person
-from band_opencode.core.observations import Observation, Progress
+from band_opencode.core import jobs
+from band_opencode.core.model.chat import Identity, Message, Person
+from band_opencode.core.model.observations import Observation, Progress
+from band_opencode.core.model.usage import Ledger
+from band_opencode.core.output.posts import Note, Say, Settle
 from band_opencode.core.policy import Policy
-from band_opencode.core.posts import Note, Say, Settle
 from band_opencode.core.room import Agent, Room
 from band_opencode.core.rules import handle
 from band_opencode.core.state import RoomState, Session
-from band_opencode.core.usage import Ledger
 
 ME = Person("me", "Coder", "olive/coder", is_agent=True)
 OWNER = Person("owner", "Olive", "olive")
@@ -42,7 +43,7 @@ class Scene:
     def tell(self, event):
         effects = handle(self.room, event, self.now)
         self.effects += effects
-        self.in_flight += [e for e in effects if isinstance(e, fx.Claim | fx.Call | fx.Job)]
+        self.in_flight += [e for e in effects if isinstance(e, fx.Claim | fx.Call | jobs.Job)]
         self.seen.update(e.message_id for e in effects if isinstance(e, fx.Remember))
         self.seen.difference_update(e.message_id for e in effects if isinstance(e, fx.Forget))
         return effects

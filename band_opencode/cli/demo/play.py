@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections.abc import Callable
 
-from band_opencode.core.text import code, code_block
+from band_opencode.core.output.text import code, code_block
 from band_opencode.sandbox.model import Call, Fail, Gate, ModelRequest, Say, Step
 
 SLOW_S = 45

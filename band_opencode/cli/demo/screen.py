@@ -7,7 +7,7 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from band_opencode.core.text import one_line, spelled_out
+from band_opencode.core.output.text import one_line, spelled_out
 from band_opencode.sandbox.band import Row
 
 _MARKDOWN_STYLES = {r"\*\*[^*\n]+\*\*": "bold", r"(?<!`)`[^`\n]+`": "cyan", r"(?m)^`{3,}\w*$": "dim"}

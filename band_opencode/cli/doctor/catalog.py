@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.core.policy import Policy
-from band_opencode.runtimes import Json
-from band_opencode.runtimes.serve.project import selectable_modes
+from band_opencode.runtimes.api1.project import selectable_modes
+from band_opencode.runtimes.protocol import Json
 
 MAX_CHOICES_SHOWN = 10
 

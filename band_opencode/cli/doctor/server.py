@@ -11,7 +11,7 @@ from urllib.parse import quote
 import aiohttp
 
 from band_opencode.core.errors import SetupError
-from band_opencode.runtimes.serve.private import PrivateServer
+from band_opencode.runtimes.process.private_server import PrivateServer
 
 REQUEST_TIMEOUT_S = 30
 START_TIMEOUT_S = 30

@@ -8,7 +8,7 @@ import aiohttp
 from band_opencode.band.rest import BandRest
 from band_opencode.cli.doctor.findings import Finding, fail, ok
 from band_opencode.cli.doctor.server import Server
-from band_opencode.core.chat import Identity, Person
+from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.secrets import Secrets
 from band_opencode.settings import Settings
 from band_opencode.tools.caller import ToolError

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from band_opencode.core.chat import Message
-from band_opencode.core.commands import choosing, reports, steering, workspace
-from band_opencode.core.commands.request import Errand, Request
-from band_opencode.core.problems import Problem
+from band_opencode.core.commands import choosing, control, reports, workspace
+from band_opencode.core.commands.invocation import Invocation, PendingResult
+from band_opencode.core.model.chat import Message
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.room import Room
 
-MAX_ERRANDS = 50
+MAX_PENDING_COMMANDS = 50
 _COMMAND = re.compile(r"/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -21,12 +21,12 @@ class Command:
     names: tuple[str, ...]
     argument: str
     summary: str
-    run: Callable[[Room, Request], str | Errand]
+    run: Callable[[Room, Invocation], str | PendingResult]
     # With "anyone_to_look", giving an argument changes something, and that is for approvers.
     who: Literal["anyone", "anyone_to_look", "approvers", "requester"]
 
 
-def _help(room: Room, request: Request) -> str:
+def _help(room: Room, request: Invocation) -> str:
     lines = []
     for command in TABLE:
         usage = f"/{command.names[0]} {command.argument}".strip()
@@ -38,13 +38,13 @@ def _help(room: Room, request: Request) -> str:
 TABLE = (
     Command(("help",), "", "this list", _help, "anyone"),
     Command(("status",), "", "what I am doing, and with what", reports.status, "anyone"),
-    Command(("stop", "abort", "cancel"), "", "stop the running turn", steering.stop, "requester"),
-    Command(("queue",), "[clear]", "list or drop waiting work", steering.queue, "anyone_to_look"),
-    Command(("continue",), "", "take agents' messages again after a pause", steering.go_on, "approvers"),
-    Command(("approvals",), "[revoke N|all]", "open requests and standing grants", steering.grants, "anyone_to_look"),
-    Command(("new",), "", "start a fresh session", steering.new, "approvers"),
+    Command(("stop", "abort", "cancel"), "", "stop the running turn", control.stop, "requester"),
+    Command(("queue",), "[clear]", "list or drop waiting work", control.list_or_clear_queue, "anyone_to_look"),
+    Command(("continue",), "", "take agents' messages again after a pause", control.go_on, "approvers"),
+    Command(("approvals",), "[revoke N|all]", "open requests and auto_rule grants", control.grants, "anyone_to_look"),
+    Command(("new",), "", "start a fresh session", control.new, "approvers"),
     Command(("sessions",), "", "this room's sessions", reports.sessions, "anyone"),
-    Command(("resume",), "N", "go back to an earlier session", steering.resume, "approvers"),
+    Command(("resume",), "N", "go back to an earlier session", control.resume, "approvers"),
     Command(
         ("model",),
         "[provider/model|auto]",
@@ -76,11 +76,11 @@ TABLE = (
 _BY_NAME = {name: command for command in TABLE for name in command.names}
 
 
-def _parse(message: Message) -> tuple[Command, Request] | None:
+def _parse(message: Message) -> tuple[Command, Invocation] | None:
     """People copy a command with its backticks."""
     match = _COMMAND.fullmatch(message.body.strip("` \n"))
     command = _BY_NAME.get(match[1].lower()) if match else None
-    return (command, Request(message.sender, (match[2] or "").strip())) if match and command else None
+    return (command, Invocation(message.sender, (match[2] or "").strip())) if match and command else None
 
 
 def take(room: Room, message: Message) -> bool:
@@ -104,14 +104,14 @@ def take(room: Room, message: Message) -> bool:
         room.answer(message, f"`{name}` takes nothing after it, so I did nothing. Send it by itself.")
     elif isinstance(result := command.run(room, request), str):
         room.answer(message, result)
-    elif len(room.state.errands) >= MAX_ERRANDS:
-        room.answer(message, f"{MAX_ERRANDS} commands are already waiting on OpenCode. Try again in a moment.")
+    elif len(room.state.pending_commands) >= MAX_PENDING_COMMANDS:
+        room.answer(message, f"{MAX_PENDING_COMMANDS} commands are already waiting on OpenCode. Try again in a moment.")
     else:
-        room.state.errands.append(message)  # it starts from the top when its turn comes
+        room.state.pending_commands.append(message)  # it starts from the top when its turn comes
     return True
 
 
-def _permitting_rule(room: Room, command: Command, request: Request) -> str | None:
+def _permitting_rule(room: Room, command: Command, request: Invocation) -> str | None:
     turn = room.state.turn
     if command.who == "anyone" or (command.who == "anyone_to_look" and not request.argument):
         return "anyone"
@@ -122,27 +122,29 @@ def _permitting_rule(room: Room, command: Command, request: Request) -> str | No
     return None
 
 
-def start_errand(room: Room) -> None:
-    if (turn := room.state.turn) and turn.outcome and not room.flight.is_unreachable:
+def start_pending(room: Room) -> None:
+    if (turn := room.state.turn) and turn.outcome and not room.in_flight.is_unreachable:
         return  # it is about to close, and `/undo` straight after `/stop` should find it gone
-    while room.state.errands and room.flight.errand is None:
-        parsed = _parse(room.state.errands[0])
+    while room.state.pending_commands and room.in_flight.running_command is None:
+        parsed = _parse(room.state.pending_commands[0])
         assert parsed
-        errand = parsed[0].run(room, parsed[1])
-        assert isinstance(errand, Generator)
-        room.flight.errand = errand
-        resume_errand(room, None)
+        running_command = parsed[0].run(room, parsed[1])
+        assert isinstance(running_command, Generator)
+        room.in_flight.running_command = running_command
+        resume_pending(room, None)
 
 
-def resume_errand(room: Room, result: Any) -> None:
-    if (errand := room.flight.errand) is None:
+def resume_pending(room: Room, result: Any) -> None:
+    if (running_command := room.in_flight.running_command) is None:
         return
     try:
-        room.effects.append(errand.throw(result) if isinstance(result, Problem) else errand.send(result))
+        room.effects.append(
+            running_command.throw(result) if isinstance(result, Problem) else running_command.send(result)
+        )
         return
     except StopIteration as done:
         text: str = done.value
     except Problem as problem:
         text = f"That did not work. {problem}"
-    room.flight.errand = None
-    room.answer(room.state.errands.pop(0), text)
+    room.in_flight.running_command = None
+    room.answer(room.state.pending_commands.pop(0), text)

@@ -1,12 +1,12 @@
 """Commands for the model, variant and mode."""
 
-from band_opencode.core import wording
-from band_opencode.core.choices import Catalog, Setting
-from band_opencode.core.commands.request import Errand, Request
-from band_opencode.core.effects import Choose, ReadCatalog
-from band_opencode.core.problems import Misfit
+from band_opencode.core.asks import wording
+from band_opencode.core.commands.invocation import Invocation, PendingResult
+from band_opencode.core.jobs import Choose, ReadCatalog
+from band_opencode.core.model.choices import Catalog, Setting
+from band_opencode.core.model.problems import UnknownChoice
+from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
-from band_opencode.core.text import code, listing
 
 MAX_MODELS_LISTED = 40
 
@@ -17,22 +17,22 @@ def describe(room: Room, setting: Setting) -> str:
     return f"{setting.capitalize()}: {code(selected) if selected else 'auto'}{last_used}"
 
 
-def choose(setting: Setting, room: Room, request: Request) -> Errand:
+def choose(setting: Setting, room: Room, request: Invocation) -> PendingResult:
     if not request.argument:
         return (yield from _show(setting, room))
     value = None if request.argument.lower() == "auto" else request.argument.strip("`")
     wanted = room.choices.but(setting, value)
-    dropped: list[Misfit] = []
+    dropped: list[UnknownChoice] = []
     while True:
         try:
             yield Choose(room.state.session, wanted)
             break
-        except Misfit as misfit:
-            if misfit.setting == setting:
-                return f"{misfit} It stays {code(room.choices.get(setting) or 'auto')}."
-            wanted = wanted.but(misfit.setting, None)
-            dropped.append(misfit)
-    room.state.chosen |= {setting: value} | dict.fromkeys(misfit.setting for misfit in dropped)
+        except UnknownChoice as unknown:
+            if unknown.setting == setting:
+                return f"{unknown} It stays {code(room.choices.get(setting) or 'auto')}."
+            wanted = wanted.but(unknown.setting, None)
+            dropped.append(unknown)
+    room.state.chosen |= {setting: value} | dict.fromkeys(unknown.setting for unknown in dropped)
     when = ", from the next turn" if room.state.turn else ""
     sentences = [f"The {setting} is now {code(value or 'auto')}{when}."]
     if setting == "model" and value is None and room.state.session:
@@ -40,7 +40,7 @@ def choose(setting: Setting, room: Room, request: Request) -> Errand:
     return " ".join([*sentences, *map(wording.reset_to_auto, dropped)])
 
 
-def _show(setting: Setting, room: Room) -> Errand:
+def _show(setting: Setting, room: Room) -> PendingResult:
     if setting == "model":
         return f"{describe(room, setting)}\n`/models` lists the choices."
     catalog: Catalog = yield ReadCatalog(room.state.session)
@@ -50,7 +50,7 @@ def _show(setting: Setting, room: Room) -> Errand:
     return f"{describe(room, setting)}\nChoices: {listing([code(option) for option in (*options, 'auto')])}"
 
 
-def models(room: Room, request: Request) -> Errand:
+def models(room: Room, request: Invocation) -> PendingResult:
     catalog: Catalog = yield ReadCatalog(room.state.session)
     names = [name for name in catalog.models if request.argument.casefold() in name.casefold()]
     if not names:

@@ -1,16 +1,17 @@
 """Commands that only look."""
 
-from band_opencode.core import queueing, wording
-from band_opencode.core.choices import SETTINGS
+from band_opencode.core.asks import wording
 from band_opencode.core.commands.choosing import describe
-from band_opencode.core.commands.request import Request
+from band_opencode.core.commands.invocation import Invocation
+from band_opencode.core.model.choices import SETTINGS
+from band_opencode.core.model.usage import dollars
+from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
 from band_opencode.core.state import Session
-from band_opencode.core.text import code
-from band_opencode.core.usage import dollars
+from band_opencode.core.turn import queue
 
 
-def status(room: Room, request: Request) -> str:
+def status(room: Room, request: Invocation) -> str:
     state, turn = room.state, room.state.turn
     share = f" ({state.context_tokens / state.context_limit:.0%})" if state.context_limit else ""
     lines = [
@@ -29,14 +30,14 @@ def status(room: Room, request: Request) -> str:
 def _headline(room: Room) -> str:
     state = room.state
     if state.turn:
-        outage = " OpenCode is not reachable." if room.flight.is_unreachable else ""
+        outage = " OpenCode is not reachable." if room.in_flight.is_unreachable else ""
         return f"I am {wording.doing(room, state.turn)}.{outage}"
-    if state.errands:
-        return f"I am working on {code(state.errands[0].body)}."
-    return f"I am {queueing.obstacle(room) or 'idle'}."
+    if state.pending_commands:
+        return f"I am working on {code(state.pending_commands[0].body)}."
+    return f"I am {queue.obstacle(room) or 'idle'}."
 
 
-def usage(room: Room, request: Request) -> str:
+def usage(room: Room, request: Invocation) -> str:
     budget = room.agent.daily_budget_usd
     of_budget = f" of {dollars(budget)}" if budget is not None else ""
     return (
@@ -44,7 +45,7 @@ def usage(room: Room, request: Request) -> str:
     )
 
 
-def sessions(room: Room, request: Request) -> str:
+def sessions(room: Room, request: Invocation) -> str:
     state = room.state
     current = f"Now: {session_name(state.session) if state.session else 'a new session starts with the next message'}"
     if not state.archive:

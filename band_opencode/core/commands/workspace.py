@@ -1,11 +1,11 @@
 """Commands that work on the session's files and history."""
 
-from band_opencode.core.commands.request import Errand, Request
-from band_opencode.core.effects import Compact, ReadDiff, Redo, Undo
-from band_opencode.core.observations import FileChange
-from band_opencode.core.posts import TextFile
+from band_opencode.core.commands.invocation import Invocation, PendingResult
+from band_opencode.core.jobs import Compact, ReadDiff, Redo, Undo
+from band_opencode.core.model.observations import FileChange
+from band_opencode.core.output.posts import TextFile
+from band_opencode.core.output.text import code, code_block
 from band_opencode.core.room import Room
-from band_opencode.core.text import code, code_block
 
 MAX_INLINE_PATCH_CHARS = 6_000
 MAX_PATCH_FILE_BYTES = 1_000_000
@@ -14,7 +14,7 @@ BUSY = "A turn is running. Wait for it, or `/stop` it first."
 ONLY_IN_GIT = "Changes are tracked only in a git repository."
 
 
-def diff(room: Room, request: Request) -> Errand:
+def diff(room: Room, request: Invocation) -> PendingResult:
     state = room.state
     if not state.session or not state.last_prompt_id:
         return "There is no last turn to show."
@@ -39,7 +39,7 @@ def diff(room: Room, request: Request) -> Errand:
     return f"{summary}\n{code_block(patch, 'diff', MAX_INLINE_PATCH_CHARS)}"
 
 
-def undo(room: Room, request: Request) -> Errand:
+def undo(room: Room, request: Invocation) -> PendingResult:
     state = room.state
     if state.turn:
         return BUSY
@@ -55,7 +55,7 @@ def undo(room: Room, request: Request) -> Errand:
     return f"Undid the last turn{files}\n\n`/redo` restores it, until the next message to the model."
 
 
-def redo(room: Room, request: Request) -> Errand:
+def redo(room: Room, request: Invocation) -> PendingResult:
     state = room.state
     if not state.session or not state.is_undone:
         return "There is nothing to redo."
@@ -66,7 +66,7 @@ def redo(room: Room, request: Request) -> Errand:
     return "Restored the last turn."
 
 
-def compact(room: Room, request: Request) -> Errand:
+def compact(room: Room, request: Invocation) -> PendingResult:
     state = room.state
     model = room.choices.model or state.effective.model
     if state.turn:

@@ -12,10 +12,10 @@ from pathlib import Path
 import aiohttp
 
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes import Runtime
 from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.pool import Pool
-from band_opencode.runtimes.acp.workspace import AcpWorkspace
+from band_opencode.runtimes.acp.runtime import AcpRuntime
+from band_opencode.runtimes.protocol import RuntimeFactory
 
 
 @asynccontextmanager
@@ -26,9 +26,9 @@ async def open_runtime(
     folder: Path,
     max_processes: int,
     idle_timeout_s: float,
-) -> AsyncIterator[Runtime]:
+) -> AsyncIterator[RuntimeFactory]:
     launcher, pool = Launcher(http, secrets, environment, folder), Pool(max_processes, idle_timeout_s)
     try:
-        yield partial(AcpWorkspace, launcher, pool)
+        yield partial(AcpRuntime, launcher, pool)
     finally:
         await pool.close()

@@ -17,7 +17,7 @@ from acp.schema import (
     ToolCallUpdate,
 )
 
-from band_opencode.core.asks import Decision
+from band_opencode.core.asks.types import Decision
 from band_opencode.runtimes.acp.options import Options
 
 _KINDS: dict[Decision, str] = {"once": "allow_once", "always": "allow_always", "reject": "reject_once"}

@@ -15,15 +15,15 @@ import structlog
 
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint
-from band_opencode.core.problems import Problem
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes import Seat
-from band_opencode.runtimes.acp.agent import Agent
 from band_opencode.runtimes.acp.link import Broken, Link
-from band_opencode.runtimes.process import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
-from band_opencode.runtimes.serve.api import Api
-from band_opencode.runtimes.serve.server import Server
-from band_opencode.runtimes.serve.stream import EventStream
+from band_opencode.runtimes.acp.session import AcpSession
+from band_opencode.runtimes.api1.api import Api
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
 
@@ -53,23 +53,23 @@ class Launcher:
         return program
 
     @asynccontextmanager
-    async def run(self, seat: Seat, end: Callable[[], None]) -> AsyncIterator[Agent]:
+    async def run(self, context: RoomContext, end: Callable[[], None]) -> AsyncIterator[AcpSession]:
         """A process that has answered `initialize`. `end` is called when it is of no more use."""
         async with AsyncExitStack() as stack:
-            agent = None
+            session = None
             async with self._first_start:  # two that create OpenCode's database at once can crash
                 if not self._has_started:
-                    agent = await self._start(stack, seat, end)
+                    session = await self._start(stack, context, end)
                     self._has_started = True
-            yield agent or await self._start(stack, seat, end)
+            yield session or await self._start(stack, context, end)
 
-    async def _start(self, stack: AsyncExitStack, seat: Seat, end: Callable[[], None]) -> Agent:
-        system_file = self._folder / f"{seat.tools.name}-{sha256(seat.room_id.encode()).hexdigest()[:16]}.md"
+    async def _start(self, stack: AsyncExitStack, context: RoomContext, end: Callable[[], None]) -> AcpSession:
+        system_file = self._folder / f"{context.tools.name}-{sha256(context.room_id.encode()).hexdigest()[:16]}.md"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         stack.callback(system_file.unlink, missing_ok=True)
         config = self._config | {"instructions": [*self._config.get("instructions", ()), str(system_file)]}
         password = self._password_stem + token_hex(16)
-        address, directory = Address(password), Path(seat.policy.directory)
+        address, directory = Address(password), Path(context.policy.directory)
         process = await stack.enter_async_context(
             guarded(
                 (self.program(), "acp", *address.arguments),
@@ -78,7 +78,7 @@ class Launcher:
             )
         )
         output = asyncio.create_task(_last_output(process))
-        link = Link(process, partial(seat.notify, Hint()), lambda: end() if is_up else None)
+        link = Link(process, partial(context.notify, Hint()), lambda: end() if is_up else None)
         stack.push_async_callback(link.close)
         is_up = False
         try:
@@ -93,7 +93,7 @@ class Launcher:
         for work in (server.stream.run(), _end_if_silent(server.stream, end)):
             stack.callback(asyncio.create_task(work).cancel)
         log.info("opencode acp started", pid=process.pid)
-        return Agent(link, server, seat, system_file)
+        return AcpSession(link, server, context, system_file)
 
 
 def operator_config(text: str) -> dict[str, Any]:

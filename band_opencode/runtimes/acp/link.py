@@ -11,14 +11,14 @@ import acp
 from acp import schema
 
 from band_opencode import __version__
-from band_opencode.core.attachments import File
-from band_opencode.core.choices import Setting
-from band_opencode.core.problems import Misfit, Problem
-from band_opencode.runtimes import ToolServer
+from band_opencode.core.model.attachments import File
+from band_opencode.core.model.choices import Setting
+from band_opencode.core.model.problems import Problem, UnknownChoice
 from band_opencode.runtimes.acp.client import Client
 from band_opencode.runtimes.acp.options import IDS, Options
-from band_opencode.runtimes.serve import prompts
-from band_opencode.runtimes.serve.failures import plain
+from band_opencode.runtimes.api1 import prompts
+from band_opencode.runtimes.api1.failures import plain
+from band_opencode.runtimes.protocol import ToolServer
 
 T = TypeVar("T")
 
@@ -101,7 +101,9 @@ class Link:
         except Problem as problem:
             if problem.code != str(INVALID_PARAMS):
                 raise
-            raise Misfit(setting, value, [o for o in options.offered.get(setting, ()) if o != value]) from problem
+            raise UnknownChoice(
+                setting, value, [o for o in options.offered.get(setting, ()) if o != value]
+            ) from problem
         options.current[setting] = value
         options.update(answer.config_options)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from acp.schema import SessionConfigOptionSelect, SessionConfigSelectGroup
 
-from band_opencode.core.choices import Choices, Setting
+from band_opencode.core.model.choices import Choices, Setting
 
 IDS: dict[Setting, str] = {"model": "model", "variant": "effort", "mode": "mode"}
 NO_VARIANT = "default"

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from band_opencode.core.problems import Unreachable
+from band_opencode.core.model.problems import Unreachable
 
 ADMISSION_WAIT_S = 2  # then the room is told, and keeps its place
 
@@ -67,7 +67,7 @@ class Lease:
             limit = f"`max_processes` is {self._pool.size}"
             raise Unreachable(f"OpenCode is away, working for other rooms ({limit}).") from None
 
-    def rest(self) -> None:
+    def release(self) -> None:
         if not self.admitted.is_set():
             self.end()
         elif not self.idle_timer and not self.is_ending:

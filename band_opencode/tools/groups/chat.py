@@ -6,8 +6,8 @@ import structlog
 from pydantic import Field
 
 from band_opencode.band import wire
-from band_opencode.core.chat import Person
-from band_opencode.core.posts import MAX_EVENT_CHARS
+from band_opencode.core.model.chat import Person
+from band_opencode.core.output.posts import MAX_EVENT_CHARS
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.people import Mentions, find_person, mention_ids, require_person
 from band_opencode.tools.tool import Call, Group, PageNumber, PageSize, Text, given

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from band_opencode.core.attachments import IMAGE_TYPES
+from band_opencode.core.model.attachments import IMAGE_TYPES
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.people import Mentions, mention_ids
 from band_opencode.tools.tool import Call, Group, Image, Text, given

@@ -1,0 +1,1 @@
+"""OpenCode's permission requests and questions, and who answers them."""

@@ -1,0 +1,122 @@
+"""The longer things that a room reads: asks, their hints, and texts that several rules share."""
+
+from collections.abc import Sequence
+
+from band_opencode.core.asks.grants import grants_for
+from band_opencode.core.asks.replies import ApprovalReply
+from band_opencode.core.asks.types import Ask, Decision, Permission, Query, Question
+from band_opencode.core.model.problems import UnknownChoice
+from band_opencode.core.model.usage import dollars
+from band_opencode.core.output.text import code, code_block, duration, listing, one_line, shorten
+from band_opencode.core.room import Room
+from band_opencode.core.state import OpenAsk, Turn
+
+_WORDS: dict[Decision, str] = {"once": "approve", "always": "always", "reject": "reject"}
+_ACTIONS = {
+    "bash": "run this command",
+    "edit": "change {subject}",
+    "read": "read {subject}",
+    "external_directory": "use {subject}, outside the project",
+    "task": "start the subagent {subject}, which may run commands and edit files **without asking**",
+    "doom_loop": "make the same {subject} call again",
+}
+_NEW_WORK = " If that was new work for me, start it with another word."
+_LANGUAGES = {"bash": "sh", "edit": "diff"}
+
+
+def title(entry: OpenAsk) -> str:
+    return f"{'Request' if isinstance(entry.ask, Permission) else 'Question'} {entry.number}"
+
+
+def summary(ask: Ask) -> str:
+    if isinstance(ask, Question):
+        return one_line(ask.queries[0].text) if ask.queries else "a question"
+    return f"{one_line(ask.name)} {code(ask.subject, 60)}"
+
+
+def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
+    number = entry.number
+    action = _ACTIONS.get(ask.name, "use {name} on {subject}").format(name=code(ask.name), subject=_codes(ask.patterns))
+    place = f" in {code(ask.place, 500)}" if ask.place else ""
+    lines = [f"**{title(entry)}:** may {'my subagent' if ask.by_subagent else 'I'} {action}{place}?"]
+    if ask.detail:
+        lines.append(code_block(ask.detail, _LANGUAGES.get(ask.name, "")))
+    always = ""
+    if grants_for(ask):
+        always = f", `always {number}` (allows {_scope(ask)} in this room)"
+    elif ask.always and ask.name == "bash":
+        lines.append("`always` covers only plain commands, with no redirection, substitution or assignment.")
+    lapse = "declined" if room.policy.approval_timeout_reply == "reject" else "approved"
+    lines.append(
+        f"Reply `approve {number}`{always} or `reject {number} [reason]`. "
+        f"It is {lapse} in {duration(entry.expires_at - entry.opened_at)}."
+    )
+    return "\n".join(lines)
+
+
+def question(entry: OpenAsk, ask: Question) -> str:
+    if len(ask.queries) == 1:
+        body, how = _query(ask.queries[0]), "Reply with a number or in your own words"
+    else:
+        body = "".join(f"\n\nQ{number}. {_query(query)}" for number, query in enumerate(ask.queries, 1))
+        how = "Reply with one line for each part: a number or your own words"
+    wait = duration(entry.expires_at - entry.opened_at)
+    return f"**{title(entry)}:** {body}\n\n{how}, or `reject` to skip. I will wait {wait}."
+
+
+def _query(query: Query) -> str:
+    lines = [shorten(query.text, 4000) + (" (several are fine: `1, 2`)" if query.multiple else "")]
+    for number, option in enumerate(query.options, 1):
+        description = f": {one_line(option.description, 300)}" if option.description else ""
+        lines.append(f"{number}. {one_line(option.label, 200)}{description}")
+    return "\n".join(lines)
+
+
+def ruled(entry: OpenAsk, ask: Permission, decision: Decision) -> str:
+    if decision == "always" and grants_for(ask):
+        return f"Approved request {entry.number}, and {_scope(ask)} in this room from now on. See `/approvals`."
+    return f"{'Declined' if decision == 'reject' else 'Approved'} request {entry.number}."
+
+
+def open_asks(asks: Sequence[OpenAsk]) -> str:
+    return "\n".join(f"- {title(entry)}: {summary(entry.ask)}" for entry in asks)
+
+
+def nothing_to_answer(reply: ApprovalReply, asks: Sequence[OpenAsk]) -> str:
+    text = "No request is waiting for approval." if reply.number is None else f"Request {reply.number} is not open."
+    if reply.reason:
+        text += _NEW_WORK
+    return f"{text} Still open:\n{open_asks(asks)}" if asks else text
+
+
+def not_yours(reply: ApprovalReply) -> str:
+    text = "Only my owner and my approvers can answer that. The request stays open."
+    return text + _NEW_WORK if reply.could_be_prose else text
+
+
+def which_one(reply: ApprovalReply, candidates: Sequence[OpenAsk]) -> str:
+    example = f"`{_WORDS[reply.decision]} {candidates[0].number}`"
+    return f"To be sure, give the request's number, as in {example}:\n{open_asks(candidates)}"
+
+
+def doing(room: Room, turn: Turn) -> str:
+    request = f'@{turn.message.sender.label}\'s "{one_line(room.agent.secrets.mask(turn.message.body))}"'
+    verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else "working on"
+    return f"{verb} {request} ({duration(room.now - turn.started_at)})"
+
+
+def budget_spent(room: Room) -> str:
+    budget, wait = dollars(room.agent.daily_budget_usd or 0), duration(room.agent.ledger.resets_at - room.now)
+    return f"Today's budget of {budget} is spent. It resets at 00:00 UTC, in {wait}; new work waits until then."
+
+
+def reset_to_auto(unknown: UnknownChoice) -> str:
+    return f"The {unknown.setting} {code(unknown.value)} is not on offer now, so it is back to `auto`."
+
+
+def _scope(ask: Permission) -> str:
+    return f"every {code(ask.name)}" if "*" in ask.always else _codes(ask.always)
+
+
+def _codes(patterns: Sequence[str]) -> str:
+    return listing([code(pattern, 500) for pattern in patterns[:20]], total=len(patterns))

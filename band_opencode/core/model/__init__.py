@@ -1,0 +1,1 @@
+"""The values that the rules work with: people, requests, choices, usage, and what OpenCode reports."""

@@ -1,0 +1,80 @@
+"""What a runtime tells a room about its session."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from band_opencode.core.asks.types import Ask
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class ToolUse:
+    """A tool call that has started. Our own tools go by their bare names."""
+
+    id: str
+    call_id: str
+    name: str
+    arguments: Mapping[str, Any]
+    is_ours: bool = False
+    output: str | None = None  # None while it runs
+    failed: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    id: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One finished model call."""
+
+    id: str
+    usage: Usage
+    is_final: bool = False  # the model called no tool, so the turn is about to end
+    by_subagent: bool = False
+
+
+Activity = ToolUse | Thought | Step
+
+
+class Progress(Enum):
+    BUSY = auto()
+    ENDED = auto()  # with text, an error, or neither
+    DECLINED = auto()  # OpenCode ended the run because an ask was rejected
+    INTERRUPTED = auto()  # started, and stopped short of an end
+    LOST = auto()  # not started
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    attempt: int
+    reason: str
+    next_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    """Where one prompt stands, read from what OpenCode has stored."""
+
+    progress: Progress
+    text: str = ""
+    error: Problem | None = None
+    asks: tuple[Ask, ...] = ()
+    retry: Retry | None = None
+    activity: tuple[Activity, ...] = ()
+    effective: Choices = field(default_factory=Choices)
+    context_limit: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class FileChange:
+    path: str
+    patch: str
+    additions: int
+    deletions: int

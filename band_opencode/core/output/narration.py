@@ -1,0 +1,67 @@
+"""Takes note of what the model does, once each, and shows the room as much as it wants to see."""
+
+from band_opencode.core.model.observations import Activity, Step, Thought, ToolUse
+from band_opencode.core.output import posts
+from band_opencode.core.output.text import one_line, shorten
+from band_opencode.core.room import Room
+from band_opencode.core.state import Phase, Turn
+
+_TODO_MARKS = {"completed": "✓", "in_progress": "▸", "cancelled": "✗"}
+
+
+def record(room: Room, turn: Turn, activity: Activity) -> None:
+    if isinstance(activity, Step):
+        _count(room, turn, activity)
+    elif turn.outcome:
+        return  # a cancelled turn posts nothing
+    elif isinstance(activity, Thought):
+        if room.policy.narration == "verbose" and turn.first_time(activity.id):
+            _think_aloud(room, activity.text)
+    else:
+        _follow(room, turn, activity)
+
+
+def indicator(room: Room) -> tuple[str, str | None] | None:
+    """The kind and name that Band's working indicator should show, if any."""
+    turn = room.state.turn
+    if turn is None or turn.outcome or not turn.is_claimed or room.in_flight.is_unreachable:
+        return None
+    if turn.asks:
+        return "permission", None
+    tool = room.in_flight.running_tool if turn.phase is Phase.RUNNING else None
+    return ("tool_call", tool) if tool else ("reasoning", None)
+
+
+def _count(room: Room, turn: Turn, step: Step) -> None:
+    if not turn.first_time(step.id):
+        return
+    turn.usage += step.usage
+    turn.is_wrapping_up = step.is_final and not step.by_subagent
+    if not step.by_subagent and step.usage.tokens:
+        room.state.context_tokens = step.usage.tokens
+    room.spend(step.usage)
+
+
+def _follow(room: Room, turn: Turn, use: ToolUse) -> None:
+    secrets, is_shown = room.agent.secrets, room.policy.narration != "quiet"
+    if turn.first_time(use.id):
+        room.in_flight.running_tool = use.name
+        if is_shown:
+            room.post([posts.tool_call(use, secrets.mask_within(dict(use.arguments)))])
+    if use.output is None or not turn.first_time(use.id + ":result"):
+        return
+    room.in_flight.running_tool = None
+    is_chatter = use.name == "invalid" or (use.is_ours and use.name in room.agent.chat_tools)
+    turn.has_worked |= not is_chatter and not use.failed
+    if is_shown:
+        room.post([posts.tool_result(use, secrets.mask(use.output))])
+    if use.name == "todowrite" and not use.failed and room.policy.narration == "verbose":
+        todos = use.arguments.get("todos", [])
+        lines = (
+            f"{_TODO_MARKS.get(todo.get('status'), '·')} {one_line(todo.get('content', ''), 200)}" for todo in todos
+        )
+        _think_aloud(room, "\n".join(["To do:", *lines]))
+
+
+def _think_aloud(room: Room, text: str) -> None:
+    room.post(posts.notes("thought", shorten(room.agent.secrets.mask(text), posts.MAX_EVENT_CHARS)))

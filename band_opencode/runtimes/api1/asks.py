@@ -1,0 +1,144 @@
+"""A session's pending permissions and questions, its subagents' included, and answering them."""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from band_opencode.core.asks.types import Answer, Ask, AutoRule, Option, Permission, PermissionAnswer, Query, Question
+from band_opencode.core.model.problems import Problem
+from band_opencode.runtimes.api1 import permissions
+from band_opencode.runtimes.api1.api import Instance, NotFound, route
+from band_opencode.runtimes.api1.history import bare_patch
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.protocol import Json
+
+_FILE_REFERENCE = re.compile(r"(?<![A-Za-z0-9_`])@[^\s`,]")  # OpenCode inlines that file, whatever the rules say
+
+
+async def give(instance: Instance, answer: Answer) -> None:
+    with suppress(NotFound):
+        if isinstance(answer, PermissionAnswer):
+            if answer.feedback and answer.decision != "reject":
+                await _leave_note(instance, answer)
+            feedback = {"message": answer.feedback} if answer.feedback else {}
+            await instance.post(route("permission", answer.ask_id, "reply"), {"reply": answer.decision, **feedback})
+        else:
+            await instance.post(route("question", answer.ask_id, "reply"), {"answers": answer.answers})
+
+
+async def _leave_note(instance: Instance, verdict: PermissionAnswer) -> None:
+    """OpenCode drops an approval's message. It reads the prompt again at each step, so the note goes there."""
+    with suppress(Problem):  # the approval matters more
+        for ask in await instance.get("/permission"):
+            if ask["id"] != verdict.ask_id:
+                continue
+            messages = route("session", ask["sessionID"], "message")
+            newest = (await instance.get(messages, limit="1"))[0]["info"]
+            prompt_id, part_id = newest.get("parentID", newest["id"]), "prt_" + ask["id"].partition("_")[2]
+            text = f"From the bridge, while you were working on this: {verdict.feedback}"
+            part = {"id": part_id, "sessionID": ask["sessionID"], "messageID": prompt_id, "type": "text", "text": text}
+            await instance.call("PATCH", messages + route(prompt_id, "part", part_id), part)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionTree:
+    """A room's session and its subagents, at any depth."""
+
+    server: Server
+    instance: Instance
+    session_id: str
+    tool_server: str
+
+    async def pending(self) -> tuple[Ask, ...]:
+        asks = [_question(ask) if "questions" in ask else await self._permission(ask) for ask in await self._listed()]
+        return tuple(ask for ask in asks if ask)
+
+    async def reject_leftovers(self) -> None:
+        """An abort leaves asks listed, and rejecting one later would also reject the next turn's."""
+        for ask in await self._listed():
+            if "questions" in ask:
+                with suppress(NotFound):
+                    await self.instance.post(route("question", ask["id"], "reject"))
+            else:
+                await give(self.instance, PermissionAnswer(ask["id"], "reject"))
+
+    async def _listed(self) -> list[Json]:
+        listed = await asyncio.gather(self.instance.get("/permission"), self.instance.get("/question"))
+        ours = [ask for asks in listed for ask in asks if await self._includes(ask["sessionID"])]
+        return sorted(ours, key=lambda ask: ask["id"].partition("_")[2])  # ids ascend with time
+
+    async def _includes(self, session_id: str) -> bool:
+        return await self.server.root_of(self.instance, session_id) == self.session_id
+
+    async def _permission(self, ask: Json) -> Permission | None:
+        name, metadata = ask["permission"], ask.get("metadata") or {}
+        auto_rule: AutoRule | None = None
+        place = ""
+        detail = metadata.get("command") or metadata.get("diff") or ""
+        if name.startswith(self.tool_server + "_"):
+            auto_rule = "own_tool"
+        elif name == "task":
+            arguments, agent = await self._call_behind(ask)
+            if arguments is None:
+                return None  # their event is the next hint
+            auto_rule = await self._task_auto_rule(arguments, agent)
+            detail = arguments.get("prompt", "")
+        elif name == "bash":
+            place = str(((await self._call_behind(ask))[0] or {}).get("workdir") or "")
+        elif not detail:
+            arguments = metadata.get("input") or (await self._call_behind(ask))[0]
+            detail = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else ""
+        if name == "edit":
+            detail = bare_patch(str(detail))
+        by_subagent = ask["sessionID"] != self.session_id
+        return Permission(
+            ask["id"], name, tuple(ask["patterns"]), tuple(ask["always"]), str(detail), by_subagent, auto_rule, place
+        )
+
+    async def _call_behind(self, ask: Json) -> tuple[Json | None, str]:
+        """The arguments of the tool call that raised an ask, and the agent that made it."""
+        if not (tool := ask.get("tool")):
+            return {}, ""
+        for wait_s in (0, 0.02, 0.2):  # the ask can come just before the arguments are stored
+            await asyncio.sleep(wait_s)
+            message = await self.instance.get(route("session", ask["sessionID"], "message", tool["messageID"]))
+            for part in message["parts"]:
+                if part.get("callID") == tool["callID"] and part["state"]["status"] != "pending":
+                    return part["state"]["input"], message["info"]["agent"]
+        return None, ""
+
+    async def _task_auto_rule(self, arguments: Json, agent: str) -> AutoRule | None:
+        if (target := arguments.get("task_id")) and not await self._is_subagent(str(target)):
+            return "foreign_session"
+        if _FILE_REFERENCE.search(str(arguments.get("prompt"))):
+            return "file_reference"
+        config, subagent = await self.server.project(self.instance).config(), str(arguments.get("subagent_type"))
+        if subagent not in config.agents or agent not in config.agents:
+            return None
+        operator_says = permissions.names_subagent(config.rules(agent), subagent)
+        if operator_says is None and permissions.lifts_a_ban(config.rules(agent), config.rules(subagent)):
+            return "freer_subagent"
+        is_free = operator_says == "allow" or (operator_says is None and permissions.is_gated(config.rules(subagent)))
+        return "allowed_subagent" if is_free else None
+
+    async def _is_subagent(self, session_id: str) -> bool:
+        try:
+            return session_id != self.session_id and session_id.startswith("ses") and await self._includes(session_id)
+        except Problem as problem:
+            if problem.code is None:
+                raise
+            return False  # OpenCode refused the id
+
+
+def _question(ask: Json) -> Question:
+    queries = (
+        Query(
+            query["question"],
+            tuple(Option(option["label"], option.get("description", "")) for option in query.get("options", ())),
+            bool(query.get("multiple")),
+        )
+        for query in ask["questions"]
+    )
+    return Question(ask["id"], tuple(queries))

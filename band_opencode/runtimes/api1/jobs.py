@@ -1,0 +1,26 @@
+"""The jobs that OpenCode 1 can do for a room's commands."""
+
+from band_opencode.core import jobs
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.problems import Unsupported
+from band_opencode.runtimes.api1 import history
+from band_opencode.runtimes.api1.session_client import SessionClient
+
+
+async def perform(client: SessionClient, job: jobs.Job) -> object:
+    match job:
+        case jobs.ReadCatalog(session):
+            return await client.check_afresh(session, Choices())
+        case jobs.Choose(session, choices):
+            await client.check_afresh(session, choices)  # choices travel with each prompt, so checking them is enough
+        case jobs.ReadDiff(session, prompt_id):
+            return await history.diff(client.instance(session), session.id, prompt_id)
+        case jobs.Undo(session, prompt_id):
+            await history.undo(client.instance(session), session.id, prompt_id)
+        case jobs.Redo(session):
+            await history.redo(client.instance(session), session.id)
+        case jobs.Compact(session, model):
+            return await history.compact(client.instance(session), session.id, model)
+        case _:
+            raise Unsupported
+    return None

@@ -1,0 +1,88 @@
+"""The permission rules that a room's session must have. OpenCode applies the last rule that matches."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from band_opencode.core.asks.grants import matches
+from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.protocol import ToolServer
+
+Rule = dict[str, str]
+GATED = ("bash", "edit")
+
+
+def rule(permission: str, pattern: str, action: str) -> Rule:
+    return {"permission": permission, "pattern": pattern, "action": action}
+
+
+BLANKET = rule("*", "*", "allow")  # OpenCode's default, and `"permission": "allow"`: it decides nothing for a room
+
+
+def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: bool) -> list[Rule]:
+    rules = [rule(f"{namespace}_*", "*", "deny") for namespace in tools.namespaces]
+    rules.append(rule(f"{tools.name}_*", "*", "allow"))
+    rules += _denied_tools(tools, agent_rules)
+    for permission in GATED:
+        floor = _floor(permission, agent_rules, "ask" if is_attended else "allow")
+        # Subagents inherit a session's denies without their exceptions, so rules that are right are not repeated.
+        if floor != _in_force(permission, agent_rules):
+            rules += floor
+    # Every `task` comes to the bridge, which checks that it stays in the room's own tree of sessions.
+    rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in _floor("task", agent_rules, "ask")]
+    return rules
+
+
+def _denied_tools(tools: ToolServer, agent_rules: Sequence[Rule]) -> list[Rule]:
+    """The operator's denies of single Band tools. One of them all is meant for other sessions."""
+    names = (r["permission"] for r in agent_rules if r["action"] == "deny" and r["pattern"] == "*")
+    ours = (tools.name + name if name.startswith("*") else name for name in names)
+    return [rule(n, "*", "deny") for n in ours if n.startswith(tools.namespaces) and not matches(f"{tools.name}_", n)]
+
+
+def _floor(permission: str, agent_rules: Sequence[Rule], otherwise: str) -> list[Rule]:
+    """The agent's own rules for a permission, and `otherwise` wherever they only allow everything."""
+    return _in_force(permission, [rule(permission, "*", otherwise), *(r for r in agent_rules if r != BLANKET)])
+
+
+def _in_force(permission: str, rules: Sequence[Rule]) -> list[Rule]:
+    """The last catch-all for a permission, and the rules after it. Subagents would inherit even overridden denies."""
+    in_force = [rule(permission, "*", "ask")]
+    for r in rules:
+        if matches(permission, r["permission"]):
+            own = rule(permission, r["pattern"], r["action"])
+            in_force = [own] if own["pattern"] == "*" else [*in_force, own]
+    return in_force
+
+
+def is_gated(agent_rules: Sequence[Rule]) -> bool:
+    """Whether a subagent, which inherits no asks, has its own for commands, edits and subagents."""
+    can_nest = any(r["permission"] == "task" for r in agent_rules)  # OpenCode denies it to the others
+    if can_nest and any(r["action"] == "allow" for r in _in_force("task", agent_rules)):
+        return False
+    return all(_in_force(permission, agent_rules)[0]["action"] != "allow" for permission in GATED)
+
+
+def lifts_a_ban(agent_rules: Sequence[Rule], subagent_rules: Sequence[Rule]) -> bool:
+    """Whether `plan`, say, could edit by handing the work to this subagent."""
+    return any(_is_banned(name, agent_rules) and not _is_banned(name, subagent_rules) for name in GATED)
+
+
+def _is_banned(permission: str, agent_rules: Sequence[Rule]) -> bool:
+    return _floor(permission, agent_rules, "allow")[0]["action"] == "deny"
+
+
+def names_subagent(agent_rules: Sequence[Rule], subagent: str) -> str | None:
+    """The action of the operator's own `task` rule for a subagent, if there is one. Allowing all names none."""
+    own = (r for r in reversed(agent_rules) if matches("task", r["permission"]) and r | {"permission": "*"} != BLANKET)
+    return next((r["action"] for r in own if matches(subagent, r["pattern"])), None)
+
+
+async def enforce(instance: Instance, session: dict[str, Any], rules: list[Rule]) -> None:
+    """Make an idle session's rules exactly these. PATCH only appends; a prompt's `tools` map replaces."""
+    if session.get("permission") == rules:
+        return
+    path = route("session", session["id"])
+    reset = {"noReply": True, "parts": [], "tools": {rules[0]["permission"]: False}}
+    message = await instance.post(f"{path}/message", reset)
+    await instance.call("PATCH", path, {"permission": rules[1:]})
+    await instance.call("DELETE", path + route("message", message["info"]["id"]))

@@ -1,0 +1,114 @@
+"""What OpenCode holds in memory for one directory, and forgets on a restart or reload: its config and our tools."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import structlog
+
+from band_opencode.core.model.choices import Catalog, Model
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.api1.failures import plain
+from band_opencode.runtimes.api1.permissions import Rule
+from band_opencode.runtimes.protocol import Json, ToolServer
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    models: dict[str, Model]
+    agents: dict[str, Json]
+    default_model: str | None
+    default_mode: str
+
+    def rules(self, agent: str | None) -> list[Rule]:
+        return list(self.agents[agent or self.default_mode]["permission"])
+
+    def catalog(self, mode: str | None, session: Json | None) -> Catalog:
+        """Left to itself, OpenCode takes the agent's model, else the session's last, else the configured one."""
+        of_agent = self.agents.get(mode or self.default_mode, {}).get("model")
+        of_session = session and session.get("model")
+        auto_model = self.default_model
+        if of_agent:
+            auto_model = f"{of_agent['providerID']}/{of_agent['modelID']}"
+        elif of_session:
+            auto_model = f"{of_session['providerID']}/{of_session['id']}"
+        return Catalog(self.models, tuple(selectable_modes(self.agents.values())), auto_model, self.default_model)
+
+
+def selectable_modes(agents: Iterable[Json]) -> dict[str, Json]:
+    """Those of OpenCode's agents that a person can choose, by name."""
+    return {agent["name"]: agent for agent in agents if agent["mode"] != "subagent" and not agent.get("hidden")}
+
+
+class Project:
+    def __init__(self, instance: Instance, secrets: Secrets) -> None:
+        self.instance = instance
+        self.running: dict[str, str] = {}  # session id to tool server name, for turns under way
+        self._secrets = secrets
+        self._config: Config | None = None
+        self._registered: dict[str, str] = {}  # tool server name to the URL that this process gave
+        self._verified: set[str] = set()
+        self._lock = asyncio.Lock()
+
+    def doubt(self) -> None:
+        self._config = None
+        self._verified.clear()
+
+    async def config(self, fresh: bool = False) -> Config:
+        if fresh or self._config is None:
+            get = self.instance.get
+            providers, agents, settings = await asyncio.gather(get("/config/providers"), get("/agent"), get("/config"))
+            models: dict[str, Model] = {}
+            for provider in providers["providers"]:
+                self._secrets.add(str(provider.get("key") or ""), str(provider.get("options", {}).get("apiKey") or ""))
+                models |= {f"{provider['id']}/{name}": _model(model) for name, model in provider["models"].items()}
+            by_name = {agent["name"]: agent for agent in agents}
+            default_mode = settings.get("default_agent") or next(iter(selectable_modes(by_name.values())), "build")
+            self._config = Config(models, by_name, settings.get("model"), default_mode)
+        return self._config
+
+    def note_registered(self, tools: ToolServer, url: str) -> None:
+        """OpenCode has been given this URL, over HTTP or ACP. It does not say which one it holds."""
+        self._registered[tools.name] = url
+
+    async def keep_tools(self, tools: ToolServer) -> None:
+        """For a turn under way: look again only if OpenCode may have forgotten them."""
+        if tools.name not in self._verified:
+            await self.ensure_tools(tools)
+
+    async def ensure_tools(self, tools: ToolServer) -> None:
+        url = await tools.url()
+        if not await self._has(tools, url):
+            async with self._lock:
+                if not await self._has(tools, url):
+                    await self._register(tools, url)
+        self._verified.add(tools.name)
+
+    async def _has(self, tools: ToolServer, url: str) -> bool:
+        # Registering again kills calls in flight, so the last run's registration stands while its turns do.
+        inherited = tools.inherited_url if tools.name in self.running.values() else None
+        status = (await self.instance.get("/mcp")).get(tools.name, {}).get("status")
+        return status == "connected" and self._registered.get(tools.name, inherited) == url
+
+    async def _register(self, tools: ToolServer, url: str) -> None:
+        self._config = None  # a missing registration means a new instance, which may have a new config
+        remote = {"type": "remote", "url": url, "headers": {"Authorization": f"Bearer {tools.token}"}, "oauth": False}
+        result = (await self.instance.post("/mcp", {"name": tools.name, "config": remote})).get(tools.name, {})
+        if result.get("status") != "connected":
+            log.error("opencode could not connect to the band tools", cause=plain(str(result.get("error"))))
+            raise Problem(
+                "OpenCode could not connect to my Band tools. It must run on the same host as the bridge; "
+                "`band-opencode doctor` checks this."
+            )
+        self.note_registered(tools, url)
+        log.info("band tools registered over http")
+
+
+def _model(model: Json) -> Model:
+    takes = model.get("capabilities", {}).get("input", {})
+    media = tuple(kind for kind in ("image", "pdf") if takes.get(kind))
+    return Model(tuple(model.get("variants") or ()), media, model.get("limit", {}).get("context") or None)

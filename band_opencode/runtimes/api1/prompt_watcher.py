@@ -1,0 +1,120 @@
+"""Follows one prompt: passes on its events as hints and narration, and reads where it stands."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.model.observations import Activity, Observation, Progress, Retry
+from band_opencode.core.model.problems import Problem
+from band_opencode.runtimes.api1 import failures, messages, transcript
+from band_opencode.runtimes.api1.api import NotFound, route
+from band_opencode.runtimes.api1.asks import SessionTree
+from band_opencode.runtimes.protocol import Json, RoomContext
+
+ROUTINE_AFTER_S = 9  # a look that comes sooner after the last has a reason
+_HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
+
+
+class PromptWatcher:
+    def __init__(self, tree: SessionTree, context: RoomContext, prompt_id: str, message_id: str | None) -> None:
+        """`message_id` is the prompt's user message, where that is not simply `prompt_id`."""
+        self.tree = tree
+        self.prompt_id = prompt_id
+        self._context = context
+        self._instance = tree.instance
+        self._project = tree.server.project(tree.instance)
+        self._message_id = self._unread_from = message_id or prompt_id
+        self._error: Problem | None = None  # one that leaves no message behind is only ever an event
+        self._parked: Observation | None = None  # the last one, while it has asks and no event has come since
+        self._observed_at = 0.0
+        tree.server.watchers[tree.session_id] = self._on_event
+        self._project.running[tree.session_id] = context.tools.name
+
+    def close(self) -> None:
+        self.tree.server.watchers.pop(self.tree.session_id, None)
+        self._project.running.pop(self.tree.session_id, None)
+
+    def _on_event(self, type: str, properties: Json) -> None:
+        self._parked = None
+        is_root = properties.get("sessionID") == self.tree.session_id
+        activity: Activity | None = None
+        is_hint = type in _HINTS
+        # Ids ascend with time, which tells this prompt's messages from late news of an earlier one.
+        if type == "message.part.updated" and (part := properties["part"])["messageID"] > self.prompt_id:
+            activity = transcript.part_activity(part, self._context.tools.name) if is_root else None
+            is_hint = part.get("tool") == "task" and part["state"]["status"] == "running"
+        elif type == "message.updated" and properties["info"]["id"] > self.prompt_id:
+            activity = transcript.step(properties["info"], by_subagent=not is_root)
+        elif type == "session.status":
+            is_hint = properties["status"]["type"] == "retry" or (is_root and properties["status"]["type"] == "idle")
+        elif type == "session.error" and is_root:
+            self._error, is_hint = self._error or failures.describe(properties.get("error") or {}), True
+        if activity:
+            self._context.notify(Progressed(self.prompt_id, activity))
+        if is_hint:
+            self._context.notify(Hint())
+
+    async def observe(self) -> Observation:
+        """A turn can wait long on a person. Its routine looks only check that it still has the same asks."""
+        now, parked = time.monotonic(), self._parked
+        is_routine, self._observed_at = now - self._observed_at > ROUTINE_AFTER_S, now
+        if parked and is_routine:
+            ask_ids = await self.tree.server.recent_asks(self._instance, self.tree.session_id)
+            if ask_ids == {ask.id for ask in parked.asks}:
+                return parked
+        seen = await self._read_state()
+        self._parked = replace(seen, activity=()) if seen.asks else None
+        return seen
+
+    async def _read_state(self) -> Observation:
+        statuses, read = await asyncio.gather(self._instance.get("/session/status"), self._read())
+        if self.tree.session_id in statuses:
+            seen = await self._while_busy(statuses)
+        else:
+            seen = transcript.conclude(read)
+            if seen.progress is not Progress.ENDED:  # the messages may be older than the status
+                seen = transcript.conclude(read := await self._read())
+        if seen.progress is Progress.LOST:
+            seen = replace(seen, error=self._error)
+        elif seen.error:
+            await self._clean_up_after_failure()
+
+        activity = [
+            *await messages.subagent_steps(self._instance, read, self.prompt_id),
+            *transcript.activity(read, self._context.tools.name),
+        ]
+        effective = transcript.effective(read)
+        model = (await self._project.config()).models.get(effective.model or "")
+        limit = model.context_limit if model else None
+        self._unread_from = transcript.last_finished_step(read) or self._unread_from
+        return replace(seen, activity=tuple(activity), effective=effective, context_limit=limit)
+
+    async def _read(self) -> list[Json]:
+        return transcript.ours(await messages.since(self._instance, self.tree.session_id, self._unread_from))
+
+    async def _while_busy(self, statuses: dict[str, Json]) -> Observation:
+        retry = None
+        for session_id, status in statuses.items():
+            # This also teaches the router about subagents that began before a restart.
+            is_ours = await self.tree.server.root_of(self._instance, session_id) == self.tree.session_id
+            if is_ours and status["type"] == "retry":
+                retry = Retry(status["attempt"], failures.plain(status["message"]), status["next"] / 1000)
+        with suppress(Problem):  # the turn can still end well without them
+            await self._project.keep_tools(self._context.tools)
+        return Observation(Progress.BUSY, asks=await self.tree.pending(), retry=retry)
+
+    async def _clean_up_after_failure(self) -> None:
+        session = route("session", self.tree.session_id)
+        await self._instance.post(f"{session}/abort")  # until the failed run has wound down, a new prompt is lost
+        await drop_files(self.tree, self._message_id)
+
+
+async def drop_files(tree: SessionTree, message_id: str) -> None:
+    """If a provider rejected a prompt's file, it would reject every later turn too."""
+    path = route("session", tree.session_id, "message", message_id)
+    with suppress(NotFound):
+        for part in (await tree.instance.get(path))["parts"]:
+            if part["type"] == "file":
+                await tree.instance.call("DELETE", path + route("part", part["id"]))

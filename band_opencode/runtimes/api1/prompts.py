@@ -1,0 +1,61 @@
+"""A prompt on the wire. With its message and part ids fixed, sending it twice runs it once."""
+
+import secrets
+import time
+from base64 import b64encode
+from collections.abc import Sequence
+from typing import Any
+
+from band_opencode.core.effects import Prompt
+from band_opencode.core.model.attachments import File
+from band_opencode.runtimes.api1.api import CALL_TIMEOUT_S, Instance, route
+
+SEARCH_PAGE = 10
+
+
+def new_id() -> str:
+    """An id in OpenCode's own form, which sorts by time. Some releases mishandle one that sorts out of place."""
+    return f"msg_{int(time.time() * 1000) * 4096 % 2**48:012x}{secrets.token_hex(7)}"
+
+
+def label(prompt_id: str) -> str:
+    """The first part of a prompt whose message id OpenCode chooses, as it does over ACP."""
+    return f"[band-opencode {prompt_id}]"
+
+
+async def find(instance: Instance, session_id: str, prompt_id: str) -> str | None:
+    """The id of a prompt's user message, whichever runtime sent it. None if it was never stored."""
+    older: dict[str, str] = {}
+    while True:
+        page, cursor = await instance.call(
+            "GET", route("session", session_id, "message"), None, CALL_TIMEOUT_S, limit=str(SEARCH_PAGE), **older
+        )
+        for message in page:
+            info, texts = message["info"], [part.get("text") for part in message["parts"][:1]]
+            if info["role"] == "user" and (info["id"] == prompt_id or texts == [label(prompt_id)]):
+                return str(info["id"])
+        if not cursor or page[0]["info"]["id"] < prompt_id:
+            return None
+        older = {"before": cursor}
+
+
+def model_reference(model: str) -> dict[str, str]:
+    provider_id, _, model_id = model.partition("/")
+    return {"providerID": provider_id, "modelID": model_id}
+
+
+def body(prompt: Prompt, about_files: str, media: Sequence[File]) -> dict[str, Any]:
+    """Only text parts and `data:` files: a `file://` or agent part would get round the session's rules."""
+    parts: list[dict[str, Any]] = [{"type": "text", "text": prompt.text + about_files}]
+    for file in media:
+        url = f"data:{file.media_type};base64,{b64encode(file.data or b'').decode()}"
+        parts.append({"type": "file", "mime": file.media_type, "filename": file.attachment.name, "url": url})
+    for number, part in enumerate(parts):
+        part["id"] = f"prt_{prompt.id[4:-2]}{number:02x}"
+    choices = prompt.choices
+    optional = {
+        "model": choices.model and model_reference(choices.model),
+        "variant": choices.variant,
+        "agent": choices.mode,
+    }
+    return {"messageID": prompt.id, "system": prompt.system, "parts": parts} | {k: v for k, v in optional.items() if v}

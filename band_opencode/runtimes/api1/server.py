@@ -1,0 +1,92 @@
+"""One OpenCode server as all of its rooms share it: the stream, its routing, and what is known of each directory."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from band_opencode.core.model.problems import SessionGone
+from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.api1.api import Api, Instance, route
+from band_opencode.runtimes.api1.project import Project
+from band_opencode.runtimes.api1.stream import EventStream
+
+MAX_KNOWN_PARENTS = 10_000
+MAX_SUBAGENT_DEPTH = 20
+RECENT_S = 3
+
+Watcher = Callable[[str, dict[str, Any]], None]  # an event's type and properties
+
+
+class Server:
+    def __init__(self, api: Api, secrets: Secrets, on_reconnect: Callable[[], None] = lambda: None) -> None:
+        self.api = api
+        self.stream = EventStream(api, self._route)
+        self.watchers: dict[str, Watcher] = {}  # by root session; each hears its subagents too
+        self.worktree_waiters: dict[str, asyncio.Future[bool]] = {}  # by name
+        self._secrets = secrets
+        self._on_reconnect = on_reconnect
+        self.has_connected = asyncio.Event()
+        self._projects: dict[Instance, Project] = {}
+        self._recent_asks: dict[Instance, tuple[float, dict[str, set[str]]]] = {}
+        self._parents: dict[str, str | None] = {}
+
+    def project(self, instance: Instance) -> Project:
+        if instance not in self._projects:
+            self._projects[instance] = Project(instance, self._secrets)
+        return self._projects[instance]
+
+    async def root_of(self, instance: Instance, session_id: str) -> str:
+        for _ in range(MAX_SUBAGENT_DEPTH):
+            if session_id not in self.watchers and session_id not in self._parents:
+                with suppress(SessionGone):
+                    self._note_parent(await instance.get(route("session", session_id)))
+            if (parent := self._parents.get(session_id)) is None:
+                break
+            session_id = parent
+        return session_id
+
+    async def recent_asks(self, instance: Instance, session_id: str) -> set[str]:
+        """Ids of the asks that a busy session had a moment ago. One reading serves all of a directory's rooms."""
+        read_at, by_root = self._recent_asks.get(instance, (-math.inf, {}))
+        if (now := time.monotonic()) - read_at > RECENT_S:
+            busy, *listed = await asyncio.gather(*map(instance.get, ("/session/status", "/permission", "/question")))
+            by_root = {busy_id: set() for busy_id in busy}
+            for ask in chain(*listed):
+                by_root.get(await self.root_of(instance, ask["sessionID"]), set()).add(ask["id"])
+            self._recent_asks[instance] = now, by_root
+        return by_root.get(session_id, set())
+
+    def _note_parent(self, session: dict[str, Any]) -> None:
+        self._parents[session["id"]] = session.get("parentID")
+        if len(self._parents) > MAX_KNOWN_PARENTS:
+            del self._parents[next(iter(self._parents))]
+
+    def _route(self, type: str, properties: dict[str, Any], directory: str) -> None:
+        if type == "session.created":
+            self._note_parent(properties["info"])
+        elif type in ("worktree.ready", "worktree.failed"):
+            waiter = self.worktree_waiters.get(directory.rpartition("/")[2])
+            if waiter and not waiter.done():
+                waiter.set_result(type == "worktree.ready")
+        elif type in ("server.connected", "server.instance.disposed", "global.disposed"):
+            self._lose_track(directory if type == "server.instance.disposed" else None)
+            if type == "server.connected":
+                if self.has_connected.is_set():
+                    self._on_reconnect()
+                self.has_connected.set()
+        elif session_id := properties.get("sessionID"):
+            while session_id and session_id not in self.watchers:
+                session_id = self._parents.get(session_id)
+            if session_id:
+                self.watchers[session_id](type, properties)
+
+    def _lose_track(self, directory: str | None) -> None:
+        for instance, project in self._projects.items():
+            if directory in (None, instance.directory):
+                project.doubt()
+        for watcher in list(self.watchers.values()):
+            watcher("gap", {})

@@ -1,0 +1,125 @@
+"""What a room does over one server's HTTP API, whether that server is shared or its own process's."""
+
+import asyncio
+from contextlib import suppress
+
+from band_opencode.core.asks.types import Answer
+from band_opencode.core.model.choices import Catalog, Choices
+from band_opencode.core.model.observations import Observation, Progress
+from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
+from band_opencode.core.output.text import code
+from band_opencode.core.state import Session
+from band_opencode.runtimes.api1 import asks, directories, permissions, prompts
+from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.asks import SessionTree
+from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.protocol import Json, RoomContext
+
+
+def not_resumed(session: Session, cause: Problem) -> Problem:
+    text = f"I could not resume session {code(session.id)}. {cause} I have kept it; `/new` starts afresh."
+    return Problem(text, cause.code)
+
+
+class SessionClient:
+    def __init__(self, server: Server, context: RoomContext) -> None:
+        self.server = server
+        self._context = context
+        self._home: Instance | None = None
+        self._home_lock = asyncio.Lock()
+        self._watcher: PromptWatcher | None = None
+        self._message_id: str | None = None  # of the followed prompt, once it is known
+        self._tidy_session_id: str | None = None  # known to have no asks left over
+
+    # Places
+
+    async def home(self) -> Instance:
+        async with self._home_lock:
+            self._home = self._home or await directories.locate(self.server, self._context)
+            return self._home
+
+    def instance(self, session: Session) -> Instance:
+        return Instance(self.server.api, session.directory, self._context.policy.workspace)
+
+    def tree(self, session: Session) -> SessionTree:
+        return SessionTree(self.server, self.instance(session), session.id, self._context.tools.name)
+
+    # Before a prompt
+
+    async def stored(self, session: Session | None) -> Json | None:
+        """OpenCode's record of a session that this room can go on with."""
+        if session is None:
+            return None
+        home = await self.home()
+        try:
+            stored: Json = await home.get(route("session", session.id))
+            if stored["directory"] != home.directory:
+                where = f"{code(stored['directory'], 300)}, and this room now works in {code(home.directory, 300)}"
+                raise Problem(f"It belongs to {where}.")
+        except (SessionGone, Unreachable):
+            raise
+        except Problem as problem:
+            raise not_resumed(session, problem) from problem
+        return stored
+
+    async def check(self, stored: Json | None, choices: Choices) -> Catalog:
+        try:
+            return await self._check(stored, choices, fresh=False)
+        except UnknownChoice:
+            return await self._check(stored, choices, fresh=True)
+
+    async def check_afresh(self, session: Session | None, choices: Choices) -> Catalog:
+        stored = None
+        with suppress(Problem):  # the session only tells which model `auto` means
+            stored = await self.stored(session)
+        return await self._check(stored, choices, fresh=True)
+
+    async def _check(self, stored: Json | None, choices: Choices, fresh: bool) -> Catalog:
+        catalog = (await self.server.project(await self.home()).config(fresh)).catalog(choices.mode, stored)
+        catalog.check(choices)
+        return catalog
+
+    async def rules(self, mode: str | None) -> list[permissions.Rule]:
+        config = await self.server.project(await self.home()).config()
+        is_attended = self._context.policy.approval_mode != "auto_accept"
+        return permissions.session_rules(self._context.tools, config.rules(mode), is_attended)
+
+    async def make_ready(self, stored: Json, mode: str | None) -> None:
+        """Leave a session that has been used with no asks, and with the rules for this mode."""
+        home = await self.home()
+        if stored["id"] in await home.get("/session/status"):
+            raise SessionBusy("The session is busy.")
+        if self._tidy_session_id != stored["id"]:
+            await self.tree(Session(stored["id"], home.directory)).reject_leftovers()
+        await permissions.enforce(home, stored, await self.rules(mode))
+
+    # During a prompt
+
+    @property
+    def is_prompt_stored(self) -> bool:
+        return self._message_id is not None
+
+    def watch(self, session: Session, prompt_id: str, message_id: str | None) -> PromptWatcher:
+        self.stop_watching()
+        self._watcher = PromptWatcher(self.tree(session), self._context, prompt_id, message_id)
+        self._message_id, self._tidy_session_id = message_id, None
+        return self._watcher
+
+    def stop_watching(self) -> None:
+        if self._watcher:
+            self._watcher.close()
+            self._watcher = None
+
+    async def observe(self, session: Session, prompt_id: str) -> Observation:
+        watcher = self._watcher
+        if watcher is None or watcher.prompt_id != prompt_id:
+            watcher = self.watch(session, prompt_id, None)
+        if not self._message_id and (found := await prompts.find(self.instance(session), session.id, prompt_id)):
+            watcher = self.watch(session, prompt_id, found)
+        seen = await watcher.observe()
+        self._tidy_session_id = session.id if seen.progress is Progress.ENDED and not seen.error else None
+        return seen
+
+    async def answer(self, session: Session, answer: Answer) -> None:
+        await asks.give(self.instance(session), answer)

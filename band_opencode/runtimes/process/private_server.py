@@ -1,0 +1,44 @@
+"""`run --serve`: an `opencode serve` of our own, on a loopback port with a random password, kept running."""
+
+import asyncio
+import secrets
+import time
+
+import structlog
+
+from band_opencode.core.errors import SetupError
+from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+
+log = structlog.get_logger()
+
+LONGEST_RESTART_DELAY_S = 30
+
+
+class PrivateServer:
+    username = USERNAME
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        if (program := find_opencode(environment)) is None:
+            raise SetupError(NOT_INSTALLED)
+        self.password = secrets.token_urlsafe(24)
+        address = Address(self.password)
+        self.url = address.url
+        self._command = (program, "serve", *address.arguments)
+        self._environment = environment | address.variables
+
+    async def run(self) -> None:
+        delay_s = 0.5
+        while True:
+            started_at = time.monotonic()
+            exit_code = await self._run_once()
+            has_lasted = time.monotonic() - started_at > LONGEST_RESTART_DELAY_S
+            delay_s = 0.5 if has_lasted else min(delay_s * 2, LONGEST_RESTART_DELAY_S)
+            log.error("opencode serve exited; starting it again", exit_code=exit_code, in_s=delay_s)
+            await asyncio.sleep(delay_s)
+
+    async def _run_once(self) -> int:
+        async with guarded(self._command, self._environment, stdio=asyncio.subprocess.DEVNULL) as process:
+            assert process.stderr
+            while output := await process.stderr.read(4096):
+                log.warning("opencode serve says", output=output.decode(errors="replace").strip())
+            return await process.wait()

@@ -1,0 +1,90 @@
+"""A room's side of a shared server."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from band_opencode.core.effects import Prompt
+from band_opencode.core.jobs import Job
+from band_opencode.core.model import attachments
+from band_opencode.core.model.choices import Catalog, Choices
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.state import Session
+from band_opencode.runtimes.api1 import directories, jobs, prompts
+from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.prompt_watcher import drop_files
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.api1.session_client import SessionClient
+from band_opencode.runtimes.protocol import RoomContext
+
+
+class ServeRuntime(SessionClient):
+    def __init__(self, server: Server, release_after_s: float, context: RoomContext) -> None:
+        super().__init__(server, context)
+        self._release_after_s = release_after_s
+        self._catalog: Catalog | None = None  # as of the last `prepare`
+        self._release: asyncio.Task[None] | None = None
+
+    async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
+        self.stop_watching()
+        if session is None:
+            self._home = None  # its worktree may have been removed since
+        home = await self.home()
+        stored, _ = await asyncio.gather(
+            self.stored(session), self.server.project(home).ensure_tools(self._context.tools)
+        )
+        self._catalog = await self.check(stored, choices)
+        if stored is None:
+            stored = await home.post(
+                "/session", {"title": self._context.title, "permission": await self.rules(choices.mode)}
+            )
+        else:
+            await self.make_ready(stored, choices.mode)
+        return Session(stored["id"], home.directory), prompts.new_id()
+
+    async def send(self, session: Session, prompt: Prompt, files: Sequence[attachments.File]) -> None:
+        if self._catalog and not prompt.choices.model:
+            prompt = replace(prompt, choices=prompt.choices.but("model", self._catalog.stand_in()))
+        tree = self.watch(session, prompt.id, prompt.id).tree
+        model = self._catalog.model_for(prompt.choices) if self._catalog else None
+        if prompt.without_media:
+            await drop_files(tree, prompt.id)
+        about_files, media = attachments.present(files, model.media if model and not prompt.without_media else ())
+        await tree.instance.post(route("session", session.id, "prompt_async"), prompts.body(prompt, about_files, media))
+
+    async def abort(self, session: Session) -> None:
+        await self.instance(session).post(route("session", session.id, "abort"))
+        await self.tree(session).reject_leftovers()
+
+    async def perform(self, job: Job) -> object:
+        return await jobs.perform(self, job)
+
+    def release(self) -> None:
+        worktree = self._watcher.tree.instance if self._watcher else self._home
+        self.stop_watching()
+        if worktree and self._context.policy.isolation == "worktree" and self._release is None:
+            self._release = asyncio.create_task(self._release_later(worktree))
+
+    async def home(self) -> Instance:
+        self._stay_loaded()
+        return await super().home()
+
+    def instance(self, session: Session) -> Instance:
+        self._stay_loaded()
+        return super().instance(session)
+
+    async def _release_later(self, worktree: Instance) -> None:
+        """Free an idle worktree's memory in OpenCode. Its files stay."""
+        await asyncio.sleep(self._release_after_s)
+        self._release = None  # from here on a new call waits for the lock, and does not cancel this
+        async with self._home_lock:
+            with suppress(Problem):
+                if not await worktree.get("/session/status"):
+                    await directories.unload(worktree)
+                    self.server.project(worktree).doubt()
+
+    def _stay_loaded(self) -> None:
+        if self._release:
+            self._release.cancel()
+            self._release = None

@@ -1,0 +1,83 @@
+"""The runtime by itself, for orders of events that a room cannot bring about at will."""
+
+import asyncio
+from unittest.mock import Mock
+
+import aiohttp
+import pytest
+
+from band_opencode.core.effects import Prompt
+from band_opencode.core.jobs import Choose
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.observations import Progress
+from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.state import Session
+from band_opencode.runtimes.acp import open_runtime
+from band_opencode.runtimes.acp import runtime as acp_runtime
+from band_opencode.runtimes.acp.pool import Pool
+from band_opencode.runtimes.protocol import RoomContext, ToolServer
+from band_opencode.sandbox.model import ScriptedModel
+from band_opencode.sandbox.opencode import opencode_environment
+from tests.support.scripted_acp import ScriptedAcp
+
+
+async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr(acp_runtime, "ADMISSION_S", 0.01)
+    monkeypatch.setattr("band_opencode.runtimes.api1.project.Project.ensure_tools", lambda *_: asyncio.sleep(0))
+    news = asyncio.Event()
+    async with ScriptedModel() as model, aiohttp.ClientSession() as http:
+        environment = opencode_environment(tmp_path / "home", model.base_url)
+        agent = ScriptedAcp(tmp_path, environment)
+        tools = ToolServer("band_t", "token", ("band",), lambda: asyncio.sleep(0, model.base_url))
+        context = RoomContext("room", "Title", Policy(directory=str(tmp_path)), tools, lambda _: news.set())
+        async with open_runtime(http, Secrets(), environment, tmp_path / "acp", 1, 600) as open_room:
+            runtime = open_room(context)
+            with pytest.raises(Problem, match=r"could not resume session `ses_unknown`.*`/new`") as failure:
+                await runtime.prepare(Session("ses_unknown"), Choices())
+            assert (type(failure.value), agent.methods()) == (Problem, ["initialize"])
+
+            session, prompt_id = await runtime.prepare(None, Choices())
+            for _ in range(2):
+                await runtime.send(session, Prompt(prompt_id, "system", "/review this", Choices()), [])
+                while (await runtime.observe(session, prompt_id)).progress is not Progress.ENDED:
+                    await news.wait()
+                    news.clear()
+                await runtime.prepare(session, Choices())
+            assert [request.user_text for request in model.requests] == ["/review this"]
+
+            async with runtime._writer:
+                with pytest.raises(Problem, match="nothing was changed"):
+                    await runtime.perform(Choose(session, Choices(mode="plan")))
+            await runtime.prepare(session, Choices())
+            assert agent.calls("session/set_config_option") == []
+
+            agent.behave("dies_on_change")
+            with pytest.raises(Problem, match="stopped answering"):
+                await runtime.perform(Choose(session, Choices(mode="plan")))
+            agent.behave()
+            assert (await runtime.prepare(session, Choices("scripted/smart", "high", "plan")))[0] == session
+            assert agent.methods()[-5:] == ["initialize", "resume", *["set_config_option"] * 3]
+            assert [c["configId"] for c in agent.calls("session/set_config_option")[1:]] == ["model", "effort", "mode"]
+            assert agent.calls("session/resume")[0]["mcpServers"] == agent.calls("session/new")[0]["mcpServers"]
+    assert list((tmp_path / "acp").iterdir()) == []
+
+
+async def test_a_stopped_prompt_with_no_process_is_observed_without_waiting_for_one(monkeypatch):
+    monkeypatch.setattr("band_opencode.runtimes.acp.pool.ADMISSION_WAIT_S", 0)
+    pool, session = Pool(1, 600), Session("ses_a")
+    pool.join(asyncio.Event().wait)  # another room has the only process
+    runtime = acp_runtime.AcpRuntime(Mock(), pool, Mock())
+    with pytest.raises(Unreachable):
+        await runtime.observe(session, "msg_sent")
+    await runtime.abort(session)
+    assert (await runtime.observe(session, "msg_sent")).progress is Progress.INTERRUPTED
+
+    with pytest.raises(Unreachable):
+        await runtime.send(session, Prompt("msg_unsent", "system", "text", Choices()), [])
+    with pytest.raises(Unreachable):  # the earlier stop says nothing of this prompt
+        await runtime.observe(session, "msg_unsent")
+    await runtime.abort(session)
+    assert (await runtime.observe(session, "msg_unsent")).progress is Progress.LOST
+    await pool.close()
