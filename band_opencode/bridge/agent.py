@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import structlog
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Refused
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
@@ -21,7 +22,7 @@ from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import Pacer, Tasks, retry_band
+from band_opencode.bridge.tasks import Pacer, retry_band
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Control, Hint, Tick
 from band_opencode.core.model.chat import Identity
@@ -151,7 +152,7 @@ class AgentRunner:
             shared.runtime,
             tools,
             RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
-            Tasks(),
+            Tasks(KeyRefused),
             shared.metrics,
             on_budget_spent=lambda: self._rooms.tell_busy(Tick()),
         )

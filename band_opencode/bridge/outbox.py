@@ -9,10 +9,11 @@ from functools import partial
 
 import structlog
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.room_history import RoomHistory
-from band_opencode.bridge.tasks import Tasks, retry_band
+from band_opencode.bridge.tasks import retry_band
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.chat import Identity
 from band_opencode.core.model.problems import Problem
@@ -35,7 +36,7 @@ class Outbox:
         identity: Identity,
         on_stopped: Callable[[str], None],
     ) -> None:
-        self.tasks = Tasks()
+        self.tasks = Tasks(KeyRefused)
         self.receipts: dict[int, asyncio.Future[str | None]] = {}  # by post; the result is why Band refused it
         self._table = table
         self._rest = rest

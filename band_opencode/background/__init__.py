@@ -1,0 +1,1 @@
+"""What runs in the background: supervised tasks, the retry policy, and HTTP servers in the event loop."""

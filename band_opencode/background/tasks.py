@@ -1,0 +1,94 @@
+"""Background tasks, none of which can end in silence."""
+
+import asyncio
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, NoReturn
+
+import structlog
+
+from band_opencode.background.retry import Backoff
+from band_opencode.core.errors import FatalError
+
+log = structlog.get_logger()
+
+Work = Callable[[], Awaitable[object]]
+ErrorTypes = tuple[type[Exception], ...]
+
+
+async def run_to_end(name: str, work: Work, fatal: ErrorTypes = (FatalError,)) -> None:
+    """Start `work` again each time it raises, until it returns. Only a `fatal` error is passed on."""
+    backoff = Backoff()
+    while True:
+        try:
+            await work()
+            return
+        except fatal:
+            raise
+        except (Exception, asyncio.CancelledError):
+            if _is_cancelled():  # this task itself, and not just something that it waited for
+                raise
+            delay_s = backoff.next_delay()
+            log.exception("a background task failed; starting it again", task=name, in_s=round(delay_s, 1))
+        await asyncio.sleep(delay_s)
+
+
+async def supervise(name: str, work: Work, fatal: ErrorTypes = (FatalError,)) -> NoReturn:
+    """Keep `work` running, whether it raises or returns. Ends only by cancellation or with a `fatal` error."""
+
+    async def run_forever() -> NoReturn:
+        await work()
+        raise RuntimeError("The task returned, and it should run until it is cancelled")
+
+    while True:
+        await run_to_end(name, run_forever, fatal)
+
+
+def _is_cancelled() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0
+
+
+class Tasks:
+    """Unlike a TaskGroup, one task's bug does not cancel the others. Only what ends their owner reaches `failure`."""
+
+    def __init__(self, *also_fatal: type[Exception]) -> None:
+        self.failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self._fatal = (FatalError, *also_fatal)
+        self._running: set[asyncio.Task[None]] = set()
+        self._context = contextvars.copy_context()  # so that no task logs under the room that happened to start it
+
+    def spawn(self, work: Coroutine[Any, Any, None], **log_context: str | None) -> asyncio.Task[None]:
+        """Run `work` once. If it raises, that is logged."""
+        context = self._context.copy()
+        context.run(structlog.contextvars.bind_contextvars, **log_context)
+        task = asyncio.create_task(work, context=context)
+        self._running.add(task)
+        task.add_done_callback(self._finished, context=context)
+        return task
+
+    def run_to_end(self, name: str, work: Work, **log_context: str | None) -> asyncio.Task[None]:
+        """For work that has an end, and must reach it."""
+        return self.spawn(run_to_end(name, work, self._fatal), **log_context)
+
+    def supervise(self, name: str, work: Work, **log_context: str | None) -> asyncio.Task[None]:
+        """For work that lasts as long as its owner."""
+        return self.spawn(supervise(name, work, self._fatal), **log_context)
+
+    def fail(self, error: Exception) -> None:
+        if not self.failure.done():
+            self.failure.set_result(error)
+
+    async def close(self) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        if isinstance(error, self._fatal):
+            self.fail(error)
+        elif error:
+            log.error("a background task failed", exc_info=error)
