@@ -85,6 +85,8 @@ class Chat:
 class World:
     """Band has `owner`, `guest` (a human), `peer` (the guest's agent) and our `agent`, all in the room of `chat`."""
 
+    patience_s = PATIENCE_S
+
     def __init__(self, folder, model, shared_opencode, runtime):
         self.folder, self.model, self.runtime = folder, model, runtime
         self.project = folder / "project"
@@ -109,8 +111,6 @@ class World:
             print(*self.daemon.lines, sep="\n")  # pytest shows these for a failed test
         for room in self.band.rooms.values():
             print(*(f"{row.sender.name} {row.type}: {row.text[:300]}" for row in room.rows[-60:]), sep="\n")
-        if self.opencode and self.opencode.pid:
-            await self.api("POST", "/global/dispose")  # each directory holds memory
         await self._stack.aclose()
         for request in self.band.faults.requests:
             if request.method != "GET":
@@ -146,6 +146,7 @@ class World:
                 self.opencode = await self._stack.enter_async_context(server)
             else:
                 self.opencode = await self._shared_opencode()
+                self._stack.push_async_callback(self.api, "POST", "/global/dispose")  # each directory holds memory
             if proxy:
                 self.proxy = await self._stack.enter_async_context(FaultProxy(self.opencode.url))
             self.config.setdefault("opencode", {})["base_url"] = (self.proxy or self.opencode).url
@@ -161,15 +162,18 @@ class World:
     async def start_again(self, *flags):
         expected = len(self.daemon.logged("listening")) + len(self.config["agents"])
         await self.daemon.start(*flags)
-        await self.until(lambda: len(self.daemon.logged("listening")) >= expected or not self.daemon.pid)
-        assert self.daemon.pid, list(self.daemon.lines)
+        await self.until(lambda: len(self.daemon.logged("listening")) >= expected or not self.is_daemon_running())
+        assert self.is_daemon_running(), list(self.daemon.lines)
+
+    def is_daemon_running(self):
+        return self.daemon.pid is not None
 
     async def restart(self, kill=False):
         await (self.daemon.kill() if kill else self.daemon.stop())
         await self.start_again()
 
     async def until(self, predicate):
-        return await self.band.until(predicate, PATIENCE_S)
+        return await self.band.until(predicate, self.patience_s)
 
     def listening_ports(self):
         return {c.laddr.port for c in psutil.Process(self.daemon.pid).net_connections() if c.status == "LISTEN"}

@@ -1,0 +1,291 @@
+"""OpenCode in memory, for tests of the bridge. `tests/runtimes/test_contract.py` holds it to what the real one does.
+
+It plays the scripted model's scripts with `bash` (which really runs), `question`, `todowrite` and the agent's own
+tools. It has no subagents, attachments, worktrees or config, and it tracks no files, like OpenCode outside git.
+"""
+
+import asyncio
+import contextvars
+import json
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import replace
+from uuid import uuid4
+
+from band_opencode.core import jobs
+from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, Question
+from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.model.choices import Catalog, Choices, Model
+from band_opencode.core.model.observations import Observation, Progress, Retry, Step, Thought, ToolUse
+from band_opencode.core.model.problems import SessionBusy, SessionGone, Unreachable, Unsupported
+from band_opencode.core.model.usage import Usage
+from band_opencode.core.state import Session
+from band_opencode.runtimes.api1.failures import describe
+from band_opencode.sandbox.model import Calls, Fail, ModelRequest, Say
+
+CONTEXT_LIMIT = 200_000
+DEFAULT_MODEL = "scripted/basic"
+MODELS = {
+    "scripted/basic": Model(context_limit=CONTEXT_LIMIT),
+    "scripted/smart": Model(("low", "high"), ("image", "pdf"), CONTEXT_LIMIT),
+}
+CATALOG = Catalog(MODELS, ("build", "plan"), DEFAULT_MODEL, DEFAULT_MODEL)
+PRICES = {"scripted/basic": (1, 2), "scripted/smart": (5, 25)}  # dollars for a million tokens in, and out
+
+
+def new_id(prefix):
+    return f"{prefix}_{uuid4().hex}"
+
+
+class ToolFailed(Exception):
+    """Its text is the tool's result."""
+
+
+class FakeOpenCode:
+    """Outlives the bridge, as a shared server does. `runtime` is its `RuntimeFactory`."""
+
+    def __init__(self, model):
+        self.model = model
+        self.sessions = {}
+        self.toolboxes = {}  # by token, while a bridge serves them
+        self.is_down = False
+        self.prompts_to_lose = 0  # so many are accepted and never run
+
+    def runtime(self, context):
+        return FakeRuntime(self, context)
+
+    @property
+    def busy_sessions(self):
+        return [session for session in self.sessions.values() if session.running]
+
+    async def interrupt(self):
+        """Cut every run short, as a restart does."""
+        await asyncio.gather(*(session.running.stop() for session in self.busy_sessions))
+
+    def create_session(self):
+        session = FakeSession(self)
+        self.sessions[session.id] = session
+        return session
+
+    def usage(self, model):
+        (tokens_in, tokens_out), (price_in, price_out) = self.model.usage, PRICES[model]
+        return Usage(tokens_in, tokens_out, cost_usd=(tokens_in * price_in + tokens_out * price_out) / 1e6)
+
+
+class FakeSession:
+    def __init__(self, opencode):
+        self.id, self.opencode = new_id("ses"), opencode
+        self.context = None  # of the room that used it last
+        self.runs = {}  # by prompt id
+        self.messages, self.undone = [], []  # as the model is sent them
+
+    @property
+    def running(self):
+        return next((run for run in self.runs.values() if run.seen.progress is Progress.BUSY), None)
+
+
+class FakeRuntime:
+    def __init__(self, opencode, context):
+        self._opencode, self._context = opencode, context
+
+    async def prepare(self, session, choices):
+        stored = await self._find(session)
+        CATALOG.check(choices)
+        stored = stored or self._opencode.create_session()
+        if stored.running:
+            raise SessionBusy("The session is busy.")
+        return Session(stored.id, self._context.policy.directory), new_id("msg")
+
+    async def send(self, session, prompt, files):
+        stored = await self._find(session)
+        if self._opencode.prompts_to_lose:
+            self._opencode.prompts_to_lose -= 1
+        elif prompt.id not in stored.runs:
+            stored.runs[prompt.id] = Run(stored, prompt)
+
+    async def observe(self, session, prompt_id):
+        run = (await self._find(session)).runs.get(prompt_id)
+        return run.observe() if run else Observation(Progress.LOST)
+
+    async def answer(self, session, answer):
+        if run := (await self._find(session)).running:
+            run.answer(answer)
+
+    async def abort(self, session):
+        if run := (await self._find(session)).running:
+            await run.stop()
+
+    def release(self):
+        pass
+
+    async def perform(self, job):
+        stored = await self._find(job.session)
+        match job:
+            case jobs.ReadCatalog():
+                return CATALOG
+            case jobs.Choose():
+                CATALOG.check(job.choices)
+            case jobs.ReadDiff():
+                return []
+            case jobs.Undo():
+                start = stored.runs[job.prompt_id].start
+                stored.messages, stored.undone = stored.messages[:start], stored.messages[start:] + stored.undone
+            case jobs.Redo():
+                stored.messages, stored.undone = stored.messages + stored.undone, []
+            case jobs.Compact():
+                stored.messages = [{"role": "assistant", "content": "Scripted summary"}]
+                return self._opencode.usage(job.model)
+            case _:
+                raise Unsupported
+        return None
+
+    async def _find(self, session):
+        await asyncio.sleep(0)  # every real call waits, and so can be cancelled
+        if self._opencode.is_down:
+            raise Unreachable("I cannot reach OpenCode.")
+        if session is None:
+            return None
+        if not (stored := self._opencode.sessions.get(session.id)):
+            raise SessionGone("OpenCode has no such session.")
+        stored.context = self._context
+        return stored
+
+
+class Run:
+    """One prompt, from the first call to the model to the last."""
+
+    def __init__(self, session, prompt):
+        self._session, self._prompt, self._opencode = session, prompt, session.opencode
+        choices = Choices(prompt.choices.model or DEFAULT_MODEL, prompt.choices.variant, prompt.choices.mode or "build")
+        self.seen = Observation(Progress.BUSY, effective=choices, context_limit=CONTEXT_LIMIT)
+        self.start = len(session.messages)
+        self._request = {"role": "user", "content": prompt.text}
+        self._activity, self._asks = {}, {}
+        self._is_declined = False
+        session.messages.append(self._request)
+        session.undone = []
+        # With a context of its own, the task is not taken for one of the bridge's.
+        self._task = asyncio.create_task(self._play(), context=contextvars.Context())
+
+    def observe(self):
+        return replace(self.seen, asks=tuple(self._asks), activity=tuple(self._activity.values()))
+
+    def answer(self, answer):
+        if not (ask := next((ask for ask in self._asks if ask.id == answer.ask_id), None)):
+            return
+        self._asks.pop(ask).set_result(answer)
+        if isinstance(answer, PermissionAnswer) and answer.decision == "reject":  # it takes the others with it
+            for other in [ask for ask in self._asks if isinstance(ask, Permission)]:
+                self._asks.pop(other).set_result(PermissionAnswer(other.id, "reject"))
+
+    async def stop(self):
+        self._asks.clear()
+        self._task.cancel()
+        await asyncio.wait([self._task])
+        if self.seen.progress is Progress.BUSY:
+            self._update(progress=Progress.INTERRUPTED, retry=None)
+
+    async def _play(self):
+        while not self._is_declined:
+            answer = await self._call_model()
+            if isinstance(answer, Fail):
+                error = {"name": "APIError", "data": {"statusCode": answer.status, "message": answer.message}}
+                return self._update(progress=Progress.ENDED, error=describe(error))
+            self._session.messages.append({"role": "assistant", "content": getattr(answer, "text", None)})
+            usage = self._opencode.usage(self.seen.effective.model)
+            if isinstance(answer, Say):
+                if answer.reasoning:
+                    self._report(Thought(new_id("prt"), answer.reasoning))
+                self._report(Step(new_id("msg"), usage, is_final=True))
+                return self._update(progress=Progress.ENDED, text=answer.text)
+            async with asyncio.TaskGroup() as group:
+                for call in answer.calls if isinstance(answer, Calls) else [answer]:
+                    group.create_task(self._use_tool(call))
+            self._report(Step(new_id("msg"), usage))
+        return self._update(progress=Progress.DECLINED)
+
+    async def _call_model(self):
+        body = {
+            "model": self.seen.effective.model.partition("/")[2],
+            "messages": [{"role": "system", "content": self._prompt.system}, *map(dict, self._session.messages)],
+        }
+        attempts = 0
+        while True:
+            answer = await self._opencode.model._choose(ModelRequest.parse(body, self._session.id))
+            if not isinstance(answer, Fail) or (answer.status != 429 and answer.status < 500):
+                self.seen = replace(self.seen, retry=None)
+                return answer
+            attempts, wait_s = attempts + 1, answer.retry_after or 2
+            self._update(retry=Retry(attempts, answer.message, time.time() + wait_s))
+            await asyncio.sleep(wait_s)
+
+    async def _use_tool(self, call):
+        built_in = {"bash": self._bash, "question": self._question, "todowrite": self._todowrite}.get(call.tool)
+        use = ToolUse(new_id("prt"), new_id("call"), call.tool, call.args, is_ours=not built_in)
+        self._report(use)
+        output, failed = "Tool execution aborted", True
+        try:
+            output, failed = await (built_in(call.args) if built_in else self._own_tool(call)), False
+        except ToolFailed as error:
+            output = str(error)
+        finally:
+            self._session.messages.append({"role": "tool", "content": output})
+            self._report(replace(use, output=output, failed=failed))
+
+    async def _bash(self, arguments):
+        command, policy = arguments["command"], self._session.context.policy
+        if policy.approval_mode != "auto_accept":
+            await self._ask_leave(Permission(new_id("per"), "bash", (command,), (f"{command.split()[0]} *",), command))
+        pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
+        shell = await asyncio.create_subprocess_shell(command, cwd=policy.directory, start_new_session=True, **pipes)
+        try:
+            return (await shell.communicate())[0].decode() or "(no output)"
+        finally:
+            if shell.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(shell.pid, signal.SIGKILL)
+                await shell.wait()
+
+    async def _ask_leave(self, permission):
+        answer = await self._ask(permission)
+        if answer.decision == "reject":
+            self._is_declined |= not answer.feedback  # with a reason, the model goes on
+            raise ToolFailed(f"The user rejected permission to use this tool. {answer.feedback}")
+        if answer.feedback:
+            self._request["content"] += f"\n{answer.feedback}"
+
+    async def _question(self, arguments):
+        queries = [
+            Query(
+                query["question"], tuple(Option(**option) for option in query["options"]), query.get("multiple", False)
+            )
+            for query in arguments["questions"]
+        ]
+        answer = await self._ask(Question(new_id("que"), tuple(queries)))
+        return ", ".join(f'"{q.text}"="{", ".join(picks)}"' for q, picks in zip(queries, answer.answers, strict=True))
+
+    async def _todowrite(self, arguments):
+        return json.dumps(arguments["todos"])
+
+    async def _own_tool(self, call):
+        if not (toolbox := self._opencode.toolboxes.get(self._session.context.tools.token)):
+            raise ToolFailed("Unable to connect to the tool server.")
+        result = await toolbox.call(call.tool, dict(call.args))
+        if result.is_error:
+            raise ToolFailed(result.content)
+        return result.content
+
+    async def _ask(self, ask):
+        answered = self._asks[ask] = asyncio.get_running_loop().create_future()
+        self._update()
+        return await answered
+
+    def _report(self, activity):
+        self._activity[activity.id] = activity
+        self._session.context.notify(Progressed(self._prompt.id, activity))
+
+    def _update(self, **changes):
+        self.seen = replace(self.seen, **changes)
+        self._session.context.notify(Hint())
