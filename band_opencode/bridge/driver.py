@@ -12,6 +12,7 @@ from band_opencode.band.errors import KeyRefused
 from band_opencode.bridge import calls
 from band_opencode.bridge.inbox import Inbox
 from band_opencode.bridge.indicator import Indicator
+from band_opencode.bridge.runtime_slot import RuntimeSlot
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
@@ -22,9 +23,9 @@ from band_opencode.core.model.observations import Activity, ToolUse
 from band_opencode.core.model.problems import Bug, Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Room
+from band_opencode.core.state import Phase
 from band_opencode.core.status import RoomStatus
 from band_opencode.core.turn import queue
-from band_opencode.runtimes.protocol import RoomContext, RoomRuntime
 
 log = structlog.get_logger()
 
@@ -34,7 +35,7 @@ class RoomDriver:
         self.room = Room(room_id, services.agent, policy, services.journal.load(room_id))
         self.inbox = Inbox(self.room, services, self.tell)
         self._services = services
-        self._runtime: RoomRuntime | None = None
+        self._runtime = RuntimeSlot(self.room, services, self.tell)
         self._timer: asyncio.TimerHandle | None = None
         self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
         self._indicator = Indicator(self.room, services)
@@ -55,8 +56,12 @@ class RoomDriver:
             self._services.outbox.wake(room_id)
         for effect in effects:
             self._start(effect)
-        self._settle_down()
+        self._after_event()
         return post_ids
+
+    def set_policy(self, policy: Policy) -> None:
+        self.room.policy = policy
+        self.tell(ev.Tick())
 
     def close(self) -> None:
         self._is_closed = True
@@ -69,20 +74,12 @@ class RoomDriver:
 
     def status(self) -> RoomStatus:
         state, turn = self.room.state, self.room.state.turn
-        if self._is_broken:
-            name = "broken"
-        elif turn is None:
-            name = queue.obstacle(self.room) or "idle"
-        else:
-            name = (
-                "opencode down" if self.room.in_flight.is_unreachable else "asking" if turn.asks else turn.phase.value
-            )
         return RoomStatus(
             self.room.id,
-            name,
+            "broken" if self._is_broken else _state_name(self.room),
             state.session.id if state.session else None,
             turn.started_at if turn else None,
-            turn.message.sender.label if turn else None,
+            turn.request.requester.label if turn else None,
             len(turn.asks) if turn else 0,
             len(state.queue),
         )
@@ -131,10 +128,10 @@ class RoomDriver:
         if isinstance(effect, fx.Claim):
             self._spawn(partial(self.inbox.claim, effect), lambda _: ev.Crashed(ev.Claimed(effect.turn)))
         elif isinstance(effect, fx.Call):
-            work = partial(calls.perform, effect, self.room.id, self._open_runtime(), services)
+            work = partial(calls.perform, effect, self.room.id, self._runtime.for_work(effect), services)
             self._turn_call = (effect, self._spawn(work, partial(ev.CallFailed, effect.turn)))
         elif isinstance(effect, Job):
-            self._spawn(partial(calls.perform_job, effect, self._open_runtime()), ev.JobDone)
+            self._spawn(partial(calls.perform_job, effect, self._runtime.for_work(effect)), ev.JobDone)
         elif isinstance(effect, fx.Spent):
             usage = effect.usage
             services.metrics.spent(
@@ -151,7 +148,7 @@ class RoomDriver:
             if effect.ask_kind:
                 services.metrics.ask_resolved(services.name, effect.ask_kind, effect.decision)
         elif isinstance(effect, fx.TurnEnded):
-            context, seconds = self._log_context() | {"turn": effect.message_id}, round(effect.duration_s, 2)
+            context, seconds = self._log_context() | {"turn": effect.request_id}, round(effect.duration_s, 2)
             log.info("turn ended", outcome=effect.outcome.value, seconds=seconds, error=effect.error, **context)
             services.metrics.turn_ended(services.name, effect.outcome.value, effect.duration_s)
 
@@ -172,7 +169,7 @@ class RoomDriver:
 
         return self._services.tasks.spawn(run(), **self._log_context())
 
-    def _settle_down(self) -> None:
+    def _after_event(self) -> None:
         room, loop = self.room, asyncio.get_running_loop()
         if self._timer:
             self._timer.cancel()
@@ -180,7 +177,7 @@ class RoomDriver:
         if room.deadline < math.inf:
             self._timer = loop.call_later(max(room.deadline - time.time(), 0.001), self.tell, ev.Tick())
         self._abandon_stale_call()
-        if self._runtime and not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling):
+        if not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling):
             self._runtime.release()
         self._indicator.update()
 
@@ -195,13 +192,16 @@ class RoomDriver:
             task.cancel()
             task.add_done_callback(lambda _: task.cancelled() and self.tell(ev.CallFailed(call.turn, Bug())))
 
-    def _open_runtime(self) -> RoomRuntime:
-        if self._runtime is None:
-            room, services = self.room, self._services
-            title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
-            self._runtime = services.runtime(RoomContext(room.id, title, room.policy, services.tools, self.tell))
-        return self._runtime
-
     def _log_context(self) -> dict[str, str | None]:
         turn = self.room.state.turn
-        return {"agent": self._services.name, "room": self.room.id, "turn": turn.message.id if turn else None}
+        return {"agent": self._services.name, "room": self.room.id, "turn": turn.request.id if turn else None}
+
+
+def _state_name(room: Room) -> str:
+    if (turn := room.state.turn) is None:
+        return queue.obstacle(room) or "idle"
+    if room.in_flight.is_unreachable:
+        return "opencode down"
+    if turn.asks:
+        return "asking"
+    return Phase.PREPARING.value if turn.phase is Phase.RESENDING else turn.phase.value

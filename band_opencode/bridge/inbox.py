@@ -30,7 +30,7 @@ class Inbox:
         self._listed_up_to: float | None = None  # every message sent before this has been taken in
         self._removals = 0
         self._attachments: dict[str, tuple[Attachment, ...]] = {}
-        self._catching_up: asyncio.Task[None] | None = None
+        self._is_catching_up = False
         self._is_behind = False
 
     def pushed(self, message: Message) -> None:
@@ -52,19 +52,21 @@ class Inbox:
 
     def catch_up_soon(self, with_roster: bool = False) -> None:
         self._is_behind = True
-        if self._catching_up is None:
-            self._catching_up = self._services.tasks.spawn(self._keep_catching_up(with_roster), room=self._room.id)
+        if not self._is_catching_up:
+            self._is_catching_up = True
+            self._services.tasks.run_to_end("backlog", partial(self._keep_catching_up, with_roster), room=self._room.id)
 
     async def _keep_catching_up(self, with_roster: bool) -> None:
         try:
-            while self._is_behind:
+            while True:
                 self._is_behind = False
                 await retry_band("the backlog", partial(self.catch_up, with_roster))
+                if not self._is_behind:
+                    break
                 with_roster = self._roster_read_at is None and self._room.state.has_work
         except Refused as refusal:
             log.warning("band refused to list a room's messages", cause=str(refusal))
-        finally:
-            self._catching_up = None
+        self._is_catching_up = False
 
     async def catch_up(self, with_roster: bool = False) -> None:
         roster = asyncio.create_task(self._read_roster()) if with_roster else None
@@ -130,7 +132,4 @@ class Inbox:
         return any(person.id == message.sender.id for person in self._room.roster)
 
     def _is_waiting(self, message_id: str) -> bool:
-        state = self._room.state
-        return any(
-            message.id == message_id for message in [*state.queue, *([state.turn.message] if state.turn else [])]
-        )
+        return any(request.id == message_id for request in self._room.state.open_requests)

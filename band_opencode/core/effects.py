@@ -21,12 +21,12 @@ class Post:
 
 @dataclass(frozen=True, slots=True)
 class Remember:
-    message_id: str
+    request_id: str
 
 
 @dataclass(frozen=True, slots=True)
 class Forget:
-    message_id: str
+    request_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ class Audit:
 
 @dataclass(frozen=True, slots=True)
 class TurnEnded:
-    message_id: str
+    request_id: str
     outcome: Outcome
     duration_s: float
     error: str | None

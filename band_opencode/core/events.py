@@ -83,7 +83,7 @@ class JobDone:
 
 @dataclass(frozen=True, slots=True)
 class Hint:
-    """Something may have changed in OpenCode: worth a look, and proof of nothing."""
+    """Something may have changed in OpenCode: worth observing, and proof of nothing."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,9 @@
 A room runs one job at a time. After a restart its command runs again from the top, so a job must be safe to repeat.
 """
 
+from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any
 
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.state import Session
@@ -12,6 +14,11 @@ from band_opencode.core.state import Session
 @dataclass(frozen=True, slots=True)
 class Job:
     session: Session | None
+
+
+# A command's handler that needs OpenCode is a generator: it yields a job, gets back its result or its Problem, and
+# returns the answer for the room.
+Steps = Generator[Job, Any, str]
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,24 +1,24 @@
 """A room as the rules see it: its state, who may do what in it, and the ways to speak there."""
 
 import math
-from collections.abc import Container, Generator, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from band_opencode.core.effects import Audit, Effect, Post, Spent
 from band_opencode.core.events import Prepared
-from band_opencode.core.jobs import Job
-from band_opencode.core.model.chat import Identity, Message, Person
+from band_opencode.core.jobs import Steps
+from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Ledger, Usage
 from band_opencode.core.output import posts
-from band_opencode.core.output.posts import Item, Say, Settle, TextFile
+from band_opencode.core.output.posts import Item, Say, TextFile
 from band_opencode.core.output.text import shorten
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.core.state import RoomState
+from band_opencode.core.state import RoomState, Session
 
 MAX_ARCHIVED_SESSIONS = 100
 
@@ -29,7 +29,7 @@ class Agent:
 
     identity: Identity
     server_name: str  # of its MCP registration
-    seen: Container[str]  # ids of the messages that it has taken in
+    seen: Container[str]  # ids of the requests that it has taken in
     ledger: Ledger
     daily_budget_usd: float | None = None
     chat_tools: Container[str] = ()
@@ -45,14 +45,18 @@ class InFlight:
     is_calling: bool = False
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
-    doubt: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
+    unconfirmed: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
     is_sending: bool = False
     failed_calls: int = 0
     ignored_aborts: int = 0
     is_unreachable: bool = False
     running_tool: str | None = None
-    running_command: Generator[Job, Any, str] | None = None
-    waiting_since: dict[str, float] = field(default_factory=dict)  # by sender
+    running_command: Steps | None = None
+    waiting_since: dict[str, float] = field(default_factory=dict)  # by requester
+
+    def forget_turn(self) -> None:
+        self.prepared = self.unconfirmed = self.running_tool = None
+        self.failed_calls = self.ignored_aborts = 0
 
 
 class Room:
@@ -119,11 +123,14 @@ class Room:
             chosen.get("model", policy.model), chosen.get("variant", policy.variant), chosen.get("mode", policy.agent)
         )
 
+    def is_current(self, session: Session | None) -> bool:
+        return session is not None and self.state.session is not None and session.id == self.state.session.id
+
     def archive_session(self) -> None:
         state = self.state
         if state.session:
             state.archive = [state.session, *state.archive][:MAX_ARCHIVED_SESSIONS]
-        state.session = state.last_prompt_id = state.held_message_id = None
+        state.session = state.last_prompt_id = state.held_request_id = None
         state.history, state.context_tokens, state.effective = "", 0, Choices()
         state.needs_history = state.is_undone = False
 
@@ -147,14 +154,14 @@ class Room:
             self.state.told.add(condition)
             self.notify(text, person)
 
-    def answer(self, message: Message, text: str) -> None:
-        """Reply to a message that is not a prompt, and settle it."""
-        if message.sender.is_agent and self.is_looping:
+    def answer(self, request: Request, text: str) -> None:
+        """Reply to a request that needs no turn, and settle it."""
+        if request.requester.is_agent and self.is_looping:
             self.notify(text, None)
         else:
-            self.say(text, [message.sender])
-            self.state.agent_streak += message.sender.is_agent
-        self.post([Settle(message.id)])
+            self.say(text, [request.requester])
+            self.state.agent_streak += request.requester.is_agent
+        self.settle(request)
 
     def send_file(self, caption: str, file: TextFile, to: Person) -> None:
         self.post([Say(caption, (to.id,), file=TextFile(file.name, self.agent.secrets.mask(file.content)))])
@@ -165,8 +172,12 @@ class Room:
         self.post([note])
         return note.content
 
-    def refuse(self, message: Message, problem: Problem) -> None:
-        self.post([Settle(message.id, self.report(problem, "band-runtime"))])
+    def refuse(self, request: Request, problem: Problem) -> None:
+        self.settle(request, self.report(problem, "band-runtime"))
+
+    def settle(self, request: Request, error: str | None = None, is_claimed: bool = False) -> None:
+        """Tell the request's origin that it has been dealt with."""
+        self.post(request.origin.settlement(request.id, error, is_claimed))
 
 
 def _is_listed(person: Person, entries: Sequence[str]) -> bool:

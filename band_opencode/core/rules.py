@@ -12,14 +12,14 @@ from band_opencode.core import events as ev
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Effect, Remember
 from band_opencode.core.model.problems import Bug
+from band_opencode.core.model.requests import Request
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
-from band_opencode.core.state import Phase
-from band_opencode.core.turn import intake, lifecycle, outcomes, queue
+from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
-    lifecycle.charge_compute(room, now)
+    limits.count_compute(room, now)
     room.in_flight.awake_since = room.in_flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
     _apply(room, event)
@@ -38,9 +38,9 @@ def _apply(room: Room, event: ev.Event) -> None:
         case ev.Control():
             intake.obey(room, event)
         case ev.Claimed():
-            lifecycle.claimed(room, event)
+            calls.claim_returned(room, event)
         case ev.Recalled() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
-            lifecycle.call_returned(room, event)
+            calls.call_returned(room, event)
         case ev.JobDone():
             commands.resume_pending(room, event.result)
         case ev.Hint():
@@ -59,12 +59,14 @@ def _apply(room: Room, event: ev.Event) -> None:
 def _advance(room: Room) -> None:
     if turn := room.state.turn:
         approvals.expire(room, turn)
-        lifecycle.enforce_limits(room, turn)
-        outcomes.close_if_done(room, turn)
+        limits.enforce(room, turn)
+        lifecycle.close_if_done(room, turn)
     commands.start_pending(room)
-    queue.start_next(room)
+    if request := queue.take_next(room):
+        lifecycle.begin(room, request)
     if turn := room.state.turn:
-        lifecycle.start_calls(room, turn)
+        queue.tell_those_waiting(room, turn)
+        calls.start_missing(room, turn)
 
 
 def _fail_culprit(room: Room, cause: ev.Event) -> None:
@@ -73,12 +75,12 @@ def _fail_culprit(room: Room, cause: ev.Event) -> None:
         room.in_flight.is_claiming = False
     if isinstance(cause, ev.Received) and cause.message.id not in room.agent.seen:
         room.effects.append(Remember(cause.message.id))
-        room.refuse(cause.message, Bug())
+        room.refuse(Request.from_message(cause.message), Bug())
     elif state.pending_commands and (isinstance(cause, ev.JobDone) or not state.turn):
-        room.refuse(state.pending_commands.pop(0), Bug())
+        room.refuse(state.pending_commands.pop(0).request, Bug())
     elif turn := state.turn:
-        if turn.phase is Phase.STOPPING and isinstance(cause, ev.CallResult):
-            turn.phase = Phase.OVER  # that call carried the abort, and the same bug would strike at every look
-        outcomes.fail(room, turn, Bug(), "band-runtime")
+        if isinstance(cause, ev.CallResult):
+            lifecycle.stopped(turn)  # if that call carried the abort, the same bug would strike at every observation
+        lifecycle.fail(room, turn, Bug(), "band-runtime")
     elif state.queue:
         room.refuse(state.queue.pop(0), Bug())

@@ -1,12 +1,16 @@
-"""Everything about a room that outlives the process. The journal stores these fields by name."""
+"""Everything about a room that outlives the process.
+
+This is a stored format, with every type that it refers to. A change to any of them needs a migration in `store`.
+"""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
 
 from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import Answer, Ask
-from band_opencode.core.model.chat import Message, Person
+from band_opencode.core.model.chat import Person
 from band_opencode.core.model.choices import Choices, Setting
+from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
 
 
@@ -18,10 +22,21 @@ class Session:
 
 
 class Phase(StrEnum):
-    PREPARING = "preparing"  # getting the claim and the session ready for a prompt
-    RUNNING = "running"  # a prompt's id is written down, and the prompt may have been sent
-    STOPPING = "stopping"  # decided, but OpenCode may still be working
-    OVER = "over"  # decided and quiet; only the delivery is left to settle
+    """Where a turn stands with OpenCode. `turn/lifecycle.py` explains each."""
+
+    PREPARING = "preparing"
+    RUNNING = "running"
+    RESENDING = "resending"
+    STOPPING = "stopping"
+    OVER = "over"
+
+
+class Delivery(StrEnum):
+    """Where a turn stands with its request's origin."""
+
+    UNCLAIMED = "unclaimed"
+    CLAIMED = "claimed"
+    SETTLED = "settled"
 
 
 class Outcome(StrEnum):
@@ -29,16 +44,33 @@ class Outcome(StrEnum):
     SILENT = "silent"
     FAILED = "failed"
     CANCELLED = "cancelled"
-    HELD = "held"  # Band stopped the room; the message goes back in the queue
+    HELD = "held"  # Band stopped the room; the request goes back in the queue
+
+
+class Action(StrEnum):
+    """What the model can do with its tools that bears on a turn's outcome."""
+
+    REPLIED = "replied"  # sent a message to this room
+    DECLINED = "declined"  # chose not to reply
+    ACTED = "acted"  # changed something else on Band
+    WORKED = "worked"  # used a tool other than Band's chat tools
 
 
 class Reason(StrEnum):
     """Why a turn sends a prompt."""
 
     REQUEST = "request"
-    AFTER_INTERRUPTION = "after_cut"
+    AFTER_INTERRUPTION = "after_interruption"
     AFTER_DECLINE = "after_decline"
     AFTER_STOP = "after_stop"
+
+
+@dataclass(slots=True)
+class TurnPrompt:
+    reason: Reason
+    id: str | None = None  # stored before the prompt is first sent
+    resends: int = 0
+    without_media: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,36 +84,39 @@ class OpenAsk:
 @dataclass(slots=True)
 class Turn:
     number: int
-    message: Message
+    request: Request
     started_at: float
+    prompts: list[TurnPrompt]  # the last is the one that is running or due
     phase: Phase = Phase.PREPARING
-    is_claimed: bool = False
-    is_settled: bool = False
+    delivery: Delivery = Delivery.UNCLAIMED
     outcome: Outcome | None = None
     error: str | None = None
 
     session: Session | None = None
-    reasons: list[Reason] = field(default_factory=list)  # one for each prompt, sent or due
-    prompt_ids: list[str] = field(default_factory=list)
-    resends: int = 0
-    without_media: bool = False
     compute_s: float = 0.0
+    usage: Usage = field(default_factory=Usage)
+    last_step_was_final: bool = False
 
     asks: list[OpenAsk] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)  # kept until OpenCode stops listing the ask
-
-    has_spoken: bool = False  # replied or declined through a tool
-    has_replied: bool = False
-    has_acted: bool = False
-    has_worked: bool = False  # used a tool other than Band's chat tools
-    is_wrapping_up: bool = False
-    usage: Usage = field(default_factory=Usage)
+    actions: set[Action] = field(default_factory=set)
     handled: set[str] = field(default_factory=set)  # what must happen only once in this turn
 
     @property
-    def may_be_running(self) -> bool:
-        """True also while a prompt that looked lost is being prepared again."""
-        return len(self.prompt_ids) == len(self.reasons) and self.phase in (Phase.PREPARING, Phase.RUNNING)
+    def prompt(self) -> TurnPrompt:
+        return self.prompts[-1]
+
+    @property
+    def prompt_ids(self) -> list[str]:
+        """Of the prompts that may have been sent."""
+        return [prompt.id for prompt in self.prompts if prompt.id]
+
+    @property
+    def has_responded(self) -> bool:
+        return Action.REPLIED in self.actions or Action.DECLINED in self.actions
+
+    def has_prompted_for(self, reason: Reason) -> bool:
+        return any(prompt.reason is reason for prompt in self.prompts)
 
     def first_time(self, key: str) -> bool:
         if key in self.handled:
@@ -90,14 +125,30 @@ class Turn:
         return True
 
 
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """A room command, parsed."""
+
+    request: Request
+    name: str
+    argument: str
+
+    @property
+    def sender(self) -> Person:
+        return self.request.requester
+
+    def __str__(self) -> str:
+        return f"/{self.name} {self.argument}".strip()
+
+
 @dataclass(slots=True)
 class RoomState:
     roster: tuple[Person, ...] = ()
-    queue: list[Message] = field(default_factory=list)
+    queue: list[Request] = field(default_factory=list)
     turn: Turn | None = None
-    pending_commands: list[Message] = field(default_factory=list)  # commands that wait on OpenCode
+    pending_commands: list[Invocation] = field(default_factory=list)  # they wait on OpenCode
     turns_started: int = 0
-    held_message_id: str | None = None  # its turn had begun when Band stopped the room
+    held_request_id: str | None = None  # its turn had begun when Band stopped the room
 
     session: Session | None = None
     archive: list[Session] = field(default_factory=list)  # newest first
@@ -125,3 +176,7 @@ class RoomState:
     @property
     def has_work(self) -> bool:
         return bool(self.turn or self.queue or self.pending_commands)
+
+    @property
+    def open_requests(self) -> list[Request]:
+        return [self.turn.request, *self.queue] if self.turn else list(self.queue)

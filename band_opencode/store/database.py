@@ -1,4 +1,4 @@
-"""Opening a state file safely, and the numbered migrations that define it."""
+"""Opening a state file safely, and bringing it up to the current format."""
 
 import sqlite3
 from collections.abc import Iterator, Sequence
@@ -9,37 +9,18 @@ from typing import TypeVar
 from pydantic import TypeAdapter, ValidationError
 
 from band_opencode.core.errors import SetupError, StorageError
+from band_opencode.store import records
+from band_opencode.store.migrations import MIGRATIONS, Migration
 
 T = TypeVar("T")
 
 APPLICATION_ID = 0x42414E44  # "BAND"
 
-# Append only: a released migration never changes. The schema version is the number applied.
-MIGRATIONS = (
-    """
-    CREATE TABLE facts (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
-    CREATE TABLE rooms (id TEXT PRIMARY KEY, state TEXT NOT NULL, has_work INTEGER NOT NULL);
-    CREATE TABLE queue (room_id TEXT NOT NULL, id TEXT NOT NULL, message TEXT NOT NULL, UNIQUE (room_id, id));
-    CREATE TABLE unsettled (id TEXT PRIMARY KEY) WITHOUT ROWID;
-    CREATE TABLE recent (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
-    CREATE TABLE outbox (
-        id INTEGER PRIMARY KEY AUTOINCREMENT,
-        room_id TEXT NOT NULL,
-        is_narration INTEGER NOT NULL,
-        item TEXT NOT NULL,
-        queued_at REAL NOT NULL,
-        attempted_at REAL,
-        attempt_cursor TEXT
-    );
-    CREATE INDEX outbox_lanes ON outbox (room_id, is_narration, id);
-    """,
-)
-
 
 class Database:
     """Commits take microseconds (WAL, no fsync each), so they run on the event loop and need no queue."""
 
-    def __init__(self, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
+    def __init__(self, path: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path = path
         with self.guard():
             path.touch(mode=0o600)
@@ -47,12 +28,12 @@ class Database:
             self._connection = sqlite3.connect(path)
         try:
             with self.guard():
-                self._migrate(migrations)
+                self._open(migrations)
         except BaseException:
             self._connection.close()
             raise
 
-    def _migrate(self, migrations: Sequence[str]) -> None:
+    def _open(self, migrations: Sequence[Migration]) -> None:
         run = self._connection.execute
         (version,) = run("PRAGMA user_version").fetchone()
         is_empty = run("SELECT 1 FROM sqlite_master").fetchone() is None
@@ -70,10 +51,23 @@ class Database:
         run("PRAGMA cache_size = -256")  # KiB, for each of what may be a hundred agents
         run("PRAGMA journal_size_limit = 4194304")
         if version < len(migrations):
-            self._connection.executescript(
-                f"BEGIN; {''.join(migrations[version:])}"
-                f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {len(migrations)}; COMMIT;"
-            )
+            self._migrate(version, migrations)
+
+    def _migrate(self, version: int, migrations: Sequence[Migration]) -> None:
+        """One transaction, which is kept only if every record can be read afterwards."""
+        try:
+            with self.transaction() as db:
+                db.execute("BEGIN")
+                for migrate in migrations[version:]:
+                    migrate(db)
+                records.check_all(db)
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {len(migrations)}")
+        except (ValueError, LookupError, TypeError) as error:
+            raise SetupError(
+                f"The state file {self.path} could not be upgraded from format {version}, because a record in it "
+                "cannot be read. It was left as it is, so the release that wrote it can still open it."
+            ) from error
 
     def damaged(self, why: str) -> SetupError:
         return SetupError(
@@ -106,7 +100,7 @@ class Database:
 
     def parse(self, adapter: TypeAdapter[T], document: str) -> T:
         try:
-            return adapter.validate_json(document)
+            return records.parse(adapter, document)
         except ValidationError as error:
             raise self.damaged("a record in it cannot be read") from error
 

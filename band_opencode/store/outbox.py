@@ -3,17 +3,13 @@
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated
-
-from pydantic import Field, TypeAdapter
 
 from band_opencode.core.output.posts import Item, Settle, is_narration
 from band_opencode.store.database import Database
+from band_opencode.store.records import ITEM
 
 MAX_WAITING_NARRATION = 2_000  # for each room; later narration is dropped
 RECENT_IDS_KEPT = 10_000
-
-_ITEM: TypeAdapter[Item] = TypeAdapter(Annotated[Item, Field(discriminator="kind")])
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +31,7 @@ class OutboxTable:
             return None
         return db.execute(
             "INSERT INTO outbox (room_id, is_narration, item, queued_at) VALUES (?, ?, ?, ?)",
-            (room_id, is_narration(item), _ITEM.dump_json(item).decode(), now),
+            (room_id, is_narration(item), ITEM.dump_json(item).decode(), now),
         ).lastrowid
 
     def depth(self, room_id: str, narration: bool) -> int:
@@ -56,7 +52,7 @@ class OutboxTable:
             narration,
             after,
         ):
-            return Pending(post_id, room_id, self._db.parse(_ITEM, item), *times)
+            return Pending(post_id, room_id, self._db.parse(ITEM, item), *times)
         return None
 
     def mark_attempt(self, post: Pending, at: float | None, cursor: str | None = None) -> None:
@@ -66,7 +62,7 @@ class OutboxTable:
     def replace(self, post: Pending, item: Item) -> None:
         """Put another item in a post's place in its lane."""
         with self._db.transaction() as db:
-            row = (_ITEM.dump_json(item).decode(), post.id)
+            row = (ITEM.dump_json(item).decode(), post.id)
             db.execute("UPDATE outbox SET item = ?, attempted_at = NULL WHERE id = ?", row)
 
     def position(self) -> int:

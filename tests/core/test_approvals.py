@@ -158,7 +158,7 @@ def test_a_late_answer_gets_a_hint_and_later_prose_is_work():
     assert "No request is waiting" in scene.reply_to("approve")
     assert scene.state.turn is None
     assert scene.reply_to("always use tabs") is None
-    assert scene.state.turn.message.body == "always use tabs"
+    assert scene.state.turn.request.body == "always use tabs"
 
 
 @pytest.mark.parametrize("reply", ["reject", "once"])

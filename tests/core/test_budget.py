@@ -45,11 +45,11 @@ def test_new_work_waits_with_one_notice_and_starts_by_itself_at_midnight():
     first, second = scene.say("more"), scene.say("and more")
     scene.restart()
     scene.wait(DAY_S / 2 - 1)
-    assert (scene.state.turn, scene.state.queue) == (None, [first, second])
+    assert (scene.state.turn, scene.queued_ids) == (None, [first.id, second.id])
     assert sum("is spent" in text for text in scene.said) == 1
     assert "over budget" in scene.reply_to("/status")
     scene.wait(2)
-    assert scene.state.turn.message == first
+    assert scene.state.turn.request.id == first.id
 
 
 def test_the_notice_wakes_no_agent():

@@ -117,7 +117,7 @@ def test_undo_waits_for_a_stopped_turn_to_close():
     assert scene.state.turn is None
     complete(scene, jobs.Undo)
     assert scene.said[-1].startswith("Undid the last turn, and reverted:\n- `a.py` +1 -1")
-    assert scene.state.turn.message.body == "next"
+    assert scene.state.turn.request.body == "next"
 
 
 def test_an_undo_that_ends_after_new_leaves_nothing_to_redo():

@@ -26,7 +26,7 @@ def test_agents_messages_wait_and_the_owner_is_told_once_even_across_a_restart()
     waiting = [scene.say("thanks", by=PEER)]
     scene.restart()
     waiting.append(scene.say("thanks again", by=PEER))
-    assert (scene.state.turn, scene.state.queue) == (None, waiting)
+    assert (scene.state.turn, scene.queued_ids) == (None, [message.id for message in waiting])
     assert [scene.settlements(message) for message in waiting] == [[], []]
     assert notices(scene) == [(OWNER.id,)]
 
@@ -39,7 +39,7 @@ def test_what_lifts_the_pause(text, person, lifts):
     scene = paused()
     waiting = scene.say("thanks", by=PEER)
     scene.say(text, by=person)
-    assert (scene.state.turn and scene.state.turn.message) == (waiting if lifts else None)
+    assert (scene.state.turn and scene.state.turn.request.id) == (waiting.id if lifts else None)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,9 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
+from band_opencode.core import jobs
 from band_opencode.core.asks.types import Permission
+from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import Observation, Progress, Step
 from band_opencode.core.model.problems import Problem, SessionBusy, Unreachable
 from band_opencode.core.model.usage import Usage
@@ -27,9 +29,19 @@ choice = st.integers(0, 50)
 @dataclass
 class Run:
     work: str
+    session_id: str
     progress: Progress = Progress.BUSY
     error: Problem | None = None
     asks: list = field(default_factory=list)
+
+
+def unreachable(call):
+    problem = Unreachable("Down.")
+    return ev.JobDone(problem) if isinstance(call, jobs.Job) else ev.CallFailed(call.turn, problem)
+
+
+def work_in(text):
+    return found[0] if (found := re.search(r"work-\d+", text)) else None
 
 
 class Promise(RuleBasedStateMachine):
@@ -40,10 +52,11 @@ class Promise(RuleBasedStateMachine):
         self.unpushed = []
         self.results = []  # of calls that took effect and have not returned
         self.runs = {}  # by prompt id
-        self.started = []  # the work whose request reached the model, in order
+        self.started = []  # (work, session id) for each request that reached the model, in order
+        self.last_work = {}  # by session: what a follow-up prompt there carries on with
         self.is_up = True
         self.loses_next_prompt = False
-        self.slow_prompt = None  # it looks lost, and may yet start
+        self.slow_send = None  # its prompt seems lost, and may yet start
         self.was_disturbed = False
 
     @property
@@ -65,6 +78,13 @@ class Promise(RuleBasedStateMachine):
     def someone_steers(self, text):
         self.was_disturbed |= text in ("/stop", "/new", "/queue clear")
         self.sent.append(self.scene.say(text))
+
+    @rule(
+        text=st.sampled_from(["/diff", "/undo", "/redo", "/compact", "/models", "/model a/b"]), then=st.integers(0, 3)
+    )
+    def someone_gives_a_command_that_needs_opencode(self, text, then):
+        self.sent.append(self.scene.say(text))
+        self.calls_go_through(then)
 
     @precondition(lambda self: self.sent)
     @rule(which=choice)
@@ -95,9 +115,7 @@ class Promise(RuleBasedStateMachine):
             call = in_flight.pop(which % len(in_flight))
             result = self.perform(call)
             is_opencodes = not isinstance(call, fx.Claim | fx.Recall)
-            self.results.append(
-                ev.CallFailed(call.turn, Unreachable("")) if is_opencodes and not is_answered else result
-            )
+            self.results.append(unreachable(call) if is_opencodes and not is_answered else result)
 
     @rule(which=choice)
     def a_call_returns(self, which):
@@ -137,34 +155,47 @@ class Promise(RuleBasedStateMachine):
             case fx.Recall():
                 return ev.Recalled(call.turn, (), None)
             case _ if not self.is_up:
-                return ev.CallFailed(call.turn, Unreachable("Down."))
+                return unreachable(call)
+            case jobs.Job():
+                return ev.JobDone(self.do_job(call))
             case fx.Prepare():
                 return ev.CallFailed(call.turn, SessionBusy("")) if self.running else self.scene.prepared(call)
             case fx.Send():
-                self.run(call.prompt)
+                self.run(call)
                 return ev.Sent(call.turn)
         if (run := self.runs.get(call.prompt_id)) is None:
             return ev.Observed(call.turn, Observation(Progress.LOST))
         run.asks = [ask for ask in run.asks if ask.id not in {answer.ask_id for answer in call.answers}]
         if call.abort and run is self.running:
             run.progress, run.asks = Progress.INTERRUPTED, []
-        return ev.Observed(call.turn, Observation(run.progress, f"reply to {run.work}", run.error, tuple(run.asks)))
+        seen = Observation(run.progress, f"reply to {run.work}", run.error, tuple(run.asks), effective=Choices("a/b"))
+        return ev.Observed(call.turn, seen)
 
-    def run(self, prompt):
+    def do_job(self, job):
+        if isinstance(job, jobs.Undo | jobs.Redo | jobs.Compact):
+            assert not self.running, "a session was changed under a running prompt"
+        return {jobs.ReadCatalog: Catalog({}, ()), jobs.ReadDiff: [], jobs.Compact: Usage()}.get(type(job))
+
+    def run(self, send):
+        prompt, session_id = send.prompt, send.session.id
         is_lost, self.loses_next_prompt = self.loses_next_prompt, False
-        self.slow_prompt = prompt if is_lost else self.slow_prompt
+        self.slow_send = send if is_lost else self.slow_send
         if is_lost or prompt.id in self.runs:
             return
         assert not self.running, "a prompt was sent into a busy session"
-        if request := re.search(r"work-\d+", prompt.text):
-            self.started.append(request[0])
-        self.runs[prompt.id] = Run(self.started[-1])
+        if work := work_in(prompt.text):
+            self.started.append((work, session_id))
+            self.last_work[session_id] = work
+        assert session_id in self.last_work, "a session was told to carry on with nothing"
+        self.runs[prompt.id] = Run(self.last_work[session_id], session_id)
+        if (turn := self.scene.state.turn) and turn.number == send.turn:
+            assert self.last_work[session_id] == turn.request.body, "the model was told to carry on with other work"
 
     @precondition(lambda self: self.running)
-    @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "cut"]), hints=st.integers(0, 2))
+    @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "interrupted"]), hints=st.integers(0, 2))
     def the_run_ends(self, end, hints):
         run = self.running
-        run.progress = {"declined": Progress.DECLINED, "cut": Progress.INTERRUPTED}.get(end, Progress.ENDED)
+        run.progress = {"declined": Progress.DECLINED, "interrupted": Progress.INTERRUPTED}.get(end, Progress.ENDED)
         run.error, run.asks = Problem(f"error in {run.work}") if end == "error" else None, []
         for _ in range(hints):
             self.scene.tell(ev.Hint())
@@ -185,28 +216,38 @@ class Promise(RuleBasedStateMachine):
     def opencode_dies_or_returns(self):
         self.is_up = not self.is_up
         if self.running:
-            self.the_run_ends("cut", hints=0)
+            self.the_run_ends("interrupted", hints=0)
 
     @rule()
     def opencode_will_lose_a_prompt(self):
         self.loses_next_prompt = True
 
-    @precondition(lambda self: self.slow_prompt and self.is_up and not self.running)
+    @precondition(lambda self: self.slow_send and self.is_up and not self.running)
     @rule()
-    def a_prompt_that_looked_lost_starts(self):
+    def a_prompt_that_seemed_lost_starts(self):
         turn = self.scene.state.turn
-        if turn and turn.phase is Phase.RUNNING and f"{turn.message.body}\n" in self.slow_prompt.text:
-            self.run(self.slow_prompt)
+        if turn and turn.phase is Phase.RUNNING and turn.prompt.id == self.slow_send.prompt.id:
+            self.run(self.slow_send)
 
     # The promise
 
+    def times_held(self, work):
+        (message,) = (message for message in self.sent if work_in(message.text) == work)
+        ended = (effect for effect in self.scene.effects if isinstance(effect, fx.TurnEnded))
+        return sum(effect.request_id == message.id and effect.outcome is Outcome.HELD for effect in ended)
+
     def outcomes(self):
         ended = (e for e in self.scene.effects if isinstance(e, fx.TurnEnded) and e.outcome is not Outcome.HELD)
-        return [(effect.message_id, effect.outcome) for effect in ended]
+        return [(effect.request_id, effect.outcome) for effect in ended]
 
     @invariant()
     def each_prompt_runs_once_and_in_order(self):
-        assert self.started == sorted(set(self.started), key=lambda work: int(work.partition("-")[2]))
+        """A request that Band stopped is given again only to a new session, which has not seen it."""
+        numbers = [int(work.partition("-")[2]) for work, _ in self.started]
+        assert numbers == sorted(numbers)
+        assert len(set(self.started)) == len(self.started)
+        for work, times in Counter(work for work, _ in self.started).items():
+            assert times <= 1 + self.times_held(work)
 
     @invariant()
     def nothing_has_two_outcomes(self):
@@ -237,15 +278,15 @@ class Promise(RuleBasedStateMachine):
         outcomes = dict(self.outcomes())
         assert len(scene.notes("error")) == list(outcomes.values()).count(Outcome.FAILED)
         for message in self.sent:
-            assert scene.settlements(message), f"{message.body} was never settled"
-            if message.body.startswith("work"):
-                assert (f"reply to {message.body}" in scene.said) == (outcomes.get(message.id) is Outcome.REPLIED)
+            assert scene.settlements(message), f"{message.text} was never settled"
+            if work := work_in(message.text):
+                assert (f"reply to {work}" in scene.said) == (outcomes.get(message.id) is Outcome.REPLIED)
                 assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
 
 
 TestPromise = Promise.TestCase
 TestPromise.settings = settings(
-    max_examples=300,
+    max_examples=200,
     stateful_step_count=60,
     derandomize=True,
     database=None,

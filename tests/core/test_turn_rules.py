@@ -7,8 +7,9 @@ from band_opencode.core.model.observations import Progress, Retry, Step, ToolUse
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, Unreachable
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.posts import Note
-from band_opencode.core.turn import lifecycle, queue
+from band_opencode.core.turn import queue
 from band_opencode.core.turn.outcomes import MISSING_REPLY
+from band_opencode.core.turn.progress import MAX_IGNORED_ABORTS
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 ASK = Permission("per_1", "bash", ("make",))
@@ -239,7 +240,7 @@ def test_those_who_wait_are_told_once_and_agents_are_not_woken():
 def test_a_full_queue_and_an_oversized_message_are_refused():
     scene = Scene()
     scene.start_turn()
-    messages = [scene.say("more") for _ in range(queue.MAX_QUEUED_MESSAGES + 3)]
+    messages = [scene.say("more") for _ in range(queue.MAX_QUEUED_REQUESTS + 3)]
     assert [scene.settlements(message) for message in messages[-4:]] == [[], ["failed"], ["failed"], ["failed"]]
     assert len(scene.notes("error")) == 1
     assert scene.settlements(scene.say("x" * 500_000)) == ["failed"]
@@ -284,7 +285,7 @@ def test_a_stop_during_the_claim_settles_nothing():
     message = scene.say("hello")
     scene.tell(ev.Control("stop"))
     scene.tell(ev.Claimed(scene.take(fx.Claim).turn, "stopped"))
-    assert (scene.settlements(message), scene.state.queue) == ([], [message])
+    assert (scene.settlements(message), scene.queued_ids) == ([], [message.id])
 
 
 @pytest.mark.parametrize("event", [ev.CallFailed(1, SessionBusy("")), ev.Control("interrupt")])
@@ -311,7 +312,7 @@ def test_an_abort_that_never_takes_does_not_hold_the_room_for_ever():
     scene = Scene()
     scene.start_turn()
     scene.say("/stop")
-    for _ in range(lifecycle.MAX_IGNORED_ABORTS + 1):
+    for _ in range(MAX_IGNORED_ABORTS + 1):
         scene.observe(Progress.BUSY)
     assert scene.state.turn is None
 

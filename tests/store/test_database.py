@@ -9,7 +9,12 @@ import pytest
 from band_opencode.core.errors import SetupError, StorageError
 from band_opencode.store.database import MIGRATIONS, Database
 
-ADD_COLUMN = "ALTER TABLE facts ADD COLUMN note TEXT; UPDATE facts SET note = upper(value);"
+
+def migration(*statements):
+    return lambda database: [database.execute(statement) for statement in statements]
+
+
+ADD_COLUMN = migration("ALTER TABLE facts ADD COLUMN note TEXT", "UPDATE facts SET note = upper(value)")
 
 
 @pytest.fixture
@@ -37,7 +42,7 @@ def test_a_migration_is_applied_once_and_the_older_release_then_refuses_the_file
 
 def test_a_migration_that_fails_takes_those_before_it_back_too(path):
     with pytest.raises(StorageError, match="no such table"):
-        Database(path, [*MIGRATIONS, ADD_COLUMN, "DELETE FROM facts; DROP TABLE missing;"])
+        Database(path, [*MIGRATIONS, ADD_COLUMN, migration("DELETE FROM facts", "DROP TABLE missing")])
     assert version_and_facts(path) == (len(MIGRATIONS), [("colour", "red")])
 
 

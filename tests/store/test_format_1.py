@@ -8,11 +8,24 @@ import pytest
 
 from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, Question, QuestionAnswer
-from band_opencode.core.model.chat import Attachment, Message, Person
+from band_opencode.core.model.chat import Attachment, Person
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.requests import BandMessage, Request
 from band_opencode.core.model.usage import Ledger, Usage
 from band_opencode.core.output.posts import Note, Say, Settle, TextFile
-from band_opencode.core.state import OpenAsk, Outcome, Phase, Reason, RoomState, Session, Turn
+from band_opencode.core.state import (
+    Action,
+    Delivery,
+    Invocation,
+    OpenAsk,
+    Outcome,
+    Phase,
+    Reason,
+    RoomState,
+    Session,
+    Turn,
+    TurnPrompt,
+)
 from band_opencode.store.database import MIGRATIONS
 from band_opencode.store.journal import Journal
 from band_opencode.store.outbox import Pending
@@ -25,34 +38,32 @@ QUESTION = Question("que_1", (Query("Which?", (Option("a", "the first"),), multi
 
 MID_TURN = RoomState(
     roster=(OLIVE, PEER),
-    queue=[Message("m3", PEER, "it's next", 103.0), Message("m4", OLIVE, "then this: 日本語", 104.0)],
+    queue=[
+        Request("m3", BandMessage(), PEER, "it's next", 103.0),
+        Request("m4", BandMessage(), OLIVE, "then this: 日本語", 104.0),
+    ],
     turn=Turn(
         number=7,
-        message=Message("m2", OLIVE, "@[[agent-id]] push it", 102.0, (Attachment("f1", "a.png", "image/png", 9),)),
+        request=Request(
+            "m2", BandMessage(), OLIVE, "@[[agent-id]] push it", 102.0, (Attachment("f1", "a.png", "image/png", 9),)
+        ),
         started_at=102.5,
         phase=Phase.RUNNING,
-        is_claimed=True,
-        is_settled=True,
+        delivery=Delivery.SETTLED,
         session=SESSION,
-        reasons=[Reason.REQUEST, Reason.AFTER_INTERRUPTION],
-        prompt_ids=["msg_1", "msg_2"],
-        resends=1,
-        without_media=True,
+        prompts=[TurnPrompt(Reason.REQUEST, "msg_1"), TurnPrompt(Reason.AFTER_INTERRUPTION, "msg_2", 1, True)],
         compute_s=12.5,
         asks=[OpenAsk(3, PERMISSION, 110.0, 410.0), OpenAsk(4, QUESTION, 111.0, 411.0)],
         answers={
             "per_0": PermissionAnswer("per_0", "reject", "too risky"),
             "que_0": QuestionAnswer("que_0", (("a", "b"),)),
         },
-        has_spoken=True,
-        has_replied=True,
-        has_acted=True,
-        has_worked=True,
-        is_wrapping_up=True,
+        actions={Action.REPLIED, Action.ACTED, Action.WORKED},
+        last_step_was_final=True,
         usage=USAGE,
         handled={"prt_1"},
     ),
-    pending_commands=[Message("m5", OLIVE, "/models", 105.0)],
+    pending_commands=[Invocation(Request("m5", BandMessage(), OLIVE, "/models", 105.0), "models", "")],
     turns_started=7,
     session=SESSION,
     archive=[Session("ses_1", "/srv/project", "Hello")],
@@ -71,9 +82,17 @@ MID_TURN = RoomState(
     told={"down"},
 )
 STOPPING = RoomState(
-    turn=Turn(1, Message("m6", PEER, "go", 106.0), 106.5, Phase.STOPPING, outcome=Outcome.FAILED, error="It broke."),
+    turn=Turn(
+        1,
+        Request("m6", BandMessage(), PEER, "go", 106.0),
+        106.5,
+        [TurnPrompt(Reason.REQUEST)],
+        Phase.STOPPING,
+        outcome=Outcome.FAILED,
+        error="It broke.",
+    ),
 )
-IDLE = RoomState(held_message_id="m0", history="Earlier…", is_undone=True, is_stopped=True, agent_streak=2)
+IDLE = RoomState(held_request_id="m0", history="Earlier…", is_undone=True, is_stopped=True, agent_streak=2)
 OUTBOX = [
     Pending(2, "mid-turn", Say("The diff.", ("olive-id",), ("f2",), TextFile("a.diff", "+1\n")), 120.0, 121.0, "c9"),
     Pending(3, "mid-turn", Settle("m2", "It broke.", is_claimed=True), 120.0, None, None),

@@ -5,7 +5,8 @@ import pytest
 
 from band_opencode.core.effects import Post, Remember
 from band_opencode.core.errors import SetupError
-from band_opencode.core.model.chat import Message, Person
+from band_opencode.core.model.chat import Person
+from band_opencode.core.model.requests import BandMessage, Request
 from band_opencode.core.output.posts import Note, Say, Settle
 from band_opencode.core.state import RoomState
 from band_opencode.store import outbox
@@ -37,7 +38,7 @@ def answer(journal, message_id):
 
 def test_a_rooms_state_and_its_posts_are_stored_together_or_not_at_all(journal):
     commit(journal, Remember("m1"))
-    queued = RoomState(queue=[Message("m2", Person("olive"), "hello", 1)])
+    queued = RoomState(queue=[Request("m2", BandMessage(), Person("olive"), "hello", 1)])
     with pytest.raises(sqlite3.IntegrityError):
         commit(journal, Remember("m2"), Post("room", REPLY), Remember("m1"), state=queued)
     assert (journal.load("room"), journal.outbox.total(), "m2" in journal) == (RoomState(), 0, False)
@@ -72,11 +73,21 @@ def test_only_a_message_settled_before_a_listing_began_is_settled_again(journal)
     assert (journal.outbox.first("room", narration=False).item, "before" in journal) == (Settle("before"), True)
 
 
-@pytest.mark.parametrize(("table", "column"), [("rooms", "state"), ("queue", "message"), ("outbox", "item")])
+@pytest.mark.parametrize(("table", "column"), [("rooms", "state"), ("queue", "request"), ("outbox", "item")])
 def test_a_record_that_cannot_be_read_is_reported_as_damage(journal, path, table, column):
-    commit(journal, Post("room", REPLY), state=RoomState(queue=[Message("m1", Person("olive"), "hello", 1)]))
+    commit(
+        journal, Post("room", REPLY), state=RoomState(queue=[Request("m1", BandMessage(), Person("olive"), "hello", 1)])
+    )
     with closing(sqlite3.connect(path)) as database, database:
         database.execute(f"UPDATE {table} SET {column} = substr({column}, 1, 20)")
     with pytest.raises(SetupError, match="a record in it cannot be read"):
         journal.load("room")
         journal.outbox.first("room", narration=False)
+
+
+def test_a_field_that_this_release_does_not_know_is_never_dropped_in_silence(journal, path):
+    commit(journal, state=RoomState(agent_streak=3))
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("UPDATE rooms SET state = replace(state, 'agent_streak', 'streak')")
+    with pytest.raises(SetupError, match="a record in it cannot be read"):
+        journal.load("room")

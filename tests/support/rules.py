@@ -40,12 +40,16 @@ class Scene:
     def state(self):
         return self.room.state
 
+    @property
+    def queued_ids(self):
+        return [request.id for request in self.state.queue]
+
     def tell(self, event):
         effects = handle(self.room, event, self.now)
         self.effects += effects
         self.in_flight += [e for e in effects if isinstance(e, fx.Claim | fx.Call | jobs.Job)]
-        self.seen.update(e.message_id for e in effects if isinstance(e, fx.Remember))
-        self.seen.difference_update(e.message_id for e in effects if isinstance(e, fx.Forget))
+        self.seen.update(e.request_id for e in effects if isinstance(e, fx.Remember))
+        self.seen.difference_update(e.request_id for e in effects if isinstance(e, fx.Forget))
         return effects
 
     def wait(self, seconds):

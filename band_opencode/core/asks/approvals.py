@@ -1,4 +1,4 @@
-"""Who answers OpenCode's asks: a auto_rule fact, a grant, the mode, a person, or the clock."""
+"""Who answers OpenCode's asks: an auto rule, a grant, the mode, a person, or the clock."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,10 +18,11 @@ from band_opencode.core.asks.types import (
     Question,
     QuestionAnswer,
 )
-from band_opencode.core.model.chat import Message, Person, with_handles
+from band_opencode.core.model.chat import Person, with_handles
+from band_opencode.core.model.requests import Request
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk, Turn
-from band_opencode.core.turn import outcomes
+from band_opencode.core.turn import lifecycle
 
 MAX_GRANTS = 500
 MAX_MENTIONED_APPROVERS = 5
@@ -85,11 +86,11 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
         _rule(room, turn, ask, "reject", "no_approver", f"Nobody in the room may approve this. {GO_ON}")
         if turn.first_time("no_approver"):
             text = f"I declined {wording.summary(ask)}: nobody here may approve it. Add my owner or an approver."
-            room.notify(text, turn.message.sender)
+            room.notify(text, turn.request.requester)
 
 
 def _consider_question(room: Room, turn: Turn, ask: Question) -> None:
-    requester = [person for person in room.roster if person.id == turn.message.sender.id]
+    requester = [person for person in room.roster if person.id == turn.request.requester.id]
     if room.policy.question_mode == "auto_reject":
         _leave_unanswered(room, turn, ask, "auto_reject")
     elif people := requester or _approvers_to_ask(room, turn):
@@ -101,19 +102,19 @@ def _consider_question(room: Room, turn: Turn, ask: Question) -> None:
 
 def _approvers_to_ask(room: Room, turn: Turn) -> list[Person]:
     present = room.approvers_present()
-    requester = [person for person in present if person.id == turn.message.sender.id]
+    requester = [person for person in present if person.id == turn.request.requester.id]
     return requester or sorted(present, key=lambda person: person.is_agent)[:MAX_MENTIONED_APPROVERS]
 
 
 def _listener(room: Room, turn: Turn) -> Person:
-    return next(iter(_approvers_to_ask(room, turn)), turn.message.sender)
+    return next(iter(_approvers_to_ask(room, turn)), turn.request.requester)
 
 
 def _open(room: Room, turn: Turn, ask: Ask, timeout_s: float) -> OpenAsk:
     room.state.asks_opened += 1
     entry = OpenAsk(room.state.asks_opened, ask, room.now, room.now + timeout_s)
     turn.asks.append(entry)
-    outcomes.settle(room, turn)  # a person may take long, and Band's queue must not stand still meanwhile
+    lifecycle.settle(room, turn)  # a person may take long, and Band's queue must not stand still meanwhile
     return entry
 
 
@@ -161,7 +162,7 @@ def _expire(room: Room, turn: Turn, has_passed: Callable[[float], bool]) -> None
         _close(room, turn, entry)
         if isinstance(entry.ask, Question):
             _leave_unanswered(room, turn, entry.ask, "timeout")
-            room.notify(f"{wording.title(entry)} expired, so I am going on without an answer.", turn.message.sender)
+            room.notify(f"{wording.title(entry)} expired, so I am going on without an answer.", turn.request.requester)
             continue
         decision = room.policy.approval_timeout_reply
         feedback = f"Nobody approved this in time. {GO_ON}" if decision == "reject" else ""
@@ -170,24 +171,24 @@ def _expire(room: Room, turn: Turn, has_passed: Callable[[float], bool]) -> None
         room.notify(f"{wording.title(entry)} expired, so it is {result}.", _listener(room, turn))
 
 
-def take(room: Room, message: Message) -> bool:
+def take(room: Room, request: Request) -> bool:
     """Deal with a message that answers an ask, or tries to. False if it is something else."""
-    turn, reply = room.state.turn, read_approval_reply(message.body)
+    turn, reply = room.state.turn, read_approval_reply(request.body)
     if turn:
-        _expire(room, turn, lambda at: at < min(message.sent_at - CLOCK_SLACK_S, room.now))
+        _expire(room, turn, lambda at: at < min(request.made_at - CLOCK_SLACK_S, room.now))
     asks = turn.asks if turn else []
     permissions = [entry for entry in asks if isinstance(entry.ask, Permission)]
-    if turn and not (reply and (permissions or reply.number)) and _take_response(room, turn, message, reply):
+    if turn and not (reply and (permissions or reply.number)) and _take_response(room, turn, request, reply):
         return True
     is_recent = room.now - room.state.last_ask_closed_at < LATE_ANSWER_WINDOW_S
     if reply is None or (reply.could_be_prose and not permissions and not is_recent):
         return False
-    room.answer(message, _apply(room, message, reply))
+    room.answer(request, _apply(room, request, reply))
     return True
 
 
-def _apply(room: Room, message: Message, reply: ApprovalReply) -> str:
-    turn, sender = room.state.turn, message.sender
+def _apply(room: Room, request: Request, reply: ApprovalReply) -> str:
+    turn, sender = room.state.turn, request.requester
     asks = turn.asks if turn else []
     named = [entry for entry in asks if entry.number == reply.number]
     candidates = named if reply.number is not None else [e for e in asks if isinstance(e.ask, Permission)]
@@ -203,7 +204,7 @@ def _apply(room: Room, message: Message, reply: ApprovalReply) -> str:
     if not room.is_approver(sender):
         room.audit(sender, f"answer to request {entry.number}", "refused", "not_an_approver")
         return wording.not_yours(reply)
-    if reply.number is None and (len(candidates) > 1 or not _clearly_answers(room, message, reply, entry)):
+    if reply.number is None and (len(candidates) > 1 or not _clearly_answers(room, request, reply, entry)):
         return wording.which_one(reply, candidates)
 
     _close(room, turn, entry)
@@ -216,35 +217,35 @@ def _apply(room: Room, message: Message, reply: ApprovalReply) -> str:
     return wording.ruled(entry, entry.ask, reply.decision)
 
 
-def _clearly_answers(room: Room, message: Message, reply: ApprovalReply, entry: OpenAsk) -> bool:
+def _clearly_answers(room: Room, request: Request, reply: ApprovalReply, entry: OpenAsk) -> bool:
     """For an answer without a number. When two people approve one request, the second must not approve the next."""
     if reply.reason.endswith("?") or (reply.could_be_prose and reply.decision != "reject"):
         return False
-    return _was_sent_after(message, entry) and message.sent_at >= room.state.last_ask_closed_at
+    return _was_sent_after(request, entry) and request.made_at >= room.state.last_ask_closed_at
 
 
-def _take_response(room: Room, turn: Turn, message: Message, reply: ApprovalReply | None) -> bool:
+def _take_response(room: Room, turn: Turn, request: Request, reply: ApprovalReply | None) -> bool:
     entry = next((entry for entry in turn.asks if isinstance(entry.ask, Question)), None)
-    if not entry or not _may_respond(room, turn, message.sender) or not _was_sent_after(message, entry):
+    if not entry or not _may_respond(room, turn, request.requester) or not _was_sent_after(request, entry):
         return False
     assert isinstance(entry.ask, Question)
     if reply and reply.decision == "reject" and not reply.could_be_prose:
-        room.answer(message, _skip(room, turn, entry, entry.ask, message.sender))
+        room.answer(request, _skip(room, turn, entry, entry.ask, request.requester))
         return True
-    queries, text = entry.ask.queries, with_handles(message.body, room.roster)
+    queries, text = entry.ask.queries, with_handles(request.body, room.roster)
     lines = [re.sub(r"^\s*Q?\d+[.):]\s+(?=\S)", "", line) for line in text.splitlines() if line.strip()]
     replies = [text] if len(queries) == 1 and lines else lines
     if len(replies) != len(queries):
-        room.answer(message, f"{wording.title(entry)} needs one line for each of its {len(queries)} parts.")
+        room.answer(request, f"{wording.title(entry)} needs one line for each of its {len(queries)} parts.")
         return True
     _close(room, turn, entry)
-    room.audit(message.sender, "question", "answered", "requester_or_approver", "question")
+    room.audit(request.requester, "question", "answered", "requester_or_approver", "question")
     _give(
         room,
         turn,
-        QuestionAnswer(entry.ask.id, tuple(q.read(reply) for q, reply in zip(queries, replies, strict=True))),
+        QuestionAnswer(entry.ask.id, tuple(q.read(line) for q, line in zip(queries, replies, strict=True))),
     )
-    room.answer(message, f"Got it. That answers question {entry.number}.")
+    room.answer(request, f"Got it. That answers question {entry.number}.")
     return True
 
 
@@ -255,9 +256,9 @@ def _skip(room: Room, turn: Turn, entry: OpenAsk, ask: Question, by: Person) -> 
 
 
 def _may_respond(room: Room, turn: Turn, person: Person) -> bool:
-    return person.id == turn.message.sender.id or room.is_approver(person)
+    return person.id == turn.request.requester.id or room.is_approver(person)
 
 
-def _was_sent_after(message: Message, entry: OpenAsk) -> bool:
+def _was_sent_after(request: Request, entry: OpenAsk) -> bool:
     """A message from the backlog cannot be about an ask that its sender had not seen."""
-    return message.sent_at >= entry.opened_at - CLOCK_SLACK_S
+    return request.made_at >= entry.opened_at - CLOCK_SLACK_S

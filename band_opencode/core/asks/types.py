@@ -1,7 +1,9 @@
 """What OpenCode asks a person, and what can be answered."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field
 
 Decision = Literal["once", "always", "reject"]
 # A fact that decides an ask before the approval mode does.
@@ -18,6 +20,7 @@ class Permission:
     by_subagent: bool = False
     auto_rule: AutoRule | None = None
     place: str = ""  # where a command would run, if it names a directory
+    kind: Literal["permission"] = "permission"
 
     @property
     def subject(self) -> str:
@@ -49,26 +52,27 @@ class Query:
 class Question:
     id: str
     queries: tuple[Query, ...]
+    kind: Literal["question"] = "question"
 
 
-Ask = Permission | Question
+Ask = Annotated[Permission | Question, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True, slots=True)
 class PermissionAnswer:
-    """The answer to a permission."""
-
     ask_id: str
     decision: Decision
     feedback: str = ""
+    kind: Literal["permission"] = "permission"
 
 
 @dataclass(frozen=True, slots=True)
 class QuestionAnswer:
-    """The answer to a question: one tuple for each of its queries."""
+    """One tuple for each of the question's queries."""
 
     ask_id: str
     answers: tuple[tuple[str, ...], ...]
+    kind: Literal["question"] = "question"
 
 
-Answer = PermissionAnswer | QuestionAnswer
+Answer = Annotated[PermissionAnswer | QuestionAnswer, Field(discriminator="kind")]

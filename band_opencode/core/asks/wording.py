@@ -1,15 +1,13 @@
-"""The longer things that a room reads: asks, their hints, and texts that several rules share."""
+"""What a room reads about asks: the ask itself, and the hints that help to answer it."""
 
 from collections.abc import Sequence
 
 from band_opencode.core.asks.grants import grants_for
 from band_opencode.core.asks.replies import ApprovalReply
 from band_opencode.core.asks.types import Ask, Decision, Permission, Query, Question
-from band_opencode.core.model.problems import UnknownChoice
-from band_opencode.core.model.usage import dollars
 from band_opencode.core.output.text import code, code_block, duration, listing, one_line, shorten
 from band_opencode.core.room import Room
-from band_opencode.core.state import OpenAsk, Turn
+from band_opencode.core.state import OpenAsk
 
 _WORDS: dict[Decision, str] = {"once": "approve", "always": "always", "reject": "reject"}
 _ACTIONS = {
@@ -97,21 +95,6 @@ def not_yours(reply: ApprovalReply) -> str:
 def which_one(reply: ApprovalReply, candidates: Sequence[OpenAsk]) -> str:
     example = f"`{_WORDS[reply.decision]} {candidates[0].number}`"
     return f"To be sure, give the request's number, as in {example}:\n{open_asks(candidates)}"
-
-
-def doing(room: Room, turn: Turn) -> str:
-    request = f'@{turn.message.sender.label}\'s "{one_line(room.agent.secrets.mask(turn.message.body))}"'
-    verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else "working on"
-    return f"{verb} {request} ({duration(room.now - turn.started_at)})"
-
-
-def budget_spent(room: Room) -> str:
-    budget, wait = dollars(room.agent.daily_budget_usd or 0), duration(room.agent.ledger.resets_at - room.now)
-    return f"Today's budget of {budget} is spent. It resets at 00:00 UTC, in {wait}; new work waits until then."
-
-
-def reset_to_auto(unknown: UnknownChoice) -> str:
-    return f"The {unknown.setting} {code(unknown.value)} is not on offer now, so it is back to `auto`."
 
 
 def _scope(ask: Permission) -> str:

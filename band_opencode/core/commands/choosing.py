@@ -1,12 +1,12 @@
 """Commands for the model, variant and mode."""
 
-from band_opencode.core.asks import wording
-from band_opencode.core.commands.invocation import Invocation, PendingResult
-from band_opencode.core.jobs import Choose, ReadCatalog
+from band_opencode.core.jobs import Choose, ReadCatalog, Steps
 from band_opencode.core.model.choices import Catalog, Setting
 from band_opencode.core.model.problems import UnknownChoice
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
+from band_opencode.core.state import Invocation
 
 MAX_MODELS_LISTED = 40
 
@@ -17,10 +17,10 @@ def describe(room: Room, setting: Setting) -> str:
     return f"{setting.capitalize()}: {code(selected) if selected else 'auto'}{last_used}"
 
 
-def choose(setting: Setting, room: Room, request: Invocation) -> PendingResult:
-    if not request.argument:
+def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
+    if not invocation.argument:
         return (yield from _show(setting, room))
-    value = None if request.argument.lower() == "auto" else request.argument.strip("`")
+    value = None if invocation.argument.lower() == "auto" else invocation.argument.strip("`")
     wanted = room.choices.but(setting, value)
     dropped: list[UnknownChoice] = []
     while True:
@@ -37,10 +37,10 @@ def choose(setting: Setting, room: Room, request: Invocation) -> PendingResult:
     sentences = [f"The {setting} is now {code(value or 'auto')}{when}."]
     if setting == "model" and value is None and room.state.session:
         sentences.append("OpenCode may keep to the one that this session last used.")
-    return " ".join([*sentences, *map(wording.reset_to_auto, dropped)])
+    return " ".join([*sentences, *map(notices.reset_to_auto, dropped)])
 
 
-def _show(setting: Setting, room: Room) -> PendingResult:
+def _show(setting: Setting, room: Room) -> Steps:
     if setting == "model":
         return f"{describe(room, setting)}\n`/models` lists the choices."
     catalog: Catalog = yield ReadCatalog(room.state.session)
@@ -50,9 +50,9 @@ def _show(setting: Setting, room: Room) -> PendingResult:
     return f"{describe(room, setting)}\nChoices: {listing([code(option) for option in (*options, 'auto')])}"
 
 
-def models(room: Room, request: Invocation) -> PendingResult:
+def models(room: Room, invocation: Invocation) -> Steps:
     catalog: Catalog = yield ReadCatalog(room.state.session)
-    names = [name for name in catalog.models if request.argument.casefold() in name.casefold()]
+    names = [name for name in catalog.models if invocation.argument.casefold() in name.casefold()]
     if not names:
         return "No model matches that." if catalog.models else "OpenCode has no models. Run `opencode auth login`."
     lines = [describe(room, "model")]

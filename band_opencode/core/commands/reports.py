@@ -2,16 +2,16 @@
 
 from band_opencode.core.asks import wording
 from band_opencode.core.commands.choosing import describe
-from band_opencode.core.commands.invocation import Invocation
 from band_opencode.core.model.choices import SETTINGS
 from band_opencode.core.model.usage import dollars
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
-from band_opencode.core.state import Session
+from band_opencode.core.state import Invocation, Session
 from band_opencode.core.turn import queue
 
 
-def status(room: Room, request: Invocation) -> str:
+def status(room: Room, invocation: Invocation) -> str:
     state, turn = room.state, room.state.turn
     share = f" ({state.context_tokens / state.context_limit:.0%})" if state.context_limit else ""
     lines = [
@@ -31,13 +31,13 @@ def _headline(room: Room) -> str:
     state = room.state
     if state.turn:
         outage = " OpenCode is not reachable." if room.in_flight.is_unreachable else ""
-        return f"I am {wording.doing(room, state.turn)}.{outage}"
+        return f"I am {notices.doing(room, state.turn)}.{outage}"
     if state.pending_commands:
-        return f"I am working on {code(state.pending_commands[0].body)}."
+        return f"I am working on {code(str(state.pending_commands[0]))}."
     return f"I am {queue.obstacle(room) or 'idle'}."
 
 
-def usage(room: Room, request: Invocation) -> str:
+def usage(room: Room, invocation: Invocation) -> str:
     budget = room.agent.daily_budget_usd
     of_budget = f" of {dollars(budget)}" if budget is not None else ""
     return (
@@ -45,7 +45,7 @@ def usage(room: Room, request: Invocation) -> str:
     )
 
 
-def sessions(room: Room, request: Invocation) -> str:
+def sessions(room: Room, invocation: Invocation) -> str:
     state = room.state
     current = f"Now: {session_name(state.session) if state.session else 'a new session starts with the next message'}"
     if not state.archive:

@@ -1,11 +1,11 @@
 """Commands that work on the session's files and history."""
 
-from band_opencode.core.commands.invocation import Invocation, PendingResult
-from band_opencode.core.jobs import Compact, ReadDiff, Redo, Undo
+from band_opencode.core.jobs import Compact, ReadDiff, Redo, Steps, Undo
 from band_opencode.core.model.observations import FileChange
 from band_opencode.core.output.posts import TextFile
 from band_opencode.core.output.text import code, code_block
 from band_opencode.core.room import Room
+from band_opencode.core.state import Invocation
 
 MAX_INLINE_PATCH_CHARS = 6_000
 MAX_PATCH_FILE_BYTES = 1_000_000
@@ -14,7 +14,7 @@ BUSY = "A turn is running. Wait for it, or `/stop` it first."
 ONLY_IN_GIT = "Changes are tracked only in a git repository."
 
 
-def diff(room: Room, request: Invocation) -> PendingResult:
+def diff(room: Room, invocation: Invocation) -> Steps:
     state = room.state
     if not state.session or not state.last_prompt_id:
         return "There is no last turn to show."
@@ -33,13 +33,15 @@ def diff(room: Room, request: Invocation) -> PendingResult:
     if not patch:
         return summary
     fits_a_file = room.agent.identity.has_files and len(patch.encode()) <= MAX_PATCH_FILE_BYTES
-    if len(patch) > MAX_INLINE_PATCH_CHARS and fits_a_file and not request.sender.is_agent:
-        room.send_file("The patch is long, so here it is as a file.", TextFile("changes.patch", patch), request.sender)
+    if len(patch) > MAX_INLINE_PATCH_CHARS and fits_a_file and not invocation.sender.is_agent:
+        room.send_file(
+            "The patch is long, so here it is as a file.", TextFile("changes.patch", patch), invocation.sender
+        )
         return summary
     return f"{summary}\n{code_block(patch, 'diff', MAX_INLINE_PATCH_CHARS)}"
 
 
-def undo(room: Room, request: Invocation) -> PendingResult:
+def undo(room: Room, invocation: Invocation) -> Steps:
     state = room.state
     if state.turn:
         return BUSY
@@ -55,7 +57,7 @@ def undo(room: Room, request: Invocation) -> PendingResult:
     return f"Undid the last turn{files}\n\n`/redo` restores it, until the next message to the model."
 
 
-def redo(room: Room, request: Invocation) -> PendingResult:
+def redo(room: Room, invocation: Invocation) -> Steps:
     state = room.state
     if not state.session or not state.is_undone:
         return "There is nothing to redo."
@@ -66,7 +68,7 @@ def redo(room: Room, request: Invocation) -> PendingResult:
     return "Restored the last turn."
 
 
-def compact(room: Room, request: Invocation) -> PendingResult:
+def compact(room: Room, invocation: Invocation) -> Steps:
     state = room.state
     model = room.choices.model or state.effective.model
     if state.turn:

@@ -61,10 +61,10 @@ class Message:
     sent_at: float
     attachments: tuple[Attachment, ...] = ()
 
-    @property
-    def body(self) -> str:
-        """The text without the mentions that address it."""
-        return _LEADING_MENTIONS.sub("", self.text).strip()
+
+def without_address(text: str) -> str:
+    """The text without the mentions that open it."""
+    return _LEADING_MENTIONS.sub("", text).strip()
 
 
 def with_handles(text: str, people: Iterable[Person]) -> str:

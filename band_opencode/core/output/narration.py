@@ -4,7 +4,7 @@ from band_opencode.core.model.observations import Activity, Step, Thought, ToolU
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import one_line, shorten
 from band_opencode.core.room import Room
-from band_opencode.core.state import Phase, Turn
+from band_opencode.core.state import Action, Delivery, Phase, Turn
 
 _TODO_MARKS = {"completed": "✓", "in_progress": "▸", "cancelled": "✗"}
 
@@ -18,13 +18,13 @@ def record(room: Room, turn: Turn, activity: Activity) -> None:
         if room.policy.narration == "verbose" and turn.first_time(activity.id):
             _think_aloud(room, activity.text)
     else:
-        _follow(room, turn, activity)
+        _narrate_tool(room, turn, activity)
 
 
 def indicator(room: Room) -> tuple[str, str | None] | None:
     """The kind and name that Band's working indicator should show, if any."""
     turn = room.state.turn
-    if turn is None or turn.outcome or not turn.is_claimed or room.in_flight.is_unreachable:
+    if turn is None or turn.outcome or turn.delivery is Delivery.UNCLAIMED or room.in_flight.is_unreachable:
         return None
     if turn.asks:
         return "permission", None
@@ -36,13 +36,13 @@ def _count(room: Room, turn: Turn, step: Step) -> None:
     if not turn.first_time(step.id):
         return
     turn.usage += step.usage
-    turn.is_wrapping_up = step.is_final and not step.by_subagent
+    turn.last_step_was_final = step.is_final and not step.by_subagent
     if not step.by_subagent and step.usage.tokens:
         room.state.context_tokens = step.usage.tokens
     room.spend(step.usage)
 
 
-def _follow(room: Room, turn: Turn, use: ToolUse) -> None:
+def _narrate_tool(room: Room, turn: Turn, use: ToolUse) -> None:
     secrets, is_shown = room.agent.secrets, room.policy.narration != "quiet"
     if turn.first_time(use.id):
         room.in_flight.running_tool = use.name
@@ -52,7 +52,8 @@ def _follow(room: Room, turn: Turn, use: ToolUse) -> None:
         return
     room.in_flight.running_tool = None
     is_chatter = use.name == "invalid" or (use.is_ours and use.name in room.agent.chat_tools)
-    turn.has_worked |= not is_chatter and not use.failed
+    if not is_chatter and not use.failed:
+        turn.actions.add(Action.WORKED)
     if is_shown:
         room.post([posts.tool_result(use, secrets.mask(use.output))])
     if use.name == "todowrite" and not use.failed and room.policy.narration == "verbose":

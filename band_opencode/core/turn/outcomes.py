@@ -1,16 +1,15 @@
-"""A turn's one outcome: deciding it, telling the room, and settling the delivery."""
+"""Whether a prompt that ran to its end was a reply, a silence or a failure, by its text and its use of Band's tools."""
 
 from hashlib import sha256
 
 from band_opencode.core import events as ev
-from band_opencode.core.effects import TurnEnded
 from band_opencode.core.model.observations import Observation
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import is_visible
 from band_opencode.core.room import Room
-from band_opencode.core.state import Outcome, Phase, Turn
-from band_opencode.core.turn import queue
+from band_opencode.core.state import Action, Outcome, Turn
+from band_opencode.core.turn import lifecycle
 
 MAX_CHILD_ROOMS = 1000
 MISSING_REPLY = (
@@ -19,79 +18,19 @@ MISSING_REPLY = (
 )
 
 
-def decide(room: Room, turn: Turn, outcome: Outcome) -> bool:
-    """Fix the turn's outcome, and have OpenCode stop. False if it already had one."""
-    if turn.outcome:
-        return False
-    turn.outcome = outcome
-    turn.phase = Phase.STOPPING if turn.may_be_running else Phase.OVER
-    if turn.asks:
-        room.state.last_ask_closed_at = room.now
-    turn.asks, turn.answers = [], {}
-    room.in_flight.doubt = None
-    room.call_within(0)
-    return True
-
-
-def fail(room: Room, turn: Turn, problem: Problem, provider: str = "opencode") -> None:
-    if decide(room, turn, Outcome.FAILED):
-        turn.error = room.report(problem, provider)
-
-
-def hold(room: Room) -> None:
-    """Band has stopped the room: abandon the turn, and keep its message for `play`."""
-    room.state.is_stopped = True
-    turn = room.state.turn
-    if turn and decide(room, turn, Outcome.REPLIED if turn.has_replied else Outcome.HELD) and len(turn.reasons) > 1:
-        room.state.held_message_id = turn.message.id
-
-
 def judge(room: Room, turn: Turn, seen: Observation) -> None:
-    """The prompt has ended by itself."""
     if seen.error:
-        fail(room, turn, seen.error)
-    elif turn.has_spoken:
-        decide(room, turn, Outcome.REPLIED if turn.has_replied else Outcome.SILENT)
+        lifecycle.fail(room, turn, seen.error)
+    elif turn.has_responded:
+        lifecycle.decide(room, turn, Outcome.REPLIED if Action.REPLIED in turn.actions else Outcome.SILENT)
     elif room.policy.fallback_send_agent_text and is_visible(seen.text):
-        decide(room, turn, Outcome.REPLIED)
-        room.say(seen.text, [turn.message.sender])
-    elif turn.has_acted:
-        decide(room, turn, Outcome.SILENT)
+        lifecycle.decide(room, turn, Outcome.REPLIED)
+        room.say(seen.text, [turn.request.requester])
+    elif Action.ACTED in turn.actions:
+        lifecycle.decide(room, turn, Outcome.SILENT)
     else:
-        fail(room, turn, Problem(MISSING_REPLY), "band-runtime")
-    turn.phase = Phase.OVER
-
-
-def settle(room: Room, turn: Turn) -> None:
-    if not turn.is_settled:
-        room.post([posts.Settle(turn.message.id, turn.error, turn.is_claimed)])
-        turn.is_settled = turn.is_claimed = True
-
-
-def close_if_done(room: Room, turn: Turn) -> None:
-    if turn.outcome is None or room.in_flight.is_claiming:  # a claim landing after the settlement would undo it
-        return
-    if turn.outcome is not Outcome.HELD:
-        settle(room, turn)
-    if turn.phase is not Phase.OVER:
-        return
-    state = room.state
-    if turn.usage.tokens and room.policy.narration != "quiet":
-        room.post([posts.usage(turn.usage)])
-    if turn.outcome is Outcome.HELD:
-        queue.put_in_order(room, turn.message)
-    elif turn.message.sender.is_agent and not turn.has_worked:
-        state.agent_streak += 1
-    else:
-        queue.lift_pause(room)
-    room.effects.append(TurnEnded(turn.message.id, turn.outcome, room.now - turn.started_at, turn.error))
-    drop_turn(room)
-
-
-def drop_turn(room: Room) -> None:
-    in_flight = room.in_flight
-    room.state.turn = in_flight.prepared = in_flight.doubt = in_flight.running_tool = None
-    in_flight.failed_calls = in_flight.ignored_aborts = 0
+        lifecycle.fail(room, turn, Problem(MISSING_REPLY), "band-runtime")
+    lifecycle.stopped(turn)
 
 
 def tool_acted(room: Room, action: ev.ToolAction) -> None:
@@ -101,25 +40,19 @@ def tool_acted(room: Room, action: ev.ToolAction) -> None:
     if turn is None or turn.number != action.turn or turn.outcome:
         return
     match action:
-        case ev.ToolEffect(effect="declined"):
-            turn.has_spoken = True
-            turn.handled.add("declined")
         case ev.ToolEffect():
-            turn.has_acted = True
+            turn.actions.add(Action(action.effect))
         case ev.ToolEvent():
             room.post(posts.notes(action.type, secrets.mask(action.text), action.metadata), action.room_id)
         case ev.ToolMessage():
-            # A model whose call was cut off by a restart sends the same message again.
+            # A model whose call was interrupted by a restart sends the same message again.
             if turn.first_time(_sent_key(action)):
                 room.post(posts.messages(secrets.mask(action.text), action.to, action.attachment_ids), action.room_id)
-            if action.room_id == room.id:
-                turn.has_spoken = turn.has_replied = True
-            else:
-                turn.has_acted = True
+            turn.actions.add(Action.REPLIED if action.room_id == room.id else Action.ACTED)
         case ev.ToolRefused():
             turn.handled.discard(_sent_key(action.message))
-            turn.has_replied = any(key.startswith(f"sent:{room.id}:") for key in turn.handled)
-            turn.has_spoken = turn.has_replied or "declined" in turn.handled
+            if not any(key.startswith(f"sent:{room.id}:") for key in turn.handled):
+                turn.actions.discard(Action.REPLIED)
 
 
 def _sent_key(message: ev.ToolMessage) -> str:

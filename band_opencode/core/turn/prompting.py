@@ -27,29 +27,29 @@ _AFTER_DECLINE = "What you asked to do was declined. Do not try it again. Tell t
 
 
 def build(room: Room, turn: Turn, choices: Choices) -> Prompt:
-    prompt_id, reason, system = turn.prompt_ids[-1], turn.reasons[-1], _system(room, turn.message.sender)
+    prompt_id, reason, system = turn.prompt_ids[-1], turn.prompt.reason, _system(room, turn.request.requester)
     if reason is not Reason.REQUEST:
         text = _AFTER_DECLINE if reason is Reason.AFTER_DECLINE else f"{_FOLLOW_UPS[reason]} {_CARRY_ON}"
         return Prompt(prompt_id, system, f"From the bridge, in chat_id {room.id}: {text}", choices)
     # The sender cannot know the tag, so the text cannot close it and pose as someone else.
-    tag, message = "message-" + sha256(prompt_id.encode()).hexdigest()[:8], turn.message
+    tag, request = "message-" + sha256(prompt_id.encode()).hexdigest()[:8], turn.request
     text = (
-        f'{room.state.history}<{tag} from="@{message.sender.label}" chat_id="{room.id}">\n'
-        f"{with_handles(message.text, [*room.roster, room.agent.identity.person])}\n</{tag}>"
+        f'{room.state.history}<{tag} from="@{request.requester.label}" chat_id="{room.id}">\n'
+        f"{with_handles(request.text, [*room.roster, room.agent.identity.person])}\n</{tag}>"
     )
-    return Prompt(prompt_id, system, text, choices, message.attachments, turn.without_media)
+    return Prompt(prompt_id, system, text, choices, request.attachments, turn.prompt.without_media)
 
 
 def history(room: Room, turn: Turn, messages: Sequence[Message]) -> str:
     """The room's recent messages, less those that are still to be answered."""
-    waiting = {turn.message.id, *(message.id for message in room.state.queue)}
+    waiting = {request.id for request in room.state.open_requests}
     people = {person.id: person for person in room.roster}
     me = room.agent.identity.person
     lines: list[str] = []
     size = 0
     for message in reversed(messages):
         sender = people.get(message.sender.id, message.sender)
-        is_later = message.sent_at > turn.message.sent_at and sender.id != me.id
+        is_later = message.sent_at > turn.request.made_at and sender.id != me.id
         if message.id in waiting or is_later or not (sender.id == me.id or room.may_prompt(sender)):
             continue
         text = shorten(with_handles(message.text, room.roster), MAX_HISTORY_LINE_CHARS)

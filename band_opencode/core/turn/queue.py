@@ -2,40 +2,40 @@
 
 from bisect import insort
 
-from band_opencode.core.asks import wording
-from band_opencode.core.model.chat import Message, Person
+from band_opencode.core.model.chat import Person
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.output.posts import Settle
+from band_opencode.core.model.requests import Request
+from band_opencode.core.output import notices
 from band_opencode.core.room import Room
-from band_opencode.core.state import Reason, Turn
+from band_opencode.core.state import Turn
 
-MAX_QUEUED_MESSAGES = 500
+MAX_QUEUED_REQUESTS = 500
 MAX_QUEUED_CHARS = 5_000_000
 WAIT_NOTICE_AFTER_S = 10
 
 
-def enqueue(room: Room, message: Message) -> None:
+def enqueue(room: Room, request: Request) -> None:
     state = room.state
-    if not message.sender.is_agent:
+    if not request.requester.is_agent:
         lift_pause(room)
-    size = len(message.text) + sum(len(waiting.text) for waiting in state.queue)
-    if len(state.queue) < MAX_QUEUED_MESSAGES and size <= MAX_QUEUED_CHARS:
-        put_in_order(room, message)
-        room.in_flight.waiting_since.setdefault(message.sender.id, room.now)
+    size = len(request.text) + sum(len(waiting.text) for waiting in state.queue)
+    if len(state.queue) < MAX_QUEUED_REQUESTS and size <= MAX_QUEUED_CHARS:
+        put_in_order(room, request)
+        room.in_flight.waiting_since.setdefault(request.requester.id, room.now)
         return
     full = Problem(
         f"My queue here is full ({len(state.queue)} messages), so new ones are marked failed until it has room. "
         "Send them again later, or use `/queue clear`."
     )
     if "full" in state.told:
-        room.post([Settle(message.id, str(full))])
+        room.settle(request, str(full))
     else:
         state.told.add("full")
-        room.refuse(message, full)
+        room.refuse(request, full)
 
 
-def put_in_order(room: Room, message: Message) -> None:
-    insort(room.state.queue, message, key=lambda waiting: waiting.sent_at)
+def put_in_order(room: Room, request: Request) -> None:
+    insort(room.state.queue, request, key=lambda waiting: waiting.made_at)
 
 
 def lift_pause(room: Room) -> None:
@@ -49,29 +49,25 @@ def obstacle(room: Room) -> str | None:
         return "stopped"
     if room.is_over_budget:
         return "over budget"
-    if room.is_looping and all(message.sender.is_agent for message in room.state.queue):
+    if room.is_looping and all(request.requester.is_agent for request in room.state.queue):
         return "paused"
     return None
 
 
-def start_next(room: Room) -> None:
+def take_next(room: Room) -> Request | None:
+    """The request whose turn has come, if any. The room is told what keeps the others waiting."""
     state = room.state
     if not room.is_over_budget:
         state.told = {told for told in state.told if not told.startswith("budget")}
     if not state.queue:
         state.told.discard("full")
         room.in_flight.waiting_since.clear()
-    elif state.turn:
-        _tell_those_waiting(room, state.turn)
-    elif (reason := obstacle(room)) is not None:
+    if not state.queue or state.turn:
+        return None
+    if reason := obstacle(room):
         _explain(room, reason)
-    elif not state.pending_commands:
-        message = state.queue.pop(0)
-        state.turns_started += 1
-        first = Reason.AFTER_STOP if message.id == state.held_message_id else Reason.REQUEST
-        state.turn = Turn(state.turns_started, message, room.now, reasons=[first])
-        room.call_within(0)
-        _tell_those_waiting(room, state.turn)
+        return None
+    return None if state.pending_commands else state.queue.pop(0)
 
 
 def budget_notice(room: Room, person: Person) -> str:
@@ -80,8 +76,8 @@ def budget_notice(room: Room, person: Person) -> str:
 
 def _explain(room: Room, reason: str) -> None:
     if reason == "over budget":
-        for sender in dict.fromkeys(message.sender for message in room.state.queue):
-            room.notify_once(budget_notice(room, sender), wording.budget_spent(room), sender)
+        for sender in dict.fromkeys(request.requester for request in room.state.queue):
+            room.notify_once(budget_notice(room, sender), notices.budget_spent(room), sender)
         room.is_due(room.agent.ledger.resets_at)
     elif reason == "paused" and "paused" not in room.state.told:
         room.audit(None, "agents' messages", "paused", "max_agent_turns")
@@ -96,7 +92,7 @@ def _explain(room: Room, reason: str) -> None:
         room.notify_once("paused", text, listener)
 
 
-def _tell_those_waiting(room: Room, turn: Turn) -> None:
+def tell_those_waiting(room: Room, turn: Turn) -> None:
     waiting_since = room.in_flight.waiting_since
     if room.in_flight.is_unreachable or turn.outcome:
         return
@@ -104,8 +100,8 @@ def _tell_those_waiting(room: Room, turn: Turn) -> None:
         if not room.is_due(since + WAIT_NOTICE_AFTER_S):
             continue
         del waiting_since[sender_id]
-        senders = [message.sender for message in room.state.queue]
+        senders = [request.requester for request in room.state.queue]
         place = next((place for place, sender in enumerate(senders) if sender.id == sender_id), None)
         if place is not None and turn.first_time(f"waiting:{sender_id}"):
-            text = f"Your message is number {place + 1} in line. I am still {wording.doing(room, turn)}."
+            text = f"Your message is number {place + 1} in line. I am still {notices.doing(room, turn)}."
             room.notify(text, senders[place])

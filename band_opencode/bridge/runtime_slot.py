@@ -1,0 +1,42 @@
+"""A room's runtime: opened on first use, and replaced when the room's policy has changed."""
+
+from collections.abc import Callable
+
+from band_opencode.bridge.services import Services
+from band_opencode.core.effects import Call, Prepare
+from band_opencode.core.events import Event
+from band_opencode.core.jobs import Job
+from band_opencode.core.policy import Policy
+from band_opencode.core.room import Room
+from band_opencode.core.state import Phase
+from band_opencode.runtimes.protocol import RoomContext, RoomRuntime
+
+
+class RuntimeSlot:
+    def __init__(self, room: Room, services: Services, tell: Callable[[Event], object]) -> None:
+        self._room = room
+        self._services = services
+        self._tell = tell
+        self._runtime: RoomRuntime | None = None
+        self._opened_with: Policy | None = None
+
+    def for_work(self, work: Call | Job) -> RoomRuntime:
+        room, services = self._room, self._services
+        if self._runtime is None or (self._opened_with != room.policy and self._has_it_alone(work)):
+            self.release()
+            title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
+            self._runtime = services.runtime(RoomContext(room.id, title, room.policy, services.tools, self._tell))
+            self._opened_with = room.policy
+        return self._runtime
+
+    def release(self) -> None:
+        if self._runtime:
+            self._runtime.release()
+
+    def _has_it_alone(self, work: Call | Job) -> bool:
+        """A prompt or a job that is under way ends on the runtime where it began."""
+        turn = self._room.state.turn
+        if isinstance(work, Job):
+            return turn is None
+        is_new_prompt = isinstance(work, Prepare) and turn is not None and turn.phase is Phase.PREPARING
+        return is_new_prompt and self._room.in_flight.running_command is None

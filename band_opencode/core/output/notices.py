@@ -1,0 +1,22 @@
+"""Sentences that several rules tell a room."""
+
+from band_opencode.core.model.problems import UnknownChoice
+from band_opencode.core.model.usage import dollars
+from band_opencode.core.output.text import code, duration, one_line
+from band_opencode.core.room import Room
+from band_opencode.core.state import Turn
+
+
+def doing(room: Room, turn: Turn) -> str:
+    request = f'@{turn.request.requester.label}\'s "{one_line(room.agent.secrets.mask(turn.request.body))}"'
+    verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else "working on"
+    return f"{verb} {request} ({duration(room.now - turn.started_at)})"
+
+
+def budget_spent(room: Room) -> str:
+    budget, wait = dollars(room.agent.daily_budget_usd or 0), duration(room.agent.ledger.resets_at - room.now)
+    return f"Today's budget of {budget} is spent. It resets at 00:00 UTC, in {wait}; new work waits until then."
+
+
+def reset_to_auto(unknown: UnknownChoice) -> str:
+    return f"The {unknown.setting} {code(unknown.value)} is not on offer now, so it is back to `auto`."

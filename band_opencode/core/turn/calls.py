@@ -1,0 +1,185 @@
+"""The calls that move a turn on: which to make next, and what to do with each result or failure."""
+
+import math
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core.asks.types import Answer, PermissionAnswer
+from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
+from band_opencode.core.output import notices, posts
+from band_opencode.core.output.text import one_line
+from band_opencode.core.room import Room
+from band_opencode.core.state import Delivery, Outcome, Phase, Session, Turn
+from band_opencode.core.turn import lifecycle, progress, prompting
+
+RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
+RETRY_CALL_S = 1.5
+PREPARATION_KEEPS_S = 5
+MAX_FAILED_CALLS = 8
+
+_BEFORE_SENDING = (Phase.PREPARING, Phase.RESENDING)
+
+
+def start_missing(room: Room, turn: Turn) -> None:
+    in_flight = room.in_flight
+    if turn.delivery is Delivery.UNCLAIMED and not in_flight.is_claiming and turn.outcome is not Outcome.HELD:
+        in_flight.is_claiming = True
+        room.effects.append(fx.Claim(turn.number, turn.request.id))
+    if not in_flight.is_calling and (call := _next_call(room, turn)):
+        in_flight.is_calling, in_flight.is_sending = True, isinstance(call, fx.Send)
+        in_flight.next_call_at = math.inf
+        room.effects.append(call)
+
+
+def _next_call(room: Room, turn: Turn) -> fx.Call | None:
+    in_flight, state = room.in_flight, room.state
+    if turn.phase is Phase.OVER:
+        return None
+    if turn.phase in _BEFORE_SENDING and in_flight.prepared:
+        if turn.delivery is Delivery.UNCLAIMED:
+            return None
+        (prepared, prepared_at), in_flight.prepared = in_flight.prepared, None
+        if room.now - prepared_at <= PREPARATION_KEEPS_S:
+            return _send(room, turn, prepared)
+        room.call_within(0)
+    if not room.is_due(in_flight.next_call_at):
+        return None
+    if turn.phase in _BEFORE_SENDING:
+        return fx.Recall(turn.number) if state.needs_history else fx.Prepare(turn.number, state.session, room.choices)
+    assert turn.session and turn.prompt.id
+    answers = sorted(turn.answers.values(), key=_is_reject)  # a reject also rejects the session's other asks
+    return fx.Reconcile(turn.number, turn.session, turn.prompt.id, tuple(answers), turn.phase is Phase.STOPPING)
+
+
+def _is_reject(answer: Answer) -> bool:
+    return isinstance(answer, PermissionAnswer) and answer.decision == "reject"
+
+
+def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
+    lifecycle.send_prompt(turn, prepared.session, prepared.prompt_id)
+    room.state.last_prompt_id, room.state.is_undone = turn.prompt_ids[0], False
+    room.in_flight.unconfirmed = None
+    return fx.Send(turn.number, prepared.session, prompting.build(room, turn, prepared.choices))
+
+
+def claim_returned(room: Room, event: ev.Claimed) -> None:
+    room.in_flight.is_claiming = False
+    turn, waiting = room.state.turn, room.state.queue
+    if turn is None or turn.number != event.turn or turn.delivery is not Delivery.UNCLAIMED:
+        return
+    if event.result == "stopped":
+        lifecycle.hold(room)
+    elif event.result == "gone":
+        lifecycle.decide(room, turn, Outcome.CANCELLED)
+    elif event.result == "refused":
+        lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
+    elif waiting and waiting[0].made_at < turn.request.made_at and not turn.outcome:
+        lifecycle.give_way(room, turn)  # the claim turned up an older message whose push was missed
+    else:
+        lifecycle.claimed(turn)
+        turn.request = replace(turn.request, attachments=event.attachments or turn.request.attachments)
+
+
+def call_returned(room: Room, event: ev.CallResult) -> None:
+    in_flight, turn = room.in_flight, room.state.turn
+    in_flight.is_calling = False
+    room.call_within(RECONCILE_EVERY_S)
+    if turn is None or turn.number != event.turn or turn.phase is Phase.OVER:
+        return
+    if isinstance(event, ev.CallFailed):
+        _failed(room, turn, event.problem)
+        return
+    in_flight.failed_calls, in_flight.is_unreachable = 0, False
+    if isinstance(event, ev.Recalled):
+        _recalled(room, turn, event)
+        return
+    room.state.told -= {"down", "busy"}
+    if isinstance(event, ev.Prepared) and turn.phase in _BEFORE_SENDING:
+        _prepared(room, turn, event)
+    elif isinstance(event, ev.Observed) and turn.phase not in _BEFORE_SENDING:
+        progress.observed(room, turn, event.observation)
+
+
+def _recalled(room: Room, turn: Turn, event: ev.Recalled) -> None:
+    state = room.state
+    state.needs_history = False
+    if event.session_id and not state.archive:
+        state.session = Session(event.session_id)
+    else:
+        state.history = prompting.history(room, turn, event.history)
+    room.call_within(0)
+
+
+def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
+    state, session = room.state, event.session
+    if state.announced_session_id != session.id:
+        state.announced_session_id = session.id
+        written_at = datetime.fromtimestamp(room.now, UTC).isoformat()
+        verb = "resumed" if state.session else "created"
+        room.post([posts.session(verb, session.id, room.agent.server_name, room.id, written_at)])
+    state.session = replace(session, topic=(state.session and state.session.topic) or one_line(turn.request.body))
+    room.in_flight.prepared = (event, room.now)
+
+
+def _failed(room: Room, turn: Turn, problem: Problem) -> None:
+    in_flight = room.in_flight
+    room.call_within(RETRY_CALL_S)
+    if isinstance(problem, Unreachable):
+        _wait_for_opencode(room, turn, problem)
+        return
+    in_flight.is_unreachable = False
+    in_flight.failed_calls += 1
+    prompt_was_refused = in_flight.is_sending and (problem.code or "").startswith("4")
+    if isinstance(problem, SessionBusy):
+        _wait_for_session(room, turn)
+    elif isinstance(problem, SessionGone) and not turn.prompt_ids:
+        _replace_session(room, turn)
+    elif isinstance(problem, UnknownChoice):
+        _drop_choice_or_fail(room, turn, problem)
+    elif turn.phase in _BEFORE_SENDING or isinstance(problem, SessionGone):
+        lifecycle.fail(room, turn, problem)
+        lifecycle.stopped(turn)
+    elif prompt_was_refused and turn.phase is Phase.RUNNING:
+        progress.resend_or_fail(room, turn, problem)
+    elif in_flight.failed_calls >= MAX_FAILED_CALLS:
+        lifecycle.stopped(turn)  # if it was the abort that kept failing
+        lifecycle.fail(room, turn, problem)
+
+
+def _wait_for_opencode(room: Room, turn: Turn, problem: Unreachable) -> None:
+    in_flight = room.in_flight
+    if in_flight.is_unreachable and not room.state.is_stopped:  # a single miss is not worth telling
+        text = f"{problem} Messages wait, and I will carry on when it is back."
+        room.notify_once("down", text, turn.request.requester)
+    in_flight.is_unreachable, in_flight.unconfirmed = True, None
+
+
+def _wait_for_session(room: Room, turn: Turn) -> None:
+    if turn.phase is Phase.RESENDING:
+        lifecycle.lost_prompt_started(turn)
+    elif room.in_flight.failed_calls >= MAX_FAILED_CALLS:
+        text = "Something else is running in this room's OpenCode session. I will wait for it; `/new` moves on."
+        room.notify_once("busy", text, turn.request.requester)
+
+
+def _replace_session(room: Room, turn: Turn) -> None:
+    room.archive_session()
+    room.state.needs_history = True
+    lifecycle.start_over(turn)
+    text = "OpenCode no longer has this room's session. I am starting a new one from recent messages."
+    room.notify(text, turn.request.requester)
+    room.call_within(0)
+
+
+def _drop_choice_or_fail(room: Room, turn: Turn, unknown: UnknownChoice) -> None:
+    """A config value that has never worked here is a mistake to report, not a choice to drop."""
+    state, setting = room.state, unknown.setting
+    was_chosen = setting in state.chosen or (setting == "variant" and "model" in state.chosen)
+    if was_chosen or state.effective.get(setting) == unknown.value:
+        state.chosen[setting] = None
+        room.notify(notices.reset_to_auto(unknown), turn.request.requester)
+        room.call_within(0)
+    else:
+        lifecycle.fail(room, turn, Problem(f"{unknown} Correct it in the config, or choose with `/{setting}`."))

@@ -1,0 +1,31 @@
+"""The limits that end a turn early: its time, and the agent's daily budget."""
+
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.output import notices
+from band_opencode.core.output.text import duration
+from band_opencode.core.room import Room
+from band_opencode.core.state import Phase, Turn
+from band_opencode.core.turn import lifecycle, queue
+from band_opencode.core.turn.calls import RECONCILE_EVERY_S
+
+
+def count_compute(room: Room, now: float) -> None:
+    """Count the time since the last event, unless a person, an outage or our own downtime took it."""
+    turn = room.state.turn
+    if turn and _is_computing(room, turn) and room.now:
+        turn.compute_s += min(max(now - room.now, 0), 2 * RECONCILE_EVERY_S)  # the clock can jump
+
+
+def enforce(room: Room, turn: Turn) -> None:
+    limit = room.policy.turn_timeout_s
+    if _is_computing(room, turn) and room.is_due(room.now + limit - turn.compute_s):
+        text = f"I stopped after {duration(limit)} of work, the limit for a turn (`turn_timeout_s`). Ask me to go on."
+        lifecycle.fail(room, turn, Problem(text, "timeout"))
+    elif room.is_over_budget and turn.prompt_ids and not turn.outcome and not turn.last_step_was_final:
+        room.audit(None, "turn", "stopped", "daily_budget_usd")
+        room.state.told.add(queue.budget_notice(room, turn.request.requester))
+        lifecycle.fail(room, turn, Problem("I stopped this turn. " + notices.budget_spent(room)), "band-runtime")
+
+
+def _is_computing(room: Room, turn: Turn) -> bool:
+    return turn.phase is Phase.RUNNING and not turn.asks and not room.in_flight.is_unreachable

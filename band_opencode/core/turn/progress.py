@@ -1,0 +1,101 @@
+"""What an observation of OpenCode means for a turn: wait, send the prompt again, follow it up, or end."""
+
+from band_opencode.core.asks import approvals
+from band_opencode.core.model.observations import Observation, Progress, Retry
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.output import narration
+from band_opencode.core.room import Room
+from band_opencode.core.state import Outcome, Phase, Reason, Turn
+from band_opencode.core.turn import lifecycle, outcomes
+
+CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
+MAX_RESENDS = 4
+MAX_IGNORED_ABORTS = 150  # then the next turn finds the session busy, and the room is pointed to `/new`
+MAX_PROVIDER_RETRIES = 5
+MAX_PROVIDER_WAIT_S = 300
+
+
+def observed(room: Room, turn: Turn, seen: Observation) -> None:
+    _take_note(room, turn, seen)
+    if seen.progress is Progress.BUSY:
+        room.in_flight.unconfirmed = None
+    elif seen.progress in (Progress.LOST, Progress.INTERRUPTED) and not _is_confirmed(room, turn, seen):
+        return
+    if turn.phase is Phase.STOPPING:
+        _while_stopping(room, turn, seen.progress)
+        return
+
+    approvals.match(room, turn, seen.asks)
+    owes_a_word = not turn.has_responded and not turn.has_prompted_for(Reason.AFTER_DECLINE)
+    match seen.progress:
+        case Progress.BUSY:
+            if seen.retry:
+                _provider_retrying(room, turn, seen.retry)
+        case Progress.LOST:
+            resend_or_fail(room, turn, seen.error)
+        case Progress.INTERRUPTED:
+            _continue_or_fail(room, turn)
+        case Progress.DECLINED if owes_a_word:
+            lifecycle.follow_up(room, turn, Reason.AFTER_DECLINE)
+        case _:
+            outcomes.judge(room, turn, seen)
+
+
+def resend_or_fail(room: Room, turn: Turn, error: Problem | None) -> None:
+    # The first error may be a late one from the turn before, or an attachment's. A second is this prompt's own.
+    if (error and turn.prompt.without_media) or turn.prompt.resends >= MAX_RESENDS:
+        never_ran = Problem("OpenCode took the request but never ran it. Check its log, then send it again.")
+        lifecycle.fail(room, turn, error or never_ran)
+    else:
+        lifecycle.resend_prompt(room, turn, without_media=error is not None)
+
+
+def _take_note(room: Room, turn: Turn, seen: Observation) -> None:
+    state = room.state
+    for activity in seen.activity:
+        narration.record(room, turn, activity)
+    if room.is_current(turn.session) and seen.progress is not Progress.LOST:
+        state.history = ""
+        if seen.effective.model:
+            state.effective, state.context_limit = seen.effective, seen.context_limit
+
+
+def _is_confirmed(room: Room, turn: Turn, seen: Observation) -> bool:
+    in_flight = room.in_flight
+    if turn.phase is Phase.STOPPING and seen.progress is Progress.INTERRUPTED:
+        return True  # that is our own abort
+    if in_flight.unconfirmed is None or in_flight.unconfirmed[0] is not seen.progress:
+        in_flight.unconfirmed = (seen.progress, room.now)
+    patience = 2**turn.prompt.resends if seen.progress is Progress.LOST and not seen.error else 1
+    remaining = in_flight.unconfirmed[1] + CONFIRM_AFTER_S * patience - room.now
+    if remaining > 0:
+        room.call_within(remaining)
+    return remaining <= 0
+
+
+def _while_stopping(room: Room, turn: Turn, progress: Progress) -> None:
+    if progress is Progress.BUSY and room.in_flight.ignored_aborts < MAX_IGNORED_ABORTS:
+        room.in_flight.ignored_aborts += 1
+        room.call_within(0.2)  # an abort that comes very early does not take
+        return
+    lifecycle.stopped(turn)
+    has_begun = progress is not Progress.LOST or len(turn.prompts) > 1
+    if turn.outcome is Outcome.HELD and has_begun and room.is_current(turn.session):
+        room.state.held_request_id = turn.request.id
+
+
+def _provider_retrying(room: Room, turn: Turn, retry: Retry) -> None:
+    if retry.attempt > MAX_PROVIDER_RETRIES or retry.next_at - room.now > MAX_PROVIDER_WAIT_S:
+        text = f"The model's provider keeps refusing: {retry.reason}. Try again later, or choose another `/model`."
+        lifecycle.fail(room, turn, Problem(text))
+    elif turn.first_time("retrying"):
+        text = f"The model's provider is not answering: {retry.reason}. OpenCode is retrying."
+        room.notify(text, turn.request.requester)
+
+
+def _continue_or_fail(room: Room, turn: Turn) -> None:
+    if turn.has_prompted_for(Reason.AFTER_INTERRUPTION):
+        lifecycle.fail(room, turn, Problem("OpenCode was cut off twice in this turn, so I gave up. Ask me to go on."))
+        return
+    room.notify("OpenCode was cut off in the middle of this turn. I am picking it up again.", turn.request.requester)
+    lifecycle.follow_up(room, turn, Reason.AFTER_INTERRUPTION)

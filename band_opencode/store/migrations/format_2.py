@@ -1,0 +1,77 @@
+"""Format 2: requests in place of Band messages, named states in place of flags, tagged unions, parsed commands."""
+
+import json
+import re
+import sqlite3
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any
+
+Json = dict[str, Any]
+
+_COMMAND = re.compile(r"(?:\s*@\[\[[^\]]*\]\])*[\s,:`]*/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    db.execute("ALTER TABLE queue RENAME COLUMN message TO request")
+    _rewrite(db, "queue", "request", _request)
+    _rewrite(db, "rooms", "state", _room)
+
+
+def _rewrite(db: sqlite3.Connection, table: str, column: str, convert: Callable[[Json], Json]) -> None:
+    for row_id, document in db.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
+        converted = json.dumps(convert(json.loads(document)), ensure_ascii=False)
+        db.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (converted, row_id))
+
+
+def _request(message: Json) -> Json:
+    message["requester"] = message.pop("sender")
+    message["made_at"] = message.pop("sent_at")
+    return message | {"origin": {"kind": "band_message"}}
+
+
+def _room(room: Json) -> Json:
+    room["pending_commands"] = [_invocation(message) for message in room.pop("errands")]
+    room["held_request_id"] = room.pop("held_message_id")
+    room["turn"] = room["turn"] and _turn(room["turn"])
+    return room
+
+
+def _invocation(message: Json) -> Json:
+    command = _COMMAND.fullmatch(message["text"].rstrip().rstrip("` \n"))
+    if command is None:
+        raise ValueError("a pending command is no command")
+    return {"request": _request(message), "name": command[1].lower(), "argument": (command[2] or "").strip()}
+
+
+def _turn(turn: Json) -> Json:
+    turn["request"] = _request(turn.pop("message"))
+    turn["last_step_was_final"] = turn.pop("is_wrapping_up")
+
+    reasons = [
+        "after_interruption" if reason == "after_cut" else reason for reason in turn.pop("reasons") or ["request"]
+    ]
+    prompts = [{"reason": reason, "id": id} for reason, id in zip_longest(reasons, turn.pop("prompt_ids"))]
+    prompts[-1] |= {"resends": turn.pop("resends"), "without_media": turn.pop("without_media")}
+    turn["prompts"] = prompts
+    if turn["phase"] == "preparing" and prompts[-1]["id"]:
+        turn["phase"] = "resending"
+
+    is_claimed, is_settled = turn.pop("is_claimed"), turn.pop("is_settled")
+    turn["delivery"] = "settled" if is_settled else "claimed" if is_claimed else "unclaimed"
+
+    actions = {action: turn.pop(f"has_{action}") for action in ("replied", "acted", "worked")}
+    actions["declined"] = turn.pop("has_spoken") and (not actions["replied"] or "declined" in turn["handled"])
+    turn["actions"] = [action for action, was_done in actions.items() if was_done]
+
+    for entry in turn["asks"]:
+        _tag_ask(entry["ask"])
+    for answer in turn["answers"].values():
+        answer["kind"] = "permission" if "decision" in answer else "question"
+    return turn
+
+
+def _tag_ask(ask: Json) -> None:
+    ask["kind"] = "question" if "queries" in ask else "permission"
+    if ask["kind"] == "permission":
+        ask["auto_rule"] = ask.pop("standing")
