@@ -120,7 +120,7 @@ def _choices(args: Namespace, agents: Agents) -> dict[str, Any]:
 def _agent_variables() -> dict[str, Any]:
     """The agent keys that the shell sets. They may be restrictions, and a service sees only the file."""
     checker = Checker(None, os.environ)
-    keys = checker.variables(AgentTable)
+    keys = checker.variables(AgentTable).values
     checker.finish()
     return {key: value for key, value in keys.items() if key != "directory" and value is not None}
 

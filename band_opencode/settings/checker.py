@@ -1,34 +1,24 @@
-"""Checks one table at a time and carries on past mistakes, so that all of them are reported together."""
+"""Checks each source before it is layered, and carries on past mistakes, so that all of them are reported together.
 
-import json
+A check of the layered result would miss a wrong value that another source overrides, and could not say where it is.
+"""
+
 import os
 import re
 from collections.abc import Iterable, Mapping
-from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import unquote
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from band_opencode.core.errors import SetupError
 from band_opencode.settings.files import absolute
-from band_opencode.settings.tables import HEADINGS, VARIABLES, RoomTable
-from band_opencode.settings.values import choices_of, tidied
-
-_PATH_KEYS = {"state_dir", "password_file", "api_key_file", "directory"}
-_OTHER_NAMES = {"key": "api_key", "token": "api_key", "dir": "directory", "cwd": "directory", "url": "base_url"}
-_COMPLAINTS = {
-    "string": "must be text in quotes",
-    "float": "must be a number, with no unit",
-    "finite": "must be a finite number",
-    "int": "must be a whole number",
-    "bool": "must be true or false",
-    "tuple": 'must be a list, such as ["one", "two"]',
-    "frozen": 'must be a list, such as ["one", "two"]',
-    "dict": "must be a table, under a heading in single square brackets",
-}
+from band_opencode.settings.sources import Keys, Table, Variables
+from band_opencode.settings.tables import IS_PATH, RoomTable
+from band_opencode.settings.values import tidied
+from band_opencode.settings.wording import dotted, nearest_key, unknown_key, wrong_value
 
 
 class Checker:
@@ -52,7 +42,7 @@ class Checker:
         if self._mistakes:
             raise SetupError("".join([f"{self._path}: " if self._path else "", *self._mistakes]))
 
-    def table(self, model: type[BaseModel], typed: object, where: str) -> dict[str, Any]:
+    def table(self, model: type[Table], typed: object, where: str) -> Keys:
         """The keys of a table that are right, with their values in final form."""
         if not isinstance(typed, dict):
             self.report(f"{where} must be a table: put its keys under the heading [{where}].")
@@ -60,40 +50,40 @@ class Checker:
         names = {key: dotted(where, key) for key in typed}
         return self._valid(model, typed, names, where, self._path.parent if self._path else Path())
 
-    def variables(self, model: type[BaseModel], names: Mapping[str, str] | None = None) -> dict[str, Any]:
-        """The same for the variables that override a table. An empty variable counts as unset."""
-        names = names or VARIABLES[model]
-        typed = {key: self._environ[name] for key, name in names.items() if self._environ.get(name, "").strip()}
-        return self._valid(model, typed, names, "environment", Path())
+    def named_tables(self, model: type[Table], keys: Keys, where: str) -> dict[str, dict[str, Keys]]:
+        """The same for the named tables among a table's keys. The case of a name does not count."""
+        checked: dict[str, dict[str, Keys]] = {key: {} for key in model.named_tables}
+        for key, inner_model in model.named_tables.items():
+            for name, typed in keys.get(key, {}).items():
+                inner_keys = self.table(inner_model, typed, dotted(f"{where}.{key}", name))
+                checked[key].setdefault(name.strip().lower(), {}).update(inner_keys)
+        return checked
 
-    def working_directory(self) -> dict[str, Any]:
+    def variables(self, model: type[Table]) -> Variables:
+        """The same for the variables that override a table."""
+        return Variables(
+            model, self._environ, lambda typed: self._valid(model, typed, model.variables, "environment", Path())
+        )
+
+    def working_directory(self) -> Keys:
         names = {"directory": "The working directory"}
         return self._valid(RoomTable, {"directory": "."}, names, "environment", Path())
 
-    def _valid(
-        self, model: type[BaseModel], typed: dict[str, Any], names: Mapping[str, str], where: str, base: Path
-    ) -> dict[str, Any]:
+    def _valid(self, model: type[Table], typed: Keys, names: Mapping[str, str], where: str, base: Path) -> Keys:
         valid = {}
-        for key, value in typed.items():
+        for key, typed_value in typed.items():
             try:
-                valid[key] = self._value(model, key, value, base)
+                value = _value(model, key, typed_value)
+                if IS_PATH not in model.model_fields[key].metadata:
+                    valid[key] = value
+                elif value:
+                    valid[key] = self._absolute(key, value, base)
             except ValueError as error:
                 self.report(f"{names[key]} {error}.")
-                self._faulty.add((where, _nearest(model, key) or key))
-        return {key: value for key, value in valid.items() if value is not None or key not in _PATH_KEYS}
+                self._faulty.add((where, nearest_key(model, key) or key))
+        return valid
 
-    def _value(self, model: type[BaseModel], key: str, typed: Any, base: Path) -> Any:
-        if key not in model.model_fields:
-            raise ValueError(_unknown(model, key))
-        annotation = model.model_fields[key].annotation
-        try:
-            value = getattr(model.model_validate({key: tidied(typed, annotation)}), key)
-        except ValidationError as error:
-            raise ValueError(_complaint(error.errors()[0], annotation)) from None
-        if key not in _PATH_KEYS:
-            return value
-        if not value:
-            return None
+    def _absolute(self, key: str, value: str, base: Path) -> str:
         if re.search(r"[\x00-\x1f\x7f]", value):
             raise ValueError("holds a control character. In TOML, write paths with forward slashes")
         path = str(absolute(value, base, self._environ))
@@ -105,44 +95,24 @@ class Checker:
         return path
 
 
-def dotted(table: str, key: str) -> str:
-    shown = key if re.fullmatch(r"[\w-]+", key) else json.dumps(key, ensure_ascii=False)
-    return f"{table}.{shown}" if table else shown
+def _value(model: type[Table], key: str, typed: object) -> Any:
+    if key not in model.model_fields:
+        raise ValueError(unknown_key(model, key))
+    annotation = model.model_fields[key].annotation
+    try:
+        return _validator(model, key).validate_python(tidied(typed, annotation))
+    except ValidationError as error:
+        raise ValueError(wrong_value(key, annotation, error.errors()[0])) from None
+
+
+@cache
+def _validator(model: type[Table], key: str) -> TypeAdapter[Any]:
+    field = model.model_fields[key]
+    annotation: Any = Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation
+    return TypeAdapter(annotation, config=ConfigDict(allow_inf_nan=False))
 
 
 def _changes_when_decoded(directory: str) -> bool:
     """OpenCode follows links first. The path is given as UTF-8, which is how OpenCode reads it in any locale."""
     target = os.path.realpath(directory.encode(errors="surrogateescape")).decode(errors="replace")
     return any(unquote(path) != path for path in (directory, target))
-
-
-def _nearest(model: type[BaseModel], key: str) -> str | None:
-    key = key.lower().replace("-", "_")
-    matches = get_close_matches(_OTHER_NAMES.get(key, key), model.model_fields, n=1)
-    return matches[0] if matches else None
-
-
-def _unknown(model: type[BaseModel], key: str) -> str:
-    if key == "password":
-        return "is not a setting. Use `password_file` in [opencode], or OPENCODE_SERVER_PASSWORD"
-    if key == "model":
-        return "is not a setting. Set both `provider_id` and `model_id`"
-    home = next((heading for other, heading in HEADINGS.items() if key in other.model_fields), None)
-    nearest = _nearest(model, key)
-    if home and nearest != f"{key}s":
-        return f"is in the wrong place. Move it to {home}"
-    if nearest:
-        return f"is not a setting. The nearest is `{nearest}`"
-    return f"is not a setting. This table takes: {', '.join(model.model_fields)}"
-
-
-def _complaint(error: ErrorDetails, annotation: Any) -> str:
-    match error["type"]:
-        case "value_error":
-            return str(error["ctx"]["error"])
-        case "literal_error":
-            return (
-                f"must be {'chosen from' if len(error['loc']) > 1 else 'one of'}: {', '.join(choices_of(annotation))}"
-            )
-        case kind:
-            return _COMPLAINTS.get(kind.split("_")[0]) or error["msg"].replace("Input should", "must")

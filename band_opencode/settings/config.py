@@ -3,17 +3,15 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import BaseModel
-
 from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
 from band_opencode.settings import files
-from band_opencode.settings.checker import Checker, dotted
+from band_opencode.settings.checker import Checker
+from band_opencode.settings.sources import Keys, Table, Variables
 from band_opencode.settings.tables import (
     AGENT_NAME,
     KEY_SOURCES,
@@ -21,14 +19,16 @@ from band_opencode.settings.tables import (
     AgentTable,
     BandTable,
     HealthTable,
+    OnlyAgentTable,
     OpenCodeTable,
     RoomTable,
     TopTable,
 )
+from band_opencode.settings.wording import dotted
 
 UNNAMED_AGENT = "agent"
 
-_Section = TypeVar("_Section", bound=BaseModel)
+_Section = TypeVar("_Section", bound=Table)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,27 +62,24 @@ def load_config(given: Path | None, environ: Mapping[str, str]) -> Config:
 def find_state_dir(given: Path | None, environ: Mapping[str, str]) -> Path:
     """The state folder, whatever else is wrong with the config."""
     path = files.find_config(given, environ)
-    checker = Checker(path, environ)
-    top = checker.variables(TopTable)
-    with suppress(SetupError):
-        top = checker.table(TopTable, read_document(path, environ), "") | top
-    return Path(top.get("state_dir") or files.default_state_dir(environ))
+    try:
+        document = read_document(path, environ)
+    except SetupError:
+        document = {}
+    top = _section(TopTable, document, "", Checker(path, environ))
+    return Path(top.state_dir or files.default_state_dir(environ))
 
 
 def checked_config(document: dict[str, Any], path: Path | None, checker: Checker, wanted: Sequence[str] = ()) -> Config:
-    top = checker.table(TopTable, document, "") | checker.variables(TopTable)
-
-    def section(model: type[_Section], name: str) -> _Section:
-        return model(**checker.table(model, top.get(name, {}), name) | checker.variables(model))
-
+    top = _section(TopTable, document, "", checker)
     return Config(
         path=path,
-        state_dir=Path(top["state_dir"]) if "state_dir" in top else None,
-        log_level=top.get("log_level", TopTable().log_level),
-        band=section(BandTable, "band"),
-        opencode=section(OpenCodeTable, "opencode"),
-        acp=section(AcpTable, "acp"),
-        health=section(HealthTable, "health"),
+        state_dir=Path(top.state_dir) if top.state_dir else None,
+        log_level=top.log_level,
+        band=_section(BandTable, top.band, "band", checker),
+        opencode=_section(OpenCodeTable, top.opencode, "opencode", checker),
+        acp=_section(AcpTable, top.acp, "acp", checker),
+        health=_section(HealthTable, top.health, "health", checker),
         agents=_agents(top, checker, wanted),
     )
 
@@ -101,10 +98,14 @@ def read_document(path: Path | None, environ: Mapping[str, str]) -> dict[str, An
         ) from None
 
 
-def _agents(top: dict[str, Any], checker: Checker, wanted: Sequence[str]) -> dict[str, AgentConfig]:
-    defaults = checker.table(AgentTable, top.get("defaults", {}), "defaults")
-    overrides = checker.variables(AgentTable)
-    tables = top.get("agents", {})
+def _section(model: type[_Section], typed: Keys, where: str, checker: Checker) -> _Section:
+    return model.layered(checker.table(model, typed, where), variables=checker.variables(model))
+
+
+def _agents(top: TopTable, checker: Checker, wanted: Sequence[str]) -> dict[str, AgentConfig]:
+    defaults = checker.table(AgentTable, top.defaults, "defaults")
+    tables = top.agents
+    variables = checker.variables(AgentTable if len(tables) > 1 else OnlyAgentTable)
     if loose := [key for key, table in tables.items() if not isinstance(table, dict)]:
         checker.report(f"[agents] holds {', '.join(loose)} directly. Give the agent a name: [agents.coder].")
         return {}
@@ -112,34 +113,28 @@ def _agents(top: dict[str, Any], checker: Checker, wanted: Sequence[str]) -> dic
         if checker.has_reported(["agents", *KEY_SOURCES], ""):
             return {}
         tables = {wanted[0] if wanted else UNNAMED_AGENT: {}}
-        if "directory" not in defaults | overrides:
+        if "directory" not in defaults | variables.values:
             defaults |= checker.working_directory()
-    if len(tables) == 1:
-        overrides |= checker.variables(AgentTable, {"agent_id": "BAND_AGENT_ID"})
-    return {name: _agent(name, table, defaults, overrides, checker) for name, table in tables.items()}
+    return {name: _agent(name, typed, defaults, variables, checker) for name, typed in tables.items()}
 
 
-def _agent(
-    name: str, typed: object, defaults: dict[str, Any], overrides: dict[str, Any], checker: Checker
-) -> AgentConfig:
+def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker: Checker) -> AgentConfig:
     where = dotted("agents", name)
     if not re.fullmatch(AGENT_NAME, name):
         checker.report(f"{where} needs another name: up to 64 letters, digits, `-`, `_` and `.`, in ASCII.")
     own = checker.table(AgentTable, typed, where)
     if any(own.get(source) for source in KEY_SOURCES):
         defaults = {key: value for key, value in defaults.items() if key not in KEY_SOURCES}
-    keys = defaults | own | overrides
-    if "directory" not in keys and not checker.has_reported(["directory"], "", where, "defaults", "environment"):
+    has_directory = "directory" in defaults | own | variables.values
+    if not has_directory and not checker.has_reported(["directory"], "", where, "defaults", "environment"):
         checker.report(f'{where} has no directory. Add the folder that it works in: directory = "/srv/project".')
 
-    shared = {"directory": ""} | {key: value for key, value in keys.items() if key in Policy.model_fields}
-    rooms: dict[str, dict[str, Any]] = {}
-    for owner, layer in (("defaults", defaults), (where, own)):
-        for room_id, room in layer.get("rooms", {}).items():
-            room_keys = checker.table(RoomTable, room, dotted(f"{owner}.rooms", room_id))
-            rooms.setdefault(room_id.strip().lower(), {}).update(room_keys)
-    return AgentConfig(
-        table=AgentTable(**keys),
-        policy=Policy.model_validate(shared),
-        rooms={room_id: Policy.model_validate(shared | room_keys) for room_id, room_keys in rooms.items()},
-    )
+    defaults = defaults | checker.named_tables(AgentTable, defaults, "defaults")
+    own |= checker.named_tables(AgentTable, own, where)
+    table = AgentTable.layered(own, variables=variables, inherited=defaults)
+    policy = table.policy()
+    rooms = {
+        room_id: RoomTable.layered(keys, inherited=policy.model_dump(exclude_unset=True))
+        for room_id, keys in table.rooms.items()
+    }
+    return AgentConfig(table, policy, {room_id: room.policy() for room_id, room in rooms.items()})

@@ -10,10 +10,11 @@ from pydantic import SecretStr
 
 from band_opencode.core.errors import SetupError
 from band_opencode.settings import files, values
-from band_opencode.settings.checker import Checker, dotted
+from band_opencode.settings.checker import Checker
 from band_opencode.settings.config import UNNAMED_AGENT, AgentConfig, Config, checked_config, read_document
 from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings
 from band_opencode.settings.tables import KEY_SOURCES
+from band_opencode.settings.wording import dotted
 
 
 def load_settings(

@@ -260,3 +260,36 @@ def test_the_manual_lists_every_key_with_its_default_and_variable():
             assert default == f"`{str(field.default).replace('True', 'true')}`", key
         assert variable is None or variables == f"`{variable}`", key
         assert all(f"`{choice}`" in default + meaning for choice in tables.values.choices_of(field.annotation)), key
+
+
+def test_only_the_given_environment_is_read(load, tmp_path, monkeypatch):
+    expected = load(AGENT)
+    strays = {"OPENCODE_VARIANT": "x", "BAND_REST_URL": "wrong", "variant": "x", "LOG_LEVEL": "debug", "rooms": "{"}
+    (tmp_path / ".env").write_text("".join(f"{name}={value}\n" for name, value in strays.items()))
+    monkeypatch.chdir(tmp_path)
+    for name, value in strays.items():
+        monkeypatch.setenv(name, value)
+    assert load(AGENT) == expected
+
+
+def test_only_the_documented_variables_count(load):
+    strays = {"variant": "x", "opencode_variant": "x", "OPENCODE_RUNTIME": "acp", "OPENCODE_MODEL_ID": " "}
+    assert load(AGENT, **strays).agents == load(AGENT).agents
+
+
+def test_a_mistake_is_reported_though_another_layer_overrides_it(refusal):
+    text = '[defaults]\napproval_mode = "yes"\n' + AGENT + 'approval_mode = "no"'
+    _, *lines = refusal(text, OPENCODE_APPROVAL_MODE="manual").splitlines()
+    assert [line.split()[0] for line in lines] == ["defaults.approval_mode", "agents.coder.approval_mode"]
+
+
+def test_an_agents_rooms_do_not_reach_another_agent(load):
+    text = f"""
+        [defaults.rooms.r]
+        variant = "shared"
+        {AGENT}
+        rooms.r.variant = "own"
+        {SECOND}
+        api_key = "{OTHER_KEY}"
+    """
+    assert [agent.policy_for("r").variant for agent in load(text).agents.values()] == ["own", "shared"]
