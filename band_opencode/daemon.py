@@ -15,11 +15,10 @@ import re
 import signal
 import time
 from collections.abc import AsyncIterator, Coroutine, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing
 from functools import partial
 from typing import Any
 
-import aiohttp
 import structlog
 
 from band_opencode import __version__
@@ -31,11 +30,7 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.monitor import monitor
-from band_opencode.runtimes.api1.api import Api
-from band_opencode.runtimes.api1.server import Server
-from band_opencode.runtimes.process.private_server import PrivateServer
-from band_opencode.runtimes.protocol import RuntimeFactory
-from band_opencode.runtimes.serve1.runtime import ServeRuntime
+from band_opencode.runtimes.registry import Runtimes
 from band_opencode.settings import Settings
 from band_opencode.store.journal import Journal
 from band_opencode.store.locks import lock_key, lock_state
@@ -45,8 +40,6 @@ from band_opencode.tools.endpoint import ToolEndpoint
 log = structlog.get_logger()
 
 IDLE_CHECKS_PER_S = 5  # for the whole process
-MAX_OPENCODE_CONNECTIONS = 256
-PRIVATE_START_WAIT_S = 30
 _SECRET_VARIABLE = re.compile(r"(API_KEY|ACCESS_KEY|_TOKEN|_SECRET|PASSWORD)$")
 
 
@@ -60,14 +53,17 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
     async with AsyncExitStack() as stack:
         journals = {name: _open_journal(stack, settings, name) for name in settings.agents}
         custom_tools = {name: load_custom_tools(agent.custom_tools) for name, agent in settings.agents.items()}
-        runtimes, server = await _open_runtimes(stack, settings, secrets, metrics, serve)
+        runtimes = Runtimes(settings, secrets, partial(metrics.reconnected, None, "opencode"), private_server=serve)
+        await stack.enter_async_context(aclosing(runtimes))
+        # Opening the configured ones now stops the daemon on a faulty set-up, before any room depends on it.
+        runtimes.open(policy.runtime for agent in settings.agents.values() for policy in agent.policies)
         endpoint = ToolEndpoint()
         stack.push_async_callback(endpoint.close)
         shared = Shared(
             settings,
             await stack.enter_async_context(open_session()),
             endpoint,
-            lambda context: runtimes[context.policy.runtime](context),
+            runtimes.for_room,
             secrets,
             metrics,
             Pacer(IDLE_CHECKS_PER_S),
@@ -75,11 +71,11 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
         agents = [AgentRunner(a, journals[name], custom_tools[name], shared) for name, a in settings.agents.items()]
 
         def status() -> DaemonStatus:
-            link = server.stream.state if server else "off"
+            link = runtimes.shared_server_state
             reports = tuple(agent.status(time.time()) for agent in agents)
             return DaemonStatus(os.getpid(), __version__, started_at, link, reports, len(asyncio.all_tasks()))
 
-        running = await stack.enter_async_context(_in_background(_run_agents(agents, server if serve else None)))
+        running = await stack.enter_async_context(_in_background(_run_agents(agents, runtimes)))
         stopping = await stack.enter_async_context(_in_background(stop.wait()))
         async with monitor(state_dir=settings.state_dir, listen=settings.health.listen, status=status, metrics=metrics):
             log.info("started", version=__version__, agents=list(settings.agents))
@@ -95,45 +91,9 @@ def _open_journal(stack: AsyncExitStack, settings: Settings, name: str) -> Journ
     return stack.enter_context(closing(Journal(settings.state_dir / f"{name}.sqlite3")))
 
 
-async def _open_runtimes(
-    stack: AsyncExitStack, settings: Settings, secrets: Secrets, metrics: Metrics, serve: bool
-) -> tuple[dict[str, RuntimeFactory], Server | None]:
-    """The runtimes that some room uses, by their name in the config, and the shared server if there is one."""
-    wanted = {policy.runtime for agent in settings.agents.values() for policy in agent.policies}
-    # This session reads no proxy variables: OpenCode is on this host.
-    http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=MAX_OPENCODE_CONNECTIONS, keepalive_timeout=4))
-    await stack.enter_async_context(http)
-    runtimes: dict[str, RuntimeFactory] = {}
-    server = None
-    if "serve" in wanted:
-        opencode = settings.opencode
-        password = opencode.password.get_secret_value() if opencode.password else None
-        api = Api(http, opencode.base_url, opencode.username, password)
-        if serve:
-            private = PrivateServer(settings.child_environment())
-            secrets.add(private.password)
-            await stack.enter_async_context(_in_background(private.run()))
-            api = Api(http, private.url, private.username, private.password)
-        server = Server(api, secrets, partial(metrics.reconnected, None, "opencode"))
-        await stack.enter_async_context(_in_background(server.stream.run()))
-        runtimes["serve"] = partial(ServeRuntime, server, opencode.worktree_idle_s)
-    if "acp" in wanted:
-        from band_opencode.runtimes.acp import open_runtime  # the protocol's models take a second to load
-
-        folder, limits = settings.state_dir / "acp", settings.acp
-        runtimes["acp"] = await stack.enter_async_context(
-            open_runtime(
-                http, secrets, settings.child_environment(), folder, limits.max_processes, limits.idle_timeout_s
-            )
-        )
-    return runtimes, server
-
-
-async def _run_agents(agents: Sequence[AgentRunner], private_server: Server | None) -> None:
+async def _run_agents(agents: Sequence[AgentRunner], runtimes: Runtimes) -> None:
     """An agent that Band turns away stays off alone, until it is the last."""
-    if private_server:  # or rooms with a backlog would be told that OpenCode is down
-        with suppress(TimeoutError):
-            await asyncio.wait_for(private_server.has_connected.wait(), PRIVATE_START_WAIT_S)
+    await runtimes.wait_for_private_server()
 
     async def run_one(agent: AgentRunner) -> None:
         try:

@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from structlog.testing import capture_logs
 
 from band_opencode.core.model.problems import Unreachable
 from band_opencode.runtimes.acp import pool as pools
@@ -60,3 +61,16 @@ async def test_an_idle_process_is_stopped():
     assert await rooms.settled() == ["a"]
     lease.release()
     assert await rooms.settled() == []
+
+
+async def test_a_lease_that_raises_is_logged_and_makes_way():
+    async def broken():
+        raise RuntimeError("a bug")
+
+    rooms = Rooms(1)
+    with capture_logs() as logs:
+        rooms.pool.join(broken)
+        rooms.join("next")
+        assert await rooms.settled() == ["next"]
+    assert [str(line["exc_info"]) for line in logs] == ["a bug"]
+    await rooms.pool.close()

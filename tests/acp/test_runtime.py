@@ -1,9 +1,9 @@
 """The runtime by itself, for orders of events that a room cannot bring about at will."""
 
 import asyncio
+from contextlib import AsyncExitStack, aclosing
 from unittest.mock import Mock
 
-import aiohttp
 import pytest
 
 from band_opencode.core.effects import Prompt
@@ -14,9 +14,10 @@ from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
-from band_opencode.runtimes.acp import open_runtime
 from band_opencode.runtimes.acp import runtime as acp_runtime
+from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.pool import Pool
+from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.protocol import RoomContext, ToolServer
 from band_opencode.sandbox.model import ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
@@ -24,16 +25,18 @@ from tests.support.scripted_acp import ScriptedAcp
 
 
 async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr(acp_runtime, "ADMISSION_S", 0.01)
+    monkeypatch.setattr(acp_runtime, "LOCK_WAIT_S", 0.01)
     monkeypatch.setattr("band_opencode.runtimes.api1.project.Project.ensure_tools", lambda *_: asyncio.sleep(0))
     news = asyncio.Event()
-    async with ScriptedModel() as model, aiohttp.ClientSession() as http:
+    async with ScriptedModel() as model, aclosing(Connections()) as connections:
         environment = opencode_environment(tmp_path / "home", model.base_url)
         agent = ScriptedAcp(tmp_path, environment)
         tools = ToolServer("band_t", "token", ("band",), lambda: asyncio.sleep(0, model.base_url))
         context = RoomContext("room", "Title", Policy(directory=str(tmp_path)), tools, lambda _: news.set())
-        async with open_runtime(http, Secrets(), environment, tmp_path / "acp", 1, 600) as open_room:
-            runtime = open_room(context)
+        launcher, pool = Launcher(connections, Secrets(), environment, tmp_path / "acp"), Pool(1, 600)
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(pool.close)
+            runtime = acp_runtime.AcpRuntime(launcher, pool, context)
             with pytest.raises(Problem, match=r"could not resume session `ses_unknown`.*`/new`") as failure:
                 await runtime.prepare(Session("ses_unknown"), Choices())
             assert (type(failure.value), agent.methods()) == (Problem, ["initialize"])
@@ -47,7 +50,7 @@ async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped
                 await runtime.prepare(session, Choices())
             assert [request.user_text for request in model.requests] == ["/review this"]
 
-            async with runtime._writer:
+            async with runtime._write_lock:
                 with pytest.raises(Problem, match="nothing was changed"):
                     await runtime.perform(Choose(session, Choices(mode="plan")))
             await runtime.prepare(session, Choices())

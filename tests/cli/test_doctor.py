@@ -6,6 +6,7 @@ import pytest
 
 from band_opencode.cli.doctor.opencode import version_finding
 from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
+from tests.support.raw_http import RawServer, response
 
 RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
 NO_MODEL = "http://127.0.0.1:0/v1"
@@ -54,9 +55,11 @@ async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, 
     folder.mkdir()
     (folder / "opencode.json").write_text(json.dumps(RECOMMENDED))
     keys = 'provider_id = "scripted"\nmodel_id = "smart"\nvariant = "high"\nagent = "plan"'
-    monkeypatch.setattr("aiohttp.ClientSession.ws_connect", lambda *_, **__: pytest.fail("opened a socket"))
+    sockets_opened = []
+    monkeypatch.setattr("band_opencode.sandbox.band.sockets._Connection", lambda *args: sockets_opened.append(args))
 
     assert await doctor(url, keys, directory=folder) == {}
+    assert sockets_opened == []
     assert doctor.passed == {
         *("config", "state", "opencode", "opencode version", "opencode password", "directory", "tools"),
         *("coder key", "coder model", "coder variant", "coder mode"),
@@ -126,6 +129,23 @@ async def test_refusals(doctor, server, band, tmp_path, monkeypatch):
     assert list(problems) == ["fail state", "fail coder key", "fail opencode password"]
     assert "wants a password" in problems["fail opencode password"]
     assert "Start `opencode serve`" in (await doctor(band.rest_url))["fail opencode"]
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (response(200, b"<html>"), "its answer is not OpenCode's"),
+        (response(404, b"<html>"), "it answered 404"),
+        (response(500), "it answered 500"),
+        (response(503), "it answered 503"),
+        (b"not HTTP\r\n\r\n", "no connection"),
+        (b"", "no answer in 1 s"),
+    ],
+)
+async def test_something_else_at_the_url_is_described(doctor, answer, cause, monkeypatch):
+    monkeypatch.setattr("band_opencode.cli.doctor.opencode.HEALTH_TIMEOUT_S", 5 if answer else 1)
+    async with RawServer({"/global/health": answer}) as other:
+        assert (await doctor(other.url))["fail opencode"].startswith(f"Not found at {other.url}: {cause}. Start")
 
 
 async def test_a_server_with_no_password_is_a_risk(doctor, tmp_path):

@@ -6,38 +6,30 @@ from fnmatch import fnmatchcase
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.core.policy import Policy
-from band_opencode.runtimes.api1.project import selectable_modes
-from band_opencode.runtimes.protocol import Json
+from band_opencode.runtimes.api1.project import Config, selectable_modes
 
 MAX_CHOICES_SHOWN = 10
 
 
-def choices(
-    agent: str, policy: Policy, providers: list[Json], modes: list[Json], default_model: str | None
-) -> Iterator[Finding]:
-    variants_by_model = {
-        f"{provider['id']}/{model_id}": model.get("variants") or {}
-        for provider in providers
-        for model_id, model in provider["models"].items()
-    }
-    model = policy.model or default_model
-    if not variants_by_model:
+def choices(agent: str, policy: Policy, config: Config) -> Iterator[Finding]:
+    model = policy.model or config.default_model
+    if not config.models:
         yield fail(f"{agent} model", "OpenCode has no provider. Run `opencode auth login` as its user.")
     elif model:
-        yield _chosen(f"{agent} model", model, variants_by_model, " For another provider: `opencode auth login`.")
+        yield _chosen(f"{agent} model", model, config.models, " For another provider: `opencode auth login`.")
     else:
         yield ok(f"{agent} model", "OpenCode's choice")
-    if policy.variant and model in variants_by_model:
-        yield _chosen(f"{agent} variant", policy.variant, variants_by_model[model])
+    if policy.variant and model and model in config.models:
+        yield _chosen(f"{agent} variant", policy.variant, config.models[model].variants)
     elif policy.variant and not model:
         yield warn(f"{agent} variant", "A variant belongs to one model. Set provider_id and model_id too.")
     if policy.agent:
-        yield _chosen(f"{agent} mode", policy.agent, selectable_modes(modes))
+        yield _chosen(f"{agent} mode", policy.agent, selectable_modes(config.agents.values()))
 
 
-def offers(modes: list[Json], tool: str) -> bool:
+def offers(config: Config, tool: str) -> bool:
     """Whether a session with no rules of its own would be given the tool. The last matching rule wins."""
-    for mode in selectable_modes(modes).values():
+    for mode in selectable_modes(config.agents.values()).values():
         matching = [rule for rule in mode["permission"] if fnmatchcase(tool, rule["permission"])]
         if not matching or matching[-1]["action"] != "deny":
             return True

@@ -2,24 +2,30 @@
 
 import re
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, suppress
-from typing import Any
-
-import aiohttp
+from contextlib import aclosing
 
 from band_opencode import OPENCODE_VERSION
+from band_opencode.band.http import open_session
+from band_opencode.band.rest import BandRest
 from band_opencode.cli.doctor import catalog
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.cli.doctor.server import NoAnswer, Server, private_server
+from band_opencode.cli.doctor.server import cause_of, private_server
 from band_opencode.cli.doctor.tool_trial import ToolTrial
 from band_opencode.core.errors import SetupError
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.launcher import CONFIG, operator_config
+from band_opencode.runtimes.api1.api import Api, Instance, NoAnswer, Refused
+from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.api1.directories import unload
+from band_opencode.runtimes.api1.project import Config, Project
+from band_opencode.runtimes.registry import configured_api
 from band_opencode.settings import AgentSettings, Settings
 
 OLDEST_VERSION = "1.18.8"
 HEALTH_TIMEOUT_S = 5
+REQUEST_TIMEOUT_S = 30
 
 Use = tuple[AgentSettings, Policy]
 
@@ -34,48 +40,53 @@ async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> Asy
         except SetupError as error:
             yield fail("acp", str(error))
             own = []  # OpenCode may not start with it either
-    async with aiohttp.ClientSession() as session, aclosing(ToolTrial(session, settings, secrets)) as tools:
+    async with (
+        open_session() as band,
+        aclosing(Connections()) as connections,
+        aclosing(ToolTrial(BandRest(band, settings.band.rest_url, ""), secrets)) as tools,
+    ):
         if shared:
-            config = settings.opencode
-            password = config.password.get_secret_value() if config.password else None
-            server = Server(session, config.base_url, config.username, password)
-            async for finding in _server(server, shared, tools, is_shared=True):
+            async for finding in _server(configured_api(connections, settings), shared, tools, secrets, is_shared=True):
                 yield finding
         if own:
             try:
-                async with private_server(session, settings.child_environment()) as server:
-                    async for finding in _server(server, own, tools, is_shared=False):
+                async with private_server(connections, settings.child_environment()) as api:
+                    async for finding in _server(api, own, tools, secrets, is_shared=False):
                         yield finding
             except SetupError as error:
                 yield fail("opencode", str(error))
 
 
-async def _server(server: Server, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
+async def _server(
+    api: Api, uses: list[Use], tools: ToolTrial, secrets: Secrets, *, is_shared: bool
+) -> AsyncIterator[Finding]:
+    api.call_timeout_s = REQUEST_TIMEOUT_S
     try:
-        health = await server.call("/global/health", timeout=HEALTH_TIMEOUT_S)
-    except NoAnswer as error:
-        yield _unreachable(server, error)
+        health = await api.health(HEALTH_TIMEOUT_S)
+    except Problem as problem:
+        yield _unreachable(api, problem)
         return
-    yield ok("opencode", f"answers at {server.url}" if is_shared else "starts from PATH")
+    yield ok("opencode", f"answers at {api.base_url}" if is_shared else "starts from PATH")
     yield version_finding(str(health.get("version")) if isinstance(health, dict) else "")
     if is_shared:
-        yield await _password(server)
+        yield await _password(api)
     for directory in dict.fromkeys(policy.directory for _, policy in uses):
         here = [(agent, policy) for agent, policy in uses if policy.directory == directory]
+        project = Project(Instance(api, directory), secrets)
         try:
-            async for finding in _directory(server, directory, here, tools, is_shared=is_shared):
+            async for finding in _directory(project, here, tools, is_shared=is_shared):
                 yield finding
-        except NoAnswer as error:
-            yield fail("directory", f"OpenCode failed in {directory}: {error}. Run `opencode` there to see why.")
+        except Problem as problem:
+            cause = cause_of(problem)
+            yield fail("directory", f"OpenCode failed in {directory}: {cause}. Run `opencode` there to see why.")
 
 
-def _unreachable(server: Server, error: NoAnswer) -> Finding:
-    if error.status == 401:
-        problem = "refused the password" if server.password else "wants a password"
-        return fail("opencode password", f"The server {problem}. Put its own in opencode.password_file.")
-    return fail(
-        "opencode", f"Not found at {server.url}: {error}. Start `opencode serve`, fix base_url, or use --serve."
-    )
+def _unreachable(api: Api, problem: Problem) -> Finding:
+    if isinstance(problem, Refused) and problem.status == 401:
+        refusal = "refused the password" if api.has_password else "wants a password"
+        return fail("opencode password", f"The server {refusal}. Put its own in opencode.password_file.")
+    fix = "Start `opencode serve`, fix base_url, or use --serve."
+    return fail("opencode", f"Not found at {api.base_url}: {cause_of(problem)}. {fix}")
 
 
 def version_finding(version: str) -> Finding:
@@ -90,60 +101,54 @@ def version_finding(version: str) -> Finding:
     return ok("opencode version", version)
 
 
-async def _password(server: Server) -> Finding:
+async def _password(api: Api) -> Finding:
     try:
-        await Server(server.session, server.url, server.username, None).call("/global/health")
-    except NoAnswer:
+        await Api(api.connections, api.base_url, "", None).health(REQUEST_TIMEOUT_S)
+    except Problem:
         return ok("opencode password", "required, and ours is accepted")
     return warn(
         "opencode password", "The server has none, so it is a shell for any local user. Set OPENCODE_SERVER_PASSWORD."
     )
 
 
-async def _directory(
-    server: Server, directory: str, uses: list[Use], tools: ToolTrial, *, is_shared: bool
-) -> AsyncIterator[Finding]:
-    if not await _can_open(server, directory):
+async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
+    instance, directory = project.instance, project.instance.directory
+    if not await _can_open(instance):
         yield fail(
             "directory",
             f"OpenCode cannot open {directory}. Create it, let OpenCode's user in, and check any opencode.json there.",
         )
         return
     wants_worktrees = any(policy.isolation == "worktree" for _, policy in uses)
-    if wants_worktrees and (await server.call("/project/current", directory)).get("vcs") != "git":
+    if wants_worktrees and (await instance.get("/project/current")).get("vcs") != "git":
         yield fail("directory", f'{directory} is no git repository. Run `git init`, or set isolation = "shared".')
     else:
         yield ok("directory", directory)
 
-    providers = (await server.call("/config/providers", directory))["providers"]
-    modes = await server.call("/agent", directory)
-    default_model = (await server.call("/config", directory)).get("model")
+    config = await project.config()
     for agent, policy in uses:
-        for finding in catalog.choices(agent.name, policy, providers, modes, default_model):
+        for finding in catalog.choices(agent.name, policy, config):
             yield finding
     prefixes = sorted({agent.mcp_server_name for agent, _ in uses})
-    yield await tools.register(server, directory, prefixes[0])
-    for finding in _exposure(prefixes, modes) if is_shared else ():
+    yield await tools.register(instance, prefixes[0])
+    for finding in _exposure(prefixes, config) if is_shared else ():
         yield finding
 
 
-async def _can_open(server: Server, directory: str) -> bool:
+async def _can_open(instance: Instance) -> bool:
     try:
-        await server.call("/file?path=.", directory)
-    except NoAnswer as error:
-        if error.status is None:
-            raise
-        # OpenCode remembers the failure, and would fail every turn there even after the folder is made.
-        with suppress(NoAnswer):
-            if not await server.call("/session/status", directory):
-                await server.call("/instance/dispose", directory, {})
+        await instance.get("/file", path=".")
+    except NoAnswer:
+        raise
+    except Problem:
+        await unload(instance)  # or every turn there would fail, even after the folder is made
         return False
     return True
 
 
-def _exposure(prefixes: list[str], modes: list[dict[str, Any]]) -> Iterator[Finding]:
+def _exposure(prefixes: list[str], config: Config) -> Iterator[Finding]:
     for prefix in prefixes:
-        if catalog.offers(modes, f"{prefix}_0123abcd_band_send_message"):
+        if catalog.offers(config, f"{prefix}_0123abcd_band_send_message"):
             yield warn(
                 "tools",
                 "Other sessions on this server are offered the Band tools. "

@@ -3,14 +3,12 @@
 from secrets import token_urlsafe
 from typing import NoReturn
 
-import aiohttp
-
 from band_opencode.band.rest import BandRest
 from band_opencode.cli.doctor.findings import Finding, fail, ok
-from band_opencode.cli.doctor.server import Server
 from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.secrets import Secrets
-from band_opencode.settings import Settings
+from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.project import connect_tools
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.toolbox import Toolbox
@@ -19,23 +17,22 @@ from band_opencode.tools.toolbox import Toolbox
 class ToolTrial:
     """The real tool endpoint, with tools that refuse every call."""
 
-    def __init__(self, session: aiohttp.ClientSession, settings: Settings, secrets: Secrets) -> None:
+    def __init__(self, rest: BandRest, secrets: Secrets) -> None:
         async def refuse(*_args: object, **_kwargs: object) -> NoReturn:
             raise ToolError("These tools are only being tested.")
 
         self._token = token_urlsafe()
         self._endpoint = ToolEndpoint()
-        rest, nobody = BandRest(session, settings.band.rest_url, ""), Identity(Person("doctor"), "")
+        nobody = Identity(Person("doctor"), "")
         self._endpoint.add(self._token, Toolbox(rest, nobody, (), (), refuse, secrets))
 
-    async def register(self, server: Server, directory: str, prefix: str) -> Finding:
-        name = f"{prefix}_doctor"  # never an agent's name, since registering one again cuts its calls
-        headers = {"Authorization": f"Bearer {self._token}"}
-        config = {"type": "remote", "url": await self._endpoint.ensure(), "headers": headers, "oauth": False}
+    async def register(self, instance: Instance, prefix: str) -> Finding:
+        name = f"{prefix}_doctor"  # never an agent's name, since registering one again interrupts its calls
+        url = await self._endpoint.ensure()
         try:
-            outcome = (await server.call("/mcp", directory, {"name": name, "config": config})).get(name, {})
+            outcome = await connect_tools(instance, name, url, self._token)
         finally:
-            await server.call(f"/mcp/{name}/disconnect", directory, {})
+            await instance.post(route("mcp", name, "disconnect"))
         if outcome.get("status") == "connected":
             return ok("tools", "OpenCode connects to them")
         return fail(

@@ -10,9 +10,9 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
-import aiohttp
 import structlog
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint
 from band_opencode.core.model.problems import Problem
@@ -20,6 +20,7 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.link import Broken, Link
 from band_opencode.runtimes.acp.session import AcpSession
 from band_opencode.runtimes.api1.api import Api
+from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.stream import EventStream
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
@@ -33,10 +34,8 @@ MAX_SILENCE_S = 60
 
 
 class Launcher:
-    def __init__(
-        self, http: aiohttp.ClientSession, secrets: Secrets, environment: dict[str, str], folder: Path
-    ) -> None:
-        self._http = http
+    def __init__(self, connections: Connections, secrets: Secrets, environment: dict[str, str], folder: Path) -> None:
+        self._connections = connections
         self._secrets = secrets
         self._environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | environment
         self._config = operator_config(environment.get(CONFIG, ""))
@@ -77,21 +76,25 @@ class Launcher:
                 directory if directory.is_dir() else self._folder,  # a missing one is reported on first use
             )
         )
-        output = asyncio.create_task(_last_output(process))
+        tasks, last_output = Tasks(), bytearray()
+        # It is never cancelled: it ends with the process, and logs that.
+        reader = tasks.run_to_end("opencode acp's output", partial(_read_output, process, last_output))
         link = Link(process, partial(context.notify, Hint()), lambda: end() if is_up else None)
         stack.push_async_callback(link.close)
         is_up = False
         try:
             await link.initialize()
         except Broken:
-            await asyncio.wait([output], timeout=1)
-            log.error("opencode acp did not start", output=output.result() if output.done() else None)
+            await asyncio.wait([reader], timeout=1)
+            log.error("opencode acp did not start", output=last_output.decode(errors="replace").strip())
             raise Broken("OpenCode did not start. The operator's log has what it said.") from None
         is_up = True
-        output.add_done_callback(lambda _: end())
-        server = Server(Api(self._http, address.url, USERNAME, password), self._secrets)
-        for work in (server.stream.run(), _end_if_silent(server.stream, end)):
-            stack.callback(asyncio.create_task(work).cancel)
+        reader.add_done_callback(lambda _: end())
+        server = Server(Api(self._connections, address.url, USERNAME, password), self._secrets)
+        stream = tasks.supervise("opencode's event stream", server.stream.run)
+        watchdog = tasks.run_to_end("opencode acp's watchdog", partial(_end_if_silent, server.stream, end))
+        stack.callback(stream.cancel)
+        stack.callback(watchdog.cancel)
         log.info("opencode acp started", pid=process.pid)
         return AcpSession(link, server, context, system_file)
 
@@ -106,14 +109,12 @@ def operator_config(text: str) -> dict[str, Any]:
     return config
 
 
-async def _last_output(process: asyncio.subprocess.Process) -> str:
+async def _read_output(process: asyncio.subprocess.Process, last_output: bytearray) -> None:
     """Reads stderr until the process ends, or it would block. Failed prompts are dumped there, so it is not logged."""
     assert process.stderr
-    kept = b""
     while chunk := await process.stderr.read(65536):
-        kept = (kept + chunk)[-MAX_OUTPUT_KEPT:]
+        last_output[:] = (last_output + chunk)[-MAX_OUTPUT_KEPT:]
     log.info("opencode acp ended", pid=process.pid, exit_code=await process.wait())
-    return kept.decode(errors="replace").strip()
 
 
 async def _end_if_silent(stream: EventStream, end: Callable[[], None]) -> None:

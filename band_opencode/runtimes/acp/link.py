@@ -8,24 +8,26 @@ from typing import Any, TypeVar, cast
 from urllib.parse import quote
 
 import acp
+import structlog
 from acp import schema
 
 from band_opencode import __version__
 from band_opencode.core.model.attachments import File
 from band_opencode.core.model.choices import Setting
-from band_opencode.core.model.problems import Problem, UnknownChoice
+from band_opencode.core.model.problems import Bug, Problem, UnknownChoice
 from band_opencode.runtimes.acp.client import Client
 from band_opencode.runtimes.acp.options import IDS, Options
 from band_opencode.runtimes.api1 import prompts
 from band_opencode.runtimes.api1.failures import plain
 from band_opencode.runtimes.protocol import ToolServer
 
+log = structlog.get_logger()
 T = TypeVar("T")
 
 PROTOCOL_VERSION = 1
 REQUEST_TIMEOUT_S = 60
-SETTLE_S = 2
-CANCELS = 4  # one that comes as the prompt is starting does not take
+CANCEL_TIMEOUT_S = 2
+CANCEL_TRIES = 4  # one that comes as the prompt is starting has no effect
 INVALID_PARAMS = -32602
 
 
@@ -35,16 +37,16 @@ class Broken(Problem):
 
 class Link:
     def __init__(
-        self, process: asyncio.subprocess.Process, on_news: Callable[[], object], end: Callable[[], None]
+        self, process: asyncio.subprocess.Process, on_change: Callable[[], object], end: Callable[[], None]
     ) -> None:
-        self.client = Client(on_news)
+        self.client = Client(on_change)
         self.session_id: str | None = None
         self.prompt_id: str | None = None  # the last one sent
         self.failure: Problem | None = None  # of that prompt
         self._connection = acp.connect_to_agent(cast(acp.Client, self.client), process.stdin, process.stdout)
-        self._on_news = on_news
+        self._on_change = on_change
         self._end = end
-        self._abilities = schema.AgentCapabilities()
+        self._capabilities = schema.AgentCapabilities()
         self._prompting: asyncio.Task[None] | None = None
 
     @property
@@ -57,10 +59,10 @@ class Link:
 
     async def initialize(self) -> None:
         us = schema.Implementation(name="band-opencode", version=__version__)
-        hello = await self._ask(self._connection.initialize(PROTOCOL_VERSION, client_info=us))
+        hello = await self._request(self._connection.initialize(PROTOCOL_VERSION, client_info=us))
         if hello.protocol_version != PROTOCOL_VERSION:
             raise Problem(f"OpenCode speaks ACP version {hello.protocol_version}, and I speak {PROTOCOL_VERSION}.")
-        self._abilities = hello.agent_capabilities or self._abilities
+        self._capabilities = hello.agent_capabilities or self._capabilities
 
     async def close(self) -> None:
         await self._connection.close()
@@ -68,19 +70,21 @@ class Link:
             await asyncio.wait([self._prompting])
 
     async def attach(self, session_id: str | None, directory: str, tools: ToolServer, url: str) -> str:
-        """Take up a stored session, or without an id a new one."""
+        """Resume a stored session, or without an id create one."""
         token = schema.HttpHeader(name="Authorization", value=f"Bearer {tools.token}")
         server = schema.HttpMcpServer(type="http", name=tools.name, url=url, headers=[token])
         where: dict[str, Any] = {"cwd": directory, "mcp_servers": [server]}
-        sessions = self._abilities.session_capabilities
+        sessions = self._capabilities.session_capabilities
         self.session_id, self.client.options = None, Options()
         if session_id is None:
-            created = await self._ask(self._connection.new_session(**where))
+            created = await self._request(self._connection.new_session(**where))
             session_id, options = created.session_id, created.config_options
         elif sessions and sessions.resume is not None:
-            options = (await self._ask(self._connection.resume_session(session_id=session_id, **where))).config_options
-        elif self._abilities.load_session:
-            options = (await self._ask(self._connection.load_session(session_id=session_id, **where))).config_options
+            resumed = await self._request(self._connection.resume_session(session_id=session_id, **where))
+            options = resumed.config_options
+        elif self._capabilities.load_session:
+            loaded = await self._request(self._connection.load_session(session_id=session_id, **where))
+            options = loaded.config_options
         else:
             raise Problem("This OpenCode can neither resume nor load a session.")
         self.options.update(options)
@@ -94,7 +98,7 @@ class Link:
             options.has_variants.clear()
         request = self._connection.set_config_option(config_id=IDS[setting], session_id=self.session_id, value=value)
         try:
-            answer = await self._ask(request, timeout_s)
+            answer = await self._request(request, timeout_s)
         except asyncio.CancelledError:
             self._end()  # the change may still land, at a time that nobody knows
             raise
@@ -121,25 +125,29 @@ class Link:
     async def _prompt(self, blocks: list[Any]) -> None:
         assert self.session_id
         try:
-            await self._ask(self._connection.prompt(session_id=self.session_id, prompt=blocks), None)
+            await self._request(self._connection.prompt(session_id=self.session_id, prompt=blocks), None)
         except Problem as problem:
             self.failure = problem
-        asyncio.get_running_loop().call_soon(self._on_news)
+        except Exception:  # never tried again here, since the prompt may have begun
+            log.exception("a prompt over acp failed")
+            self.failure = Bug()
+        finally:
+            asyncio.get_running_loop().call_soon(self._on_change)
 
     async def cancel(self) -> bool:
-        """Stop the prompt, if there is one. False if it would not settle, so that the process is being ended."""
+        """Stop the prompt, if there is one. False if it would not stop, so that the process is being ended."""
         with suppress(TimeoutError, OSError):
-            async with asyncio.timeout(SETTLE_S):
+            async with asyncio.timeout(CANCEL_TIMEOUT_S):
                 while self.session_id and self._prompting and self.is_prompting:
                     await self._connection.cancel(session_id=self.session_id)
                     for request in self.client.requests:
                         request.dismiss()
-                    await asyncio.wait([self._prompting], timeout=SETTLE_S / CANCELS)
+                    await asyncio.wait([self._prompting], timeout=CANCEL_TIMEOUT_S / CANCEL_TRIES)
                 return True
         self._end()
         return False
 
-    async def _ask(self, request: Awaitable[T], timeout_s: float | None = REQUEST_TIMEOUT_S) -> T:
+    async def _request(self, request: Awaitable[T], timeout_s: float | None = REQUEST_TIMEOUT_S) -> T:
         try:
             async with asyncio.timeout(timeout_s):
                 return await request

@@ -4,6 +4,9 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+import structlog
+
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.model.problems import Unreachable
 
 ADMISSION_WAIT_S = 2  # then the room is told, and keeps its place
@@ -13,49 +16,51 @@ class Pool:
     def __init__(self, size: int, idle_timeout_s: float) -> None:
         self.size = size
         self.idle_timeout_s = idle_timeout_s
-        self._line: list[Lease] = []  # the first `size` are admitted
+        self._queue: list[Lease] = []  # the first `size` are admitted
+        self._tasks = Tasks()
 
     @property
     def shortfall(self) -> int:
         """How many rooms will still wait when the processes that are ending have gone."""
-        return max(sum(not lease.is_ending for lease in self._line) - self.size, 0)
+        return max(sum(not lease.is_ending for lease in self._queue) - self.size, 0)
 
     def join(self, work: Callable[[], Coroutine[Any, Any, None]]) -> "Lease":
         """Run `work` once there is room. Ending the lease cancels it."""
-        lease = Lease(self, work)
-        self._line.append(lease)
+        lease = Lease(self, self._tasks, work)
+        self._queue.append(lease)
         lease.task.add_done_callback(lambda _: self._leave(lease))
-        self.move_up()
+        self.admit_waiting()
         return lease
 
-    def move_up(self) -> None:
-        for lease in self._line[: self.size]:
+    def admit_waiting(self) -> None:
+        """Admit those that fit, and for the others end the processes that have been idle longest."""
+        for lease in self._queue[: self.size]:
             lease.admitted.set()
-        idle = [lease for lease in self._line if lease.idle_timer]
+        idle = [lease for lease in self._queue if lease.idle_timer]
         idle.sort(key=lambda lease: lease.idle_timer.when() if lease.idle_timer else 0)
         for lease in idle[: self.shortfall]:
             lease.end()
 
     async def close(self) -> None:
-        for lease in self._line:
+        for lease in self._queue:
             lease.end()
-        if self._line:
-            await asyncio.wait([lease.task for lease in self._line])
+        if self._queue:
+            await asyncio.wait([lease.task for lease in self._queue])
 
     def _leave(self, lease: "Lease") -> None:
         lease.end()
-        self._line.remove(lease)
-        self.move_up()
+        self._queue.remove(lease)
+        self.admit_waiting()
 
 
 class Lease:
-    """A place in the line, and then the right to one process."""
+    """A place in the queue, and then the right to one process."""
 
-    def __init__(self, pool: Pool, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def __init__(self, pool: Pool, tasks: Tasks, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         self.admitted = asyncio.Event()
         self.idle_timer: asyncio.TimerHandle | None = None
         self.is_ending = False
-        self.task = asyncio.create_task(self._hold(work))
+        self.task = tasks.spawn(self._hold(work), **structlog.contextvars.get_contextvars())
         self._pool = pool
 
     async def use(self) -> None:
@@ -72,11 +77,11 @@ class Lease:
             self.end()
         elif not self.idle_timer and not self.is_ending:
             self.idle_timer = asyncio.get_running_loop().call_later(self._pool.idle_timeout_s, self.end)
-            self._pool.move_up()
+            self._pool.admit_waiting()
 
     def end(self) -> None:
         self._stop_timer()
-        if not self.is_ending:  # a second cancellation would cut the cleaning up short
+        if not self.is_ending:  # a second cancellation would interrupt the cleaning up
             self.is_ending = True
             self.task.cancel()
 

@@ -8,7 +8,6 @@ import structlog
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
-from band_opencode.core.events import Hint
 from band_opencode.core.jobs import Choose, Job, ReadCatalog
 from band_opencode.core.model.attachments import File
 from band_opencode.core.model.choices import Catalog, Choices
@@ -17,7 +16,8 @@ from band_opencode.core.model.problems import Problem, SessionGone
 from band_opencode.core.state import Session
 from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.link import Broken
-from band_opencode.runtimes.acp.pool import Lease, Pool
+from band_opencode.runtimes.acp.pool import Pool
+from band_opencode.runtimes.acp.process_handle import ProcessHandle
 from band_opencode.runtimes.acp.session import CHANGE_TIMEOUT_S, AcpSession
 from band_opencode.runtimes.api1 import jobs, prompts
 from band_opencode.runtimes.api1.session_client import not_resumed
@@ -25,40 +25,7 @@ from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
 
-ADMISSION_S = 5
-
-
-class ProcessHandle:
-    """One process's life, from the room's first asking for it."""
-
-    def __init__(self, launcher: Launcher, pool: Pool, context: RoomContext) -> None:
-        self.acp: AcpSession | None = None
-        self._failure: Problem = Broken("OpenCode's process ended. Try again.")
-        self._is_decided = asyncio.Event()
-        self.lease: Lease = pool.join(lambda: self._run(launcher, context))
-        self.lease.task.add_done_callback(lambda _: self._is_decided.set())
-
-    async def ready(self) -> AcpSession:
-        await self.lease.use()
-        await self._is_decided.wait()
-        if self.acp is None:
-            raise self._failure
-        return self.acp
-
-    async def _run(self, launcher: Launcher, context: RoomContext) -> None:
-        structlog.contextvars.unbind_contextvars("turn")
-        try:
-            async with launcher.run(context, self.lease.end) as self.acp:
-                self._is_decided.set()
-                await asyncio.Future()
-        except Problem as problem:
-            self._failure = problem
-        except OSError as error:
-            self._failure = Problem(f"I could not start OpenCode: {error.strerror}.")
-        finally:
-            if self.acp:
-                self.acp = None
-                asyncio.get_running_loop().call_soon(context.notify, Hint())
+LOCK_WAIT_S = 5  # how long a change waits for the write lock
 
 
 class AcpRuntime:
@@ -67,13 +34,13 @@ class AcpRuntime:
         self._pool = pool
         self._context = context
         self._handle: ProcessHandle | None = None
-        self._writer = asyncio.Lock()  # prompts and changes reach the session one at a time, in order
+        self._write_lock = asyncio.Lock()  # prompts and changes reach the session one at a time, in order
         self._is_stopped_for_good = False  # the last prompt was aborted, and its process is gone
         self._unstarted_prompt_id: str | None = None  # known never to have begun
         self._calls = 0  # a command can be using the process beside the turn
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
-        if (acp := self._running()) and (self._is_spent(acp, session) or not await acp.link.cancel()):
+        if (acp := self._running()) and (self._needs_replacing(acp, session) or not await acp.link.cancel()):
             self._end_process()
         try:
             ready = await self._prepare(session, choices)
@@ -81,7 +48,7 @@ class AcpRuntime:
             ready = await self._prepare(session, choices)
         return ready, prompts.new_id()
 
-    def _is_spent(self, acp: AcpSession, session: Session | None) -> bool:
+    def _needs_replacing(self, acp: AcpSession, session: Session | None) -> bool:
         """A process serves one session, and between prompts it makes way for a room that is waiting."""
         if acp.link.prompt_id is None or self._calls:
             return False
@@ -89,22 +56,22 @@ class AcpRuntime:
         return is_other_session or acp.has_bad_login or acp.lacks_options or self._pool.shortfall > 0
 
     async def _prepare(self, session: Session | None, choices: Choices) -> Session:
-        async with self._process(session) as acp, self._writer:
+        async with self._process(session) as acp, self._write_lock:
             return await acp.prepare(session, choices)
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[File]) -> None:
         self._is_stopped_for_good, self._unstarted_prompt_id = False, prompt.id
-        async with self._process(session) as acp, self._writer:
+        async with self._process(session) as acp, self._write_lock:
             await acp.send(session, prompt, files)
         self._unstarted_prompt_id = None
 
     async def observe(self, session: Session, prompt_id: str) -> Observation:
-        if self._is_stopped_for_good:  # not worth a process, or a wait in line for one
+        if self._is_stopped_for_good:  # not worth a process, or a wait for one
             return Observation(Progress.LOST if prompt_id == self._unstarted_prompt_id else Progress.INTERRUPTED)
         async with self._process(session) as acp:
-            seen = await acp.observe(session, prompt_id)
-        self._unstarted_prompt_id = prompt_id if seen.progress is Progress.LOST else None
-        return seen
+            observation = await acp.observe(session, prompt_id)
+        self._unstarted_prompt_id = prompt_id if observation.progress is Progress.LOST else None
+        return observation
 
     async def answer(self, session: Session, answer: Answer) -> None:
         if self._running():  # asks die with their process
@@ -136,7 +103,7 @@ class AcpRuntime:
             if acp.link.is_prompting:
                 raise Problem("It takes a restart of OpenCode, which has to wait for this turn. Or `/stop` it first.")
             self._end_process()
-            async with self._process(session) as acp, self._writer:
+            async with self._process(session) as acp, self._write_lock:
                 if session:
                     await acp.attach(session)
         async with self._process(session) as acp:
@@ -152,14 +119,14 @@ class AcpRuntime:
             raise Problem("OpenCode is busy, so nothing was changed. Try again.") from None
 
     async def _change(self, acp: AcpSession, session: Session | None, choices: Choices, deadline: float) -> None:
-        async with asyncio.timeout(ADMISSION_S):
-            await self._writer.acquire()
+        async with asyncio.timeout(LOCK_WAIT_S):
+            await self._write_lock.acquire()
         try:
             if session is None or session.id != acp.link.session_id:
                 return  # the next handshake applies it
             await acp.apply(choices, deadline)
         finally:
-            self._writer.release()
+            self._write_lock.release()
         if acp.lacks_options:
             raise Problem("OpenCode did not list that model's variants. `/models` restarts it; then choose again.")
 
@@ -173,7 +140,7 @@ class AcpRuntime:
     async def _process(self, session: Session | None) -> AsyncIterator[AcpSession]:
         await self._wait_for_exit()
         if self._handle is None or self._handle.lease.task.done():
-            self._launcher.program()  # without it, there is nothing to wait in line for
+            self._launcher.program()  # without it, there is nothing to queue for
             self._handle = ProcessHandle(self._launcher, self._pool, self._context)
         self._calls += 1
         try:

@@ -37,39 +37,39 @@ class AcpSession:
     async def prepare(self, session: Session | None, choices: Choices) -> Session:
         http = self.http
         http.stop_watching()
-        home, stored = await http.home(), await http.stored(session)
+        instance, stored = await http.room_instance(), await http.stored(session)
         await http.check(stored, choices)
         session_id = await self.attach(session)
         await self.apply(choices)
-        await http.server.project(home).ensure_tools(self._context.tools)  # ACP does not say whether they connected
+        await http.server.project(instance).ensure_tools(self._context.tools)  # ACP does not say whether they connected
         mode = self.link.options.current.get("mode", choices.mode)
         if stored:
             await http.make_ready(stored, mode)
         else:
             settings = {"title": self._context.title, "permission": await http.rules(mode)}
-            await home.call("PATCH", route("session", session_id), settings)
-        return Session(session_id, home.directory)
+            await instance.call("PATCH", route("session", session_id), settings)
+        return Session(session_id, instance.directory)
 
     async def attach(self, session: Session | None) -> str:
         if session and session.id == self.link.session_id:
             return session.id
-        home, tools = await self.http.home(), self._context.tools
+        instance, tools = await self.http.room_instance(), self._context.tools
         url = await tools.url()
         try:
-            session_id = await self.link.attach(session.id if session else None, home.directory, tools, url)
+            session_id = await self.link.attach(session.id if session else None, instance.directory, tools, url)
         except Problem as problem:
             if session is None:
                 raise
             failure = not_resumed(session, problem)
             raise (Broken(str(failure)) if isinstance(problem, Broken) else failure) from problem
-        self.http.server.project(home).note_registered(tools, url)
+        self.http.server.project(instance).note_registered(tools, url)
         return session_id
 
     async def apply(self, choices: Choices, deadline: float | None = None) -> None:
         """Bring the session in line with the choices, each acknowledged before the next."""
         now, options = asyncio.get_running_loop().time, self.link.options
         deadline = deadline or now() + CHANGE_TIMEOUT_S
-        config = await self.http.server.project(await self.http.home()).config()
+        config = await self.http.server.project(await self.http.room_instance()).config()
         auto_model = None if choices.model else await self._auto_model(config, choices.mode)
         for setting in SETTINGS:
             if (value := options.change_for(setting, choices, auto_model, config.default_mode)) is None:
@@ -86,8 +86,8 @@ class AcpSession:
     async def _auto_model(self, config: Config, mode: str | None) -> str | None:
         """What OpenCode would pick by itself. Over ACP it never does: each prompt names the `model` option."""
         assert self.link.session_id
-        home = await self.http.home()
-        catalog = config.catalog(mode, await home.get(route("session", self.link.session_id)))
+        instance = await self.http.room_instance()
+        catalog = config.catalog(mode, await instance.get(route("session", self.link.session_id)))
         return catalog.stand_in() or catalog.auto_model
 
     async def _await_variants(self, has_any: bool) -> None:
@@ -120,13 +120,13 @@ class AcpSession:
         link = self.link
         was_prompting = link.is_prompting
         await self._dismiss_stale_requests(session)
-        seen = await self.http.observe(session, prompt_id)
-        self.has_bad_login |= bool(seen.error and "opencode auth login" in str(seen.error))
-        if seen.progress is not Progress.LOST or link.prompt_id != prompt_id:
-            return seen
+        observation = await self.http.observe(session, prompt_id)
+        self.has_bad_login |= bool(observation.error and "opencode auth login" in str(observation.error))
+        if observation.progress is not Progress.LOST or link.prompt_id != prompt_id:
+            return observation
         if was_prompting:
-            return replace(seen, progress=Progress.BUSY, error=None)  # it has not got as far as the model yet
-        return replace(seen, error=seen.error or link.failure)
+            return replace(observation, progress=Progress.BUSY, error=None)  # it has not got as far as the model yet
+        return replace(observation, error=observation.error or link.failure)
 
     async def answer(self, session: Session, answer: Answer) -> None:
         """ACP has no place for a reason, a question, a subagent's ask, or any ask but the oldest."""

@@ -1,15 +1,19 @@
 """OpenCode's HTTP API: deadlines, limits, and its errors as `Problem`s."""
 
+import asyncio
 import json
 from base64 import b64encode
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-import aiohttp
+import httpx
 import structlog
 
 from band_opencode.core.model.problems import Problem, SessionGone, Unreachable
+from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.failures import plain
 
 log = structlog.get_logger()
@@ -18,6 +22,27 @@ CALL_TIMEOUT_S = 45  # the first call for a directory loads its project
 PROBE_TIMEOUT_S = 2
 MAX_RESPONSE_BYTES = 64_000_000
 UNREACHABLE = "I cannot reach OpenCode."
+_REFUSALS = {
+    401: "OpenCode refuses my password: the operator should check OPENCODE_SERVER_PASSWORD.",
+    502: UNREACHABLE,
+    # A reload that catches a prompt as it starts can leave a directory answering 503 for good.
+    503: "OpenCode answers 503, unavailable. If that lasts, the operator should restart it.",
+    504: UNREACHABLE,
+}
+
+
+class NoAnswer(Unreachable):
+    def __init__(self, cause: str) -> None:
+        super().__init__(UNREACHABLE)
+        self.cause = cause
+
+
+class Refused(Unreachable):
+    """A status that says nothing about the request itself, so work waits as it does for no answer."""
+
+    def __init__(self, status: int) -> None:
+        super().__init__(_REFUSALS[status])
+        self.status = status
 
 
 class NotFound(Problem):
@@ -30,7 +55,7 @@ class TooLarge(Problem):
 
 def decode(raw: bytes | bytearray) -> Any:
     value = json.loads(raw)
-    if b"\\ud" in raw:  # OpenCode can cut text inside a surrogate pair, and half of one has no UTF-8 form
+    if b"\\ud" in raw:  # OpenCode can truncate text inside a surrogate pair, and half of one has no UTF-8 form
         return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
     return value
 
@@ -40,64 +65,72 @@ def route(*segments: str) -> str:
 
 
 class Api:
-    def __init__(self, http: aiohttp.ClientSession, base_url: str, username: str, password: str | None) -> None:
-        self.http = http
+    def __init__(self, connections: Connections, base_url: str, username: str, password: str | None) -> None:
+        self.connections = connections
         self.base_url = base_url
-        credentials = b64encode(f"{username}:{password}".encode()).decode()
-        self.headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Basic {credentials}"} if password else {})
-        self.is_suspect = True
+        self.has_password = bool(password)
+        self.call_timeout_s: float = CALL_TIMEOUT_S
+        self.needs_probe = True  # the server may have only just started
+        self._headers = {"Accept-Encoding": "identity"}
+        if password:
+            self._headers["Authorization"] = "Basic " + b64encode(f"{username}:{password}".encode()).decode()
+
+    async def health(self, timeout: float = PROBE_TIMEOUT_S) -> Any:
+        health, _ = await self._call("GET", "/global/health", {}, None, timeout)
+        self.needs_probe = False
+        return health
 
     async def call(
-        self,
-        method: str,
-        path: str,
-        params: dict[str, str],
-        body: Any = None,
-        timeout: float = CALL_TIMEOUT_S,
+        self, method: str, path: str, params: dict[str, str], body: Any = None, timeout: float | None = None
     ) -> tuple[Any, str | None]:
         """The response's JSON, and its cursor to older rows."""
-        if self.is_suspect:
-            # A request that reaches a server in its first moments is never answered, so risk only a short one.
-            await self._call("GET", "/global/health", {}, None, PROBE_TIMEOUT_S)
-            self.is_suspect = False
-        return await self._call(method, path, params, body, timeout)
+        if self.needs_probe:
+            await self.health()  # a request in a server's first moments is never answered, so risk only a short one
+        return await self._call(method, path, params, body, timeout or self.call_timeout_s)
+
+    @asynccontextmanager
+    async def request(self, method: str, path: str, body: Any = None, **options: Any) -> AsyncIterator[httpx.Response]:
+        """A response whose body is still to be read. The caller sets the deadline."""
+        headers, content = self._headers, None
+        if body is not None:  # httpx's own `json=` fails on a lone surrogate
+            headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body)
+        async with (
+            self.connections.borrow() as client,
+            client.stream(method, self.base_url + path, headers=headers, content=content, **options) as response,
+        ):
+            yield response
 
     async def _call(
         self, method: str, path: str, params: dict[str, str], body: Any, timeout: float
     ) -> tuple[Any, str | None]:
-        raw = bytearray()
         try:
-            async with self.http.request(
-                method,
-                self.base_url + path,
-                params=params,
-                json=body,
-                headers=self.headers,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=timeout),
-            ) as response:
-                async for chunk in response.content.iter_any():
-                    raw += chunk
-                    if len(raw) > MAX_RESPONSE_BYTES:
-                        raise TooLarge(
-                            f"OpenCode's answer is over {MAX_RESPONSE_BYTES // 10**6} MB, which is my limit."
-                        )
-        except (aiohttp.ClientError, TimeoutError) as error:
-            self.is_suspect = True
-            raise Unreachable(UNREACHABLE) from error
-        if response.status == 503:  # a reload that catches a prompt as it starts can leave a directory so for good
-            raise Unreachable("OpenCode answers 503, unavailable. If that lasts, the operator should restart it.")
-        if response.status in (502, 504):
-            raise Unreachable(UNREACHABLE)
-        if response.status == 401:
-            raise Unreachable("OpenCode refuses my password: the operator should check OPENCODE_SERVER_PASSWORD.")
+            async with asyncio.timeout(timeout), self.request(method, path, body, params=params) as response:
+                raw = await _read(response)
+        except httpx.InvalidURL as error:  # such as one with an overlong id that the model made up
+            raise Problem(f"I could not make that request to OpenCode: {plain(str(error))}.", "400") from error
+        except (httpx.RequestError, TimeoutError) as error:
+            self.needs_probe = True
+            timed_out = isinstance(error, TimeoutError)
+            raise NoAnswer(f"no answer in {timeout:g} s" if timed_out else "no connection") from error
+        status = response.status_code
+        if status in _REFUSALS:
+            raise Refused(status)
         try:
             value = decode(raw) if raw else None
         except ValueError:
-            raise Problem(f"OpenCode answered {response.status}, and not in JSON.", str(response.status)) from None
-        if response.status >= 300:
-            raise _problem(response.status, value, f"{method} {path}")
+            raise Problem(f"OpenCode answered {status}, and not in JSON.", str(status)) from None
+        if status >= 300:
+            raise _problem(status, value, f"{method} {path}")
         return value, response.headers.get("X-Next-Cursor")
+
+
+async def _read(response: httpx.Response) -> bytearray:
+    raw = bytearray()
+    async for chunk in response.aiter_bytes():
+        raw += chunk
+        if len(raw) > MAX_RESPONSE_BYTES:
+            raise TooLarge(f"OpenCode's answer is over {MAX_RESPONSE_BYTES // 10**6} MB, which is my limit.")
+    return raw
 
 
 def _problem(status: int, body: Any, request: str) -> Problem:
@@ -122,7 +155,7 @@ class Instance:
     workspace: str | None = None
 
     async def call(
-        self, method: str, path: str, /, body: Any = None, timeout: float = CALL_TIMEOUT_S, **params: str
+        self, method: str, path: str, /, body: Any = None, timeout: float | None = None, **params: str
     ) -> tuple[Any, str | None]:
         params["directory"] = quote(self.directory, safe="")  # OpenCode decodes it twice
         if self.workspace:
@@ -130,7 +163,7 @@ class Instance:
         return await self.api.call(method, path, params, body, timeout)
 
     async def get(self, path: str, /, **params: str) -> Any:
-        return (await self.call("GET", path, None, CALL_TIMEOUT_S, **params))[0]
+        return (await self.call("GET", path, None, None, **params))[0]
 
-    async def post(self, path: str, body: Any = None, timeout: float = CALL_TIMEOUT_S) -> Any:
+    async def post(self, path: str, body: Any = None, timeout: float | None = None) -> Any:
         return (await self.call("POST", path, body, timeout))[0]

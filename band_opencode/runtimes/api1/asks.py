@@ -17,7 +17,7 @@ from band_opencode.runtimes.protocol import Json
 _FILE_REFERENCE = re.compile(r"(?<![A-Za-z0-9_`])@[^\s`,]")  # OpenCode inlines that file, whatever the rules say
 
 
-async def give(instance: Instance, answer: Answer) -> None:
+async def send_answer(instance: Instance, answer: Answer) -> None:
     with suppress(NotFound):
         if isinstance(answer, PermissionAnswer):
             if answer.feedback and answer.decision != "reject":
@@ -28,16 +28,16 @@ async def give(instance: Instance, answer: Answer) -> None:
             await instance.post(route("question", answer.ask_id, "reply"), {"answers": answer.answers})
 
 
-async def _leave_note(instance: Instance, verdict: PermissionAnswer) -> None:
+async def _leave_note(instance: Instance, answer: PermissionAnswer) -> None:
     """OpenCode drops an approval's message. It reads the prompt again at each step, so the note goes there."""
     with suppress(Problem):  # the approval matters more
         for ask in await instance.get("/permission"):
-            if ask["id"] != verdict.ask_id:
+            if ask["id"] != answer.ask_id:
                 continue
             messages = route("session", ask["sessionID"], "message")
             newest = (await instance.get(messages, limit="1"))[0]["info"]
             prompt_id, part_id = newest.get("parentID", newest["id"]), "prt_" + ask["id"].partition("_")[2]
-            text = f"From the bridge, while you were working on this: {verdict.feedback}"
+            text = f"From the bridge, while you were working on this: {answer.feedback}"
             part = {"id": part_id, "sessionID": ask["sessionID"], "messageID": prompt_id, "type": "text", "text": text}
             await instance.call("PATCH", messages + route(prompt_id, "part", part_id), part)
 
@@ -62,7 +62,7 @@ class SessionTree:
                 with suppress(NotFound):
                     await self.instance.post(route("question", ask["id"], "reject"))
             else:
-                await give(self.instance, PermissionAnswer(ask["id"], "reject"))
+                await send_answer(self.instance, PermissionAnswer(ask["id"], "reject"))
 
     async def _listed(self) -> list[Json]:
         listed = await asyncio.gather(self.instance.get("/permission"), self.instance.get("/question"))
@@ -75,29 +75,28 @@ class SessionTree:
     async def _permission(self, ask: Json) -> Permission | None:
         name, metadata = ask["permission"], ask.get("metadata") or {}
         auto_rule: AutoRule | None = None
-        place = ""
+        workdir = ""
         detail = metadata.get("command") or metadata.get("diff") or ""
         if name.startswith(self.tool_server + "_"):
             auto_rule = "own_tool"
         elif name == "task":
-            arguments, agent = await self._call_behind(ask)
+            arguments, agent = await self._tool_call_of(ask)
             if arguments is None:
-                return None  # their event is the next hint
+                return None  # not stored yet; the event that stores them brings another observation
             auto_rule = await self._task_auto_rule(arguments, agent)
             detail = arguments.get("prompt", "")
         elif name == "bash":
-            place = str(((await self._call_behind(ask))[0] or {}).get("workdir") or "")
+            workdir = str(((await self._tool_call_of(ask))[0] or {}).get("workdir") or "")
         elif not detail:
-            arguments = metadata.get("input") or (await self._call_behind(ask))[0]
+            arguments = metadata.get("input") or (await self._tool_call_of(ask))[0]
             detail = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else ""
         if name == "edit":
             detail = bare_patch(str(detail))
         by_subagent = ask["sessionID"] != self.session_id
-        return Permission(
-            ask["id"], name, tuple(ask["patterns"]), tuple(ask["always"]), str(detail), by_subagent, auto_rule, place
-        )
+        patterns, always = tuple(ask["patterns"]), tuple(ask["always"])
+        return Permission(ask["id"], name, patterns, always, str(detail), by_subagent, auto_rule, workdir)
 
-    async def _call_behind(self, ask: Json) -> tuple[Json | None, str]:
+    async def _tool_call_of(self, ask: Json) -> tuple[Json | None, str]:
         """The arguments of the tool call that raised an ask, and the agent that made it."""
         if not (tool := ask.get("tool")):
             return {}, ""
@@ -117,11 +116,11 @@ class SessionTree:
         config, subagent = await self.server.project(self.instance).config(), str(arguments.get("subagent_type"))
         if subagent not in config.agents or agent not in config.agents:
             return None
-        operator_says = permissions.names_subagent(config.rules(agent), subagent)
-        if operator_says is None and permissions.lifts_a_ban(config.rules(agent), config.rules(subagent)):
+        configured_action = permissions.names_subagent(config.rules(agent), subagent)
+        if configured_action is None and permissions.lifts_a_ban(config.rules(agent), config.rules(subagent)):
             return "freer_subagent"
-        is_free = operator_says == "allow" or (operator_says is None and permissions.is_gated(config.rules(subagent)))
-        return "allowed_subagent" if is_free else None
+        asks_for_itself = configured_action is None and permissions.is_gated(config.rules(subagent))
+        return "allowed_subagent" if configured_action == "allow" or asks_for_itself else None
 
     async def _is_subagent(self, session_id: str) -> bool:
         try:

@@ -23,23 +23,25 @@ def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: b
     rules.append(rule(f"{tools.name}_*", "*", "allow"))
     rules += _denied_tools(tools, agent_rules)
     for permission in GATED:
-        floor = _floor(permission, agent_rules, "ask" if is_attended else "allow")
+        wanted = _with_default(permission, agent_rules, "ask" if is_attended else "allow")
         # Subagents inherit a session's denies without their exceptions, so rules that are right are not repeated.
-        if floor != _in_force(permission, agent_rules):
-            rules += floor
+        if wanted != _in_force(permission, agent_rules):
+            rules += wanted
     # Every `task` comes to the bridge, which checks that it stays in the room's own tree of sessions.
-    rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in _floor("task", agent_rules, "ask")]
+    rules += [
+        {**r, "action": "ask"} if r["action"] == "allow" else r for r in _with_default("task", agent_rules, "ask")
+    ]
     return rules
 
 
 def _denied_tools(tools: ToolServer, agent_rules: Sequence[Rule]) -> list[Rule]:
-    """The operator's denies of single Band tools. One of them all is meant for other sessions."""
+    """The operator's denies of single Band tools. A deny of all of them is meant for other sessions."""
     names = (r["permission"] for r in agent_rules if r["action"] == "deny" and r["pattern"] == "*")
     ours = (tools.name + name if name.startswith("*") else name for name in names)
     return [rule(n, "*", "deny") for n in ours if n.startswith(tools.namespaces) and not matches(f"{tools.name}_", n)]
 
 
-def _floor(permission: str, agent_rules: Sequence[Rule], otherwise: str) -> list[Rule]:
+def _with_default(permission: str, agent_rules: Sequence[Rule], otherwise: str) -> list[Rule]:
     """The agent's own rules for a permission, and `otherwise` wherever they only allow everything."""
     return _in_force(permission, [rule(permission, "*", otherwise), *(r for r in agent_rules if r != BLANKET)])
 
@@ -68,7 +70,7 @@ def lifts_a_ban(agent_rules: Sequence[Rule], subagent_rules: Sequence[Rule]) -> 
 
 
 def _is_banned(permission: str, agent_rules: Sequence[Rule]) -> bool:
-    return _floor(permission, agent_rules, "allow")[0]["action"] == "deny"
+    return _with_default(permission, agent_rules, "allow")[0]["action"] == "deny"
 
 
 def names_subagent(agent_rules: Sequence[Rule], subagent: str) -> str | None:

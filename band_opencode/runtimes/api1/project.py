@@ -44,6 +44,13 @@ def selectable_modes(agents: Iterable[Json]) -> dict[str, Json]:
     return {agent["name"]: agent for agent in agents if agent["mode"] != "subagent" and not agent.get("hidden")}
 
 
+async def connect_tools(instance: Instance, name: str, url: str, token: str) -> Json:
+    """Have OpenCode connect to an MCP server. The result has a `status`, and after a failure an `error`."""
+    remote = {"type": "remote", "url": url, "headers": {"Authorization": f"Bearer {token}"}, "oauth": False}
+    result: Json = (await instance.post("/mcp", {"name": name, "config": remote})).get(name, {})
+    return result
+
+
 class Project:
     def __init__(self, instance: Instance, secrets: Secrets) -> None:
         self.instance = instance
@@ -54,7 +61,8 @@ class Project:
         self._verified: set[str] = set()
         self._lock = asyncio.Lock()
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
+        """OpenCode may have restarted or reloaded, so what is cached here must be read again."""
         self._config = None
         self._verified.clear()
 
@@ -76,7 +84,7 @@ class Project:
         self._registered[tools.name] = url
 
     async def keep_tools(self, tools: ToolServer) -> None:
-        """For a turn under way: look again only if OpenCode may have forgotten them."""
+        """For a turn under way: check again only if OpenCode may have forgotten them."""
         if tools.name not in self._verified:
             await self.ensure_tools(tools)
 
@@ -96,8 +104,7 @@ class Project:
 
     async def _register(self, tools: ToolServer, url: str) -> None:
         self._config = None  # a missing registration means a new instance, which may have a new config
-        remote = {"type": "remote", "url": url, "headers": {"Authorization": f"Bearer {tools.token}"}, "oauth": False}
-        result = (await self.instance.post("/mcp", {"name": tools.name, "config": remote})).get(tools.name, {})
+        result = await connect_tools(self.instance, tools.name, url, tools.token)
         if result.get("status") != "connected":
             log.error("opencode could not connect to the band tools", cause=plain(str(result.get("error"))))
             raise Problem(

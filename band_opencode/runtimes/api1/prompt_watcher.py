@@ -1,4 +1,4 @@
-"""Follows one prompt: passes on its events as hints and narration, and reads where it stands."""
+"""Watches one prompt: passes on its events as hints and narration, and reads where it stands."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from band_opencode.runtimes.api1.api import NotFound, route
 from band_opencode.runtimes.api1.asks import SessionTree
 from band_opencode.runtimes.protocol import Json, RoomContext
 
-ROUTINE_AFTER_S = 9  # a look that comes sooner after the last has a reason
+ROUTINE_AFTER_S = 9  # an observation that comes sooner after the last was caused by something
 _HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
 
 
@@ -26,8 +26,8 @@ class PromptWatcher:
         self._instance = tree.instance
         self._project = tree.server.project(tree.instance)
         self._message_id = self._unread_from = message_id or prompt_id
-        self._error: Problem | None = None  # one that leaves no message behind is only ever an event
-        self._parked: Observation | None = None  # the last one, while it has asks and no event has come since
+        self._error: Problem | None = None  # an error that leaves no message behind comes only as an event
+        self._with_open_asks: Observation | None = None  # the last one, if it had asks and no event has come since
         self._observed_at = 0.0
         tree.server.watchers[tree.session_id] = self._on_event
         self._project.running[tree.session_id] = context.tools.name
@@ -37,11 +37,11 @@ class PromptWatcher:
         self._project.running.pop(self.tree.session_id, None)
 
     def _on_event(self, type: str, properties: Json) -> None:
-        self._parked = None
+        self._with_open_asks = None
         is_root = properties.get("sessionID") == self.tree.session_id
         activity: Activity | None = None
         is_hint = type in _HINTS
-        # Ids ascend with time, which tells this prompt's messages from late news of an earlier one.
+        # Ids ascend with time, which tells this prompt's messages from late events of an earlier one.
         if type == "message.part.updated" and (part := properties["part"])["messageID"] > self.prompt_id:
             activity = transcript.part_activity(part, self._context.tools.name) if is_root else None
             is_hint = part.get("tool") == "task" and part["state"]["status"] == "running"
@@ -57,41 +57,41 @@ class PromptWatcher:
             self._context.notify(Hint())
 
     async def observe(self) -> Observation:
-        """A turn can wait long on a person. Its routine looks only check that it still has the same asks."""
-        now, parked = time.monotonic(), self._parked
+        """A turn can wait long on a person. Routine observations then only check that its asks are the same."""
+        now, previous = time.monotonic(), self._with_open_asks
         is_routine, self._observed_at = now - self._observed_at > ROUTINE_AFTER_S, now
-        if parked and is_routine:
+        if previous and is_routine:
             ask_ids = await self.tree.server.recent_asks(self._instance, self.tree.session_id)
-            if ask_ids == {ask.id for ask in parked.asks}:
-                return parked
-        seen = await self._read_state()
-        self._parked = replace(seen, activity=()) if seen.asks else None
-        return seen
+            if ask_ids == {ask.id for ask in previous.asks}:
+                return previous
+        observation = await self._read_state()
+        self._with_open_asks = replace(observation, activity=()) if observation.asks else None
+        return observation
 
     async def _read_state(self) -> Observation:
-        statuses, read = await asyncio.gather(self._instance.get("/session/status"), self._read())
+        statuses, stored = await asyncio.gather(self._instance.get("/session/status"), self._read_messages())
         if self.tree.session_id in statuses:
-            seen = await self._while_busy(statuses)
+            observation = await self._while_busy(statuses)
         else:
-            seen = transcript.conclude(read)
-            if seen.progress is not Progress.ENDED:  # the messages may be older than the status
-                seen = transcript.conclude(read := await self._read())
-        if seen.progress is Progress.LOST:
-            seen = replace(seen, error=self._error)
-        elif seen.error:
+            observation = transcript.conclude(stored)
+            if observation.progress is not Progress.ENDED:  # the messages may be older than the status
+                observation = transcript.conclude(stored := await self._read_messages())
+        if observation.progress is Progress.LOST:
+            observation = replace(observation, error=self._error)
+        elif observation.error:
             await self._clean_up_after_failure()
 
         activity = [
-            *await messages.subagent_steps(self._instance, read, self.prompt_id),
-            *transcript.activity(read, self._context.tools.name),
+            *await messages.subagent_steps(self._instance, stored, self.prompt_id),
+            *transcript.activity(stored, self._context.tools.name),
         ]
-        effective = transcript.effective(read)
+        effective = transcript.effective(stored)
         model = (await self._project.config()).models.get(effective.model or "")
         limit = model.context_limit if model else None
-        self._unread_from = transcript.last_finished_step(read) or self._unread_from
-        return replace(seen, activity=tuple(activity), effective=effective, context_limit=limit)
+        self._unread_from = transcript.last_finished_step(stored) or self._unread_from
+        return replace(observation, activity=tuple(activity), effective=effective, context_limit=limit)
 
-    async def _read(self) -> list[Json]:
+    async def _read_messages(self) -> list[Json]:
         return transcript.ours(await messages.since(self._instance, self.tree.session_id, self._unread_from))
 
     async def _while_busy(self, statuses: dict[str, Json]) -> Observation:

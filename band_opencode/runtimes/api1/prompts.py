@@ -8,7 +8,7 @@ from typing import Any
 
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model.attachments import File
-from band_opencode.runtimes.api1.api import CALL_TIMEOUT_S, Instance, route
+from band_opencode.runtimes.api1.api import Instance, route
 
 SEARCH_PAGE = 10
 
@@ -28,7 +28,7 @@ async def find(instance: Instance, session_id: str, prompt_id: str) -> str | Non
     older: dict[str, str] = {}
     while True:
         page, cursor = await instance.call(
-            "GET", route("session", session_id, "message"), None, CALL_TIMEOUT_S, limit=str(SEARCH_PAGE), **older
+            "GET", route("session", session_id, "message"), None, None, limit=str(SEARCH_PAGE), **older
         )
         for message in page:
             info, texts = message["info"], [part.get("text") for part in message["parts"][:1]]

@@ -16,7 +16,7 @@ from band_opencode.runtimes.api1.stream import EventStream
 
 MAX_KNOWN_PARENTS = 10_000
 MAX_SUBAGENT_DEPTH = 20
-RECENT_S = 3
+ASKS_CACHE_S = 3
 
 Watcher = Callable[[str, dict[str, Any]], None]  # an event's type and properties
 
@@ -25,7 +25,7 @@ class Server:
     def __init__(self, api: Api, secrets: Secrets, on_reconnect: Callable[[], None] = lambda: None) -> None:
         self.api = api
         self.stream = EventStream(api, self._route)
-        self.watchers: dict[str, Watcher] = {}  # by root session; each hears its subagents too
+        self.watchers: dict[str, Watcher] = {}  # by root session; each gets its subagents' events too
         self.worktree_waiters: dict[str, asyncio.Future[bool]] = {}  # by name
         self._secrets = secrets
         self._on_reconnect = on_reconnect
@@ -52,7 +52,7 @@ class Server:
     async def recent_asks(self, instance: Instance, session_id: str) -> set[str]:
         """Ids of the asks that a busy session had a moment ago. One reading serves all of a directory's rooms."""
         read_at, by_root = self._recent_asks.get(instance, (-math.inf, {}))
-        if (now := time.monotonic()) - read_at > RECENT_S:
+        if (now := time.monotonic()) - read_at > ASKS_CACHE_S:
             busy, *listed = await asyncio.gather(*map(instance.get, ("/session/status", "/permission", "/question")))
             by_root = {busy_id: set() for busy_id in busy}
             for ask in chain(*listed):
@@ -73,7 +73,7 @@ class Server:
             if waiter and not waiter.done():
                 waiter.set_result(type == "worktree.ready")
         elif type in ("server.connected", "server.instance.disposed", "global.disposed"):
-            self._lose_track(directory if type == "server.instance.disposed" else None)
+            self._on_gap(directory if type == "server.instance.disposed" else None)
             if type == "server.connected":
                 if self.has_connected.is_set():
                     self._on_reconnect()
@@ -84,9 +84,10 @@ class Server:
             if session_id:
                 self.watchers[session_id](type, properties)
 
-    def _lose_track(self, directory: str | None) -> None:
+    def _on_gap(self, directory: str | None) -> None:
+        """Events may have been missed, and OpenCode may have forgotten this directory, or with None all of them."""
         for instance, project in self._projects.items():
             if directory in (None, instance.directory):
-                project.doubt()
+                project.invalidate()
         for watcher in list(self.watchers.values()):
             watcher("gap", {})

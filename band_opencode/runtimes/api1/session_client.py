@@ -26,18 +26,19 @@ class SessionClient:
     def __init__(self, server: Server, context: RoomContext) -> None:
         self.server = server
         self._context = context
-        self._home: Instance | None = None
-        self._home_lock = asyncio.Lock()
+        self._room_instance: Instance | None = None
+        self._instance_lock = asyncio.Lock()
         self._watcher: PromptWatcher | None = None
-        self._message_id: str | None = None  # of the followed prompt, once it is known
-        self._tidy_session_id: str | None = None  # known to have no asks left over
+        self._message_id: str | None = None  # of the watched prompt, once it is known
+        self._session_without_asks: str | None = None  # the id of one that is known to have none left over
 
-    # Places
+    # Directories
 
-    async def home(self) -> Instance:
-        async with self._home_lock:
-            self._home = self._home or await directories.locate(self.server, self._context)
-            return self._home
+    async def room_instance(self) -> Instance:
+        """Where the room works now. A session from before a change of config may belong elsewhere."""
+        async with self._instance_lock:
+            self._room_instance = self._room_instance or await directories.locate(self.server, self._context)
+            return self._room_instance
 
     def instance(self, session: Session) -> Instance:
         return Instance(self.server.api, session.directory, self._context.policy.workspace)
@@ -51,12 +52,12 @@ class SessionClient:
         """OpenCode's record of a session that this room can go on with."""
         if session is None:
             return None
-        home = await self.home()
+        instance = await self.room_instance()
         try:
-            stored: Json = await home.get(route("session", session.id))
-            if stored["directory"] != home.directory:
-                where = f"{code(stored['directory'], 300)}, and this room now works in {code(home.directory, 300)}"
-                raise Problem(f"It belongs to {where}.")
+            stored: Json = await instance.get(route("session", session.id))
+            if stored["directory"] != instance.directory:
+                before, now = code(stored["directory"], 300), code(instance.directory, 300)
+                raise Problem(f"It belongs to {before}, and this room now works in {now}.")
         except (SessionGone, Unreachable):
             raise
         except Problem as problem:
@@ -76,23 +77,23 @@ class SessionClient:
         return await self._check(stored, choices, fresh=True)
 
     async def _check(self, stored: Json | None, choices: Choices, fresh: bool) -> Catalog:
-        catalog = (await self.server.project(await self.home()).config(fresh)).catalog(choices.mode, stored)
+        catalog = (await self.server.project(await self.room_instance()).config(fresh)).catalog(choices.mode, stored)
         catalog.check(choices)
         return catalog
 
     async def rules(self, mode: str | None) -> list[permissions.Rule]:
-        config = await self.server.project(await self.home()).config()
+        config = await self.server.project(await self.room_instance()).config()
         is_attended = self._context.policy.approval_mode != "auto_accept"
         return permissions.session_rules(self._context.tools, config.rules(mode), is_attended)
 
     async def make_ready(self, stored: Json, mode: str | None) -> None:
         """Leave a session that has been used with no asks, and with the rules for this mode."""
-        home = await self.home()
-        if stored["id"] in await home.get("/session/status"):
+        instance = await self.room_instance()
+        if stored["id"] in await instance.get("/session/status"):
             raise SessionBusy("The session is busy.")
-        if self._tidy_session_id != stored["id"]:
-            await self.tree(Session(stored["id"], home.directory)).reject_leftovers()
-        await permissions.enforce(home, stored, await self.rules(mode))
+        if self._session_without_asks != stored["id"]:
+            await self.tree(Session(stored["id"], instance.directory)).reject_leftovers()
+        await permissions.enforce(instance, stored, await self.rules(mode))
 
     # During a prompt
 
@@ -103,7 +104,7 @@ class SessionClient:
     def watch(self, session: Session, prompt_id: str, message_id: str | None) -> PromptWatcher:
         self.stop_watching()
         self._watcher = PromptWatcher(self.tree(session), self._context, prompt_id, message_id)
-        self._message_id, self._tidy_session_id = message_id, None
+        self._message_id, self._session_without_asks = message_id, None
         return self._watcher
 
     def stop_watching(self) -> None:
@@ -117,9 +118,11 @@ class SessionClient:
             watcher = self.watch(session, prompt_id, None)
         if not self._message_id and (found := await prompts.find(self.instance(session), session.id, prompt_id)):
             watcher = self.watch(session, prompt_id, found)
-        seen = await watcher.observe()
-        self._tidy_session_id = session.id if seen.progress is Progress.ENDED and not seen.error else None
-        return seen
+        observation = await watcher.observe()
+        self._session_without_asks = (
+            session.id if observation.progress is Progress.ENDED and not observation.error else None
+        )
+        return observation
 
     async def answer(self, session: Session, answer: Answer) -> None:
-        await asks.give(self.instance(session), answer)
+        await asks.send_answer(self.instance(session), answer)

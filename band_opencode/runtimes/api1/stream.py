@@ -1,24 +1,27 @@
-"""The server's one event stream. It only hands events on, and never waits for a room."""
+"""The server's one event stream. It only passes events on, and never waits for a room."""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-import aiohttp
+import httpx
 import structlog
+from httpx_sse import EventSource
 
+from band_opencode.background.retry import Backoff
 from band_opencode.core.status import LinkState
 from band_opencode.runtimes.api1.api import PROBE_TIMEOUT_S, Api, decode
 
 log = structlog.get_logger()
 
-RECONNECT_AFTER_S = 1
+LONGEST_RECONNECT_DELAY_S = 1  # a try on this host costs little, and the rooms are waiting
 MAX_SILENCE_S = 25  # heartbeats come every 10 s
-MAX_EVENT_BYTES = 4_000_000  # a larger one is skipped, and reconciling finds what it said
+MAX_EVENT_BYTES = 4_000_000  # a larger one is skipped, and the next observation finds what it said
 
-_TYPE = re.compile(rb'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"([\w.]+)"')
-_UNREAD = frozenset({b"message.part.delta", b"sync", b"server.heartbeat", b"session.updated", b"session.diff"})
+_END_OF_EVENT = b"\n\n"
+_TYPE = re.compile(r'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"([\w.]+)"')
+_IGNORED = frozenset({"message.part.delta", "sync", "server.heartbeat", "session.updated", "session.diff"})
 
 
 class EventStream:
@@ -28,49 +31,62 @@ class EventStream:
         self.state: LinkState = "connecting"
 
     async def run(self) -> None:
+        """Reconnects until it is cancelled. Any error but the network's is left to its supervisor."""
+        backoff = Backoff()
         while True:
             try:
                 await self._listen()
-                cause = "it ended"
-            except aiohttp.ClientResponseError as error:
-                cause = "the password was refused" if error.status == 401 else f"HTTP {error.status}"
-            except (aiohttp.ClientError, TimeoutError) as error:
-                cause = type(error).__name__
-            if self.state != "down":
-                log.warning("opencode's event stream is down", cause=cause)
-            self.state, self._api.is_suspect = "down", True
-            await asyncio.sleep(RECONNECT_AFTER_S)
+                self._mark_down("it ended")
+            except httpx.HTTPStatusError as error:
+                status = error.response.status_code
+                self._mark_down("the password was refused" if status == 401 else f"HTTP {status}")
+            except (httpx.RequestError, TimeoutError) as error:
+                self._mark_down(type(error).__name__)
+            except Exception:
+                self._mark_down("an internal error")
+                raise
+            await asyncio.sleep(min(backoff.next_delay(), LONGEST_RECONNECT_DELAY_S))
+
+    def _mark_down(self, cause: str) -> None:
+        if self.state != "down":
+            log.warning("opencode's event stream is down", cause=cause)
+        self.state, self._api.needs_probe = "down", True
 
     async def _listen(self) -> None:
-        api, timeout = self._api, aiohttp.ClientTimeout(sock_read=MAX_SILENCE_S)
-        async with asyncio.timeout(PROBE_TIMEOUT_S):
-            response = await api.http.get(
-                api.base_url + "/global/event", headers=api.headers, timeout=timeout, raise_for_status=True
-            )
-        async with response:
+        async with (
+            asyncio.timeout(PROBE_TIMEOUT_S) as connecting,
+            self._api.request("GET", "/global/event", timeout=httpx.Timeout(None, read=MAX_SILENCE_S)) as response,
+        ):
+            connecting.reschedule(None)
+            response.raise_for_status()
             self.state = "up"
             log.info("opencode's event stream is up")
-            async for lines in _lines(response.content):
-                for line in lines:
-                    self._hand_on(line)
+            # httpx-sse would buffer an event of any size, so it reads a copy of the response without the oversized.
+            limited = httpx.Response(
+                200, headers={"Content-Type": "text/event-stream"}, content=_drop_oversized(response.aiter_bytes())
+            )
+            async for event in EventSource(limited).aiter_sse():
+                self._dispatch(event.data)
 
-    def _hand_on(self, line: bytearray) -> None:
-        if not line.startswith(b"data:") or ((found := _TYPE.search(line)) and bytes(found[1]) in _UNREAD):
+    def _dispatch(self, data: str) -> None:
+        if not data or ((found := _TYPE.search(data)) and found[1] in _IGNORED):
             return  # most events are token deltas, which are not worth parsing
         try:
-            event = decode(line[5:])
+            event = decode(data.encode())
             self._on_event(event["payload"]["type"], event["payload"].get("properties", {}), event.get("directory", ""))
         except Exception:
             log.exception("skipped an event from opencode")
 
 
-async def _lines(content: aiohttp.StreamReader) -> AsyncIterator[list[bytearray]]:
-    buffer, is_oversized = bytearray(), False
-    async for chunk in content.iter_any():
-        buffer += chunk
-        if b"\n" in chunk:
-            *lines, buffer = buffer.split(b"\n")
-            yield lines[1:] if is_oversized else lines
+async def _drop_oversized(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """The stream's whole events, without those over the limit."""
+    unfinished, is_oversized = bytearray(), False
+    async for chunk in chunks:
+        search_from = max(len(unfinished) - 1, 0)  # the end of an event can straddle two chunks
+        unfinished += chunk.replace(b"\r", b"")
+        if unfinished.find(_END_OF_EVENT, search_from) >= 0:
+            *events, unfinished = unfinished.split(_END_OF_EVENT)
+            yield b"".join(event + _END_OF_EVENT for event in (events[1:] if is_oversized else events))
             is_oversized = False
-        if len(buffer) > MAX_EVENT_BYTES:
-            buffer, is_oversized = bytearray(), True
+        if len(unfinished) > MAX_EVENT_BYTES:
+            unfinished, is_oversized = unfinished[-1:], True

@@ -2,16 +2,16 @@
 
 import asyncio
 import secrets
-import time
 
 import structlog
 
+from band_opencode.background.retry import Backoff
 from band_opencode.core.errors import SetupError
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
 
 log = structlog.get_logger()
 
-LONGEST_RESTART_DELAY_S = 30
+SHORTEST_RESTART_DELAY_S = 0.5
 
 
 class PrivateServer:
@@ -27,13 +27,12 @@ class PrivateServer:
         self._environment = environment | address.variables
 
     async def run(self) -> None:
-        delay_s = 0.5
+        """Starts it again whenever it exits. A failure to start it is left to this task's supervisor."""
+        backoff = Backoff()
         while True:
-            started_at = time.monotonic()
             exit_code = await self._run_once()
-            has_lasted = time.monotonic() - started_at > LONGEST_RESTART_DELAY_S
-            delay_s = 0.5 if has_lasted else min(delay_s * 2, LONGEST_RESTART_DELAY_S)
-            log.error("opencode serve exited; starting it again", exit_code=exit_code, in_s=delay_s)
+            delay_s = backoff.next_delay(SHORTEST_RESTART_DELAY_S)
+            log.error("opencode serve exited; starting it again", exit_code=exit_code, in_s=round(delay_s, 1))
             await asyncio.sleep(delay_s)
 
     async def _run_once(self) -> int:

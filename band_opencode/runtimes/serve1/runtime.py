@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
+import structlog
+
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.effects import Prompt
 from band_opencode.core.jobs import Job
 from band_opencode.core.model import attachments
@@ -18,10 +20,13 @@ from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.session_client import SessionClient
 from band_opencode.runtimes.protocol import RoomContext
 
+log = structlog.get_logger()
+
 
 class ServeRuntime(SessionClient):
-    def __init__(self, server: Server, release_after_s: float, context: RoomContext) -> None:
+    def __init__(self, server: Server, tasks: Tasks, release_after_s: float, context: RoomContext) -> None:
         super().__init__(server, context)
+        self._tasks = tasks
         self._release_after_s = release_after_s
         self._catalog: Catalog | None = None  # as of the last `prepare`
         self._release: asyncio.Task[None] | None = None
@@ -29,19 +34,19 @@ class ServeRuntime(SessionClient):
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
         self.stop_watching()
         if session is None:
-            self._home = None  # its worktree may have been removed since
-        home = await self.home()
+            self._room_instance = None  # its worktree may have been removed since
+        instance = await self.room_instance()
         stored, _ = await asyncio.gather(
-            self.stored(session), self.server.project(home).ensure_tools(self._context.tools)
+            self.stored(session), self.server.project(instance).ensure_tools(self._context.tools)
         )
         self._catalog = await self.check(stored, choices)
         if stored is None:
-            stored = await home.post(
+            stored = await instance.post(
                 "/session", {"title": self._context.title, "permission": await self.rules(choices.mode)}
             )
         else:
             await self.make_ready(stored, choices.mode)
-        return Session(stored["id"], home.directory), prompts.new_id()
+        return Session(stored["id"], instance.directory), prompts.new_id()
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[attachments.File]) -> None:
         if self._catalog and not prompt.choices.model:
@@ -61,30 +66,32 @@ class ServeRuntime(SessionClient):
         return await jobs.perform(self, job)
 
     def release(self) -> None:
-        worktree = self._watcher.tree.instance if self._watcher else self._home
+        worktree = self._watcher.tree.instance if self._watcher else self._room_instance
         self.stop_watching()
         if worktree and self._context.policy.isolation == "worktree" and self._release is None:
-            self._release = asyncio.create_task(self._release_later(worktree))
+            self._release = self._tasks.spawn(self._release_later(worktree), room=self._context.room_id)
 
-    async def home(self) -> Instance:
-        self._stay_loaded()
-        return await super().home()
+    async def room_instance(self) -> Instance:
+        self._cancel_release()
+        return await super().room_instance()
 
     def instance(self, session: Session) -> Instance:
-        self._stay_loaded()
+        self._cancel_release()
         return super().instance(session)
 
     async def _release_later(self, worktree: Instance) -> None:
         """Free an idle worktree's memory in OpenCode. Its files stay."""
         await asyncio.sleep(self._release_after_s)
         self._release = None  # from here on a new call waits for the lock, and does not cancel this
-        async with self._home_lock:
-            with suppress(Problem):
+        async with self._instance_lock:
+            try:
                 if not await worktree.get("/session/status"):
                     await directories.unload(worktree)
-                    self.server.project(worktree).doubt()
+                    self.server.project(worktree).invalidate()
+            except Problem as problem:
+                log.info("could not release an idle worktree", cause=str(problem))
 
-    def _stay_loaded(self) -> None:
+    def _cancel_release(self) -> None:
         if self._release:
             self._release.cancel()
             self._release = None

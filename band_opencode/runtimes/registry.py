@@ -1,0 +1,98 @@
+"""Picks the runtime that a room's policy names, and opens each when it is first needed."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+
+from band_opencode.background.tasks import Tasks
+from band_opencode.core.errors import SetupError
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.status import LinkState
+from band_opencode.runtimes.api1.api import Api
+from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.process.private_server import PrivateServer
+from band_opencode.runtimes.protocol import RoomContext, RoomRuntime, RuntimeFactory
+from band_opencode.runtimes.serve1.runtime import ServeRuntime
+from band_opencode.settings import Settings
+
+PRIVATE_START_WAIT_S = 30
+
+
+def configured_api(connections: Connections, settings: Settings) -> Api:
+    """The shared server that the operator runs."""
+    opencode = settings.opencode
+    password = opencode.password.get_secret_value() if opencode.password else None
+    return Api(connections, opencode.base_url, opencode.username, password)
+
+
+class Runtimes:
+    def __init__(
+        self, settings: Settings, secrets: Secrets, on_reconnect: Callable[[], None], *, private_server: bool
+    ) -> None:
+        """With `private_server`, the shared server is our own child and not the configured one."""
+        self._settings = settings
+        self._secrets = secrets
+        self._on_reconnect = on_reconnect
+        self._has_private_server = private_server
+        self._opened: dict[str, RuntimeFactory] = {}  # by their name in the config
+        self._shared_server: Server | None = None
+        self._connections = Connections()
+        self._tasks = Tasks()
+        self._cleanup = AsyncExitStack()
+        self._cleanup.push_async_callback(self._connections.aclose)
+        self._cleanup.push_async_callback(self._tasks.close)
+
+    @property
+    def shared_server_state(self) -> LinkState:
+        return self._shared_server.stream.state if self._shared_server else "off"
+
+    def open(self, names: Iterable[str]) -> None:
+        """Open those that are not open yet. Raises `SetupError` for one that cannot work until a person acts."""
+        wanted = set(names) - set(self._opened)
+        for name, open_runtime in (("serve", self._open_serve), ("acp", self._open_acp)):
+            if name in wanted:
+                self._opened[name] = open_runtime()
+
+    def for_room(self, context: RoomContext) -> RoomRuntime:
+        """Raises `Problem` if the room's runtime cannot be opened, which is no reason to stop the other rooms."""
+        try:
+            self.open([context.policy.runtime])
+        except SetupError as error:
+            raise Problem(str(error)) from error
+        return self._opened[context.policy.runtime](context)
+
+    async def wait_for_private_server(self) -> None:
+        """Give it time to start, or rooms with a backlog would be told that OpenCode is down."""
+        if self._has_private_server and self._shared_server:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._shared_server.has_connected.wait(), PRIVATE_START_WAIT_S)
+
+    async def aclose(self) -> None:
+        await self._cleanup.aclose()
+
+    def _open_serve(self) -> RuntimeFactory:
+        if self._has_private_server:
+            private = PrivateServer(self._settings.child_environment())
+            self._secrets.add(private.password)
+            self._tasks.supervise("opencode serve", private.run)
+            api = Api(self._connections, private.url, private.username, private.password)
+        else:
+            api = configured_api(self._connections, self._settings)
+        server = self._shared_server = Server(api, self._secrets, self._on_reconnect)
+        self._tasks.supervise("opencode's event stream", server.stream.run)
+        return partial(ServeRuntime, server, self._tasks, self._settings.opencode.worktree_idle_s)
+
+    def _open_acp(self) -> RuntimeFactory:
+        # Imported here because the protocol's models take a second to load.
+        from band_opencode.runtimes.acp.launcher import Launcher
+        from band_opencode.runtimes.acp.pool import Pool
+        from band_opencode.runtimes.acp.runtime import AcpRuntime
+
+        settings = self._settings
+        launcher = Launcher(self._connections, self._secrets, settings.child_environment(), settings.state_dir / "acp")
+        pool = Pool(settings.acp.max_processes, settings.acp.idle_timeout_s)
+        self._cleanup.push_async_callback(pool.close)
+        return partial(AcpRuntime, launcher, pool)

@@ -1,0 +1,82 @@
+"""Runtimes open when they are needed, and their tasks outlast any error."""
+
+import os
+from contextlib import aclosing
+from unittest.mock import Mock
+
+import pytest
+from structlog.testing import capture_logs
+
+from band_opencode.core.errors import SetupError
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.api1 import stream
+from band_opencode.runtimes.process import private_server
+from band_opencode.runtimes.registry import Runtimes
+from band_opencode.sandbox.opencode import opencode_environment
+from band_opencode.settings.resolved import OpenCodeSettings
+from tests.support.raw_http import RawServer, until
+
+STREAM = {"/global/event": b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"}
+RESTARTED = "a background task failed; starting it again"
+
+
+def open_runtimes(folder, url="http://127.0.0.1:0", environment=None, private=False):
+    opencode = OpenCodeSettings(url, "opencode", None, 600)
+    settings = Mock(opencode=opencode, state_dir=folder, child_environment=lambda: environment or {})
+    return aclosing(Runtimes(settings, Secrets(), Mock(), private_server=private))
+
+
+def room_on(runtime):
+    return Mock(policy=Policy(directory="/project", runtime=runtime))
+
+
+async def test_the_shared_server_is_off_until_a_room_needs_it_and_is_then_opened_once(tmp_path):
+    async with RawServer(STREAM) as server, open_runtimes(tmp_path, server.url) as runtimes:
+        runtimes.for_room(room_on("acp"))
+        assert runtimes.shared_server_state == "off"
+        first, second = runtimes.for_room(room_on("serve")), runtimes.for_room(room_on("serve"))
+        await until(lambda: runtimes.shared_server_state == "up")
+        assert (first.server, server.paths) == (second.server, ["/global/event"])
+
+
+@pytest.mark.parametrize(("name", "words"), [("serve", "not on PATH"), ("acp", "must be a JSON object")])
+async def test_a_faulty_set_up_stops_a_start_and_later_fails_only_the_room(name, words, tmp_path):
+    environment = {"PATH": str(tmp_path), "OPENCODE_CONFIG_CONTENT": "[]"}
+    async with open_runtimes(tmp_path, environment=environment, private=True) as runtimes:
+        with pytest.raises(SetupError, match=words):
+            runtimes.open([name])
+        with pytest.raises(Problem, match=words):
+            runtimes.for_room(room_on(name))
+
+
+async def test_a_stream_that_raises_is_logged_as_down_and_started_again(tmp_path, monkeypatch):
+    sources = iter([Mock(side_effect=RuntimeError("a bug")), stream.EventSource])
+    monkeypatch.setattr(stream, "EventSource", lambda response: next(sources)(response))
+    async with RawServer(STREAM) as server, open_runtimes(tmp_path, server.url) as runtimes:
+        with capture_logs() as logs:
+            runtimes.open(["serve"])
+            await until(lambda: len(server.requests) == 2 and runtimes.shared_server_state == "up")
+    up, down = "opencode's event stream is up", "opencode's event stream is down"
+    assert [line["event"] for line in logs] == [up, down, RESTARTED, up]
+
+
+async def test_an_os_error_while_restarting_the_private_server_is_logged_and_outlasted(tmp_path, monkeypatch):
+    guarded = private_server.guarded
+    starts = iter(
+        [
+            lambda *_, **options: guarded(["false"], os.environ, **options),
+            Mock(side_effect=OSError(24, "Too many open files")),
+            guarded,
+        ]
+    )
+    monkeypatch.setattr(private_server, "guarded", lambda *args, **options: next(starts)(*args, **options))
+    environment = opencode_environment(tmp_path / "home", "http://127.0.0.1:0/v1")
+    async with open_runtimes(tmp_path, environment=environment, private=True) as runtimes:
+        with capture_logs() as logs:
+            runtimes.open(["serve"])
+            await runtimes.wait_for_private_server()
+        assert runtimes.shared_server_state == "up"
+    errors = [(line["event"], line.get("task")) for line in logs if line["log_level"] == "error"]
+    assert errors == [("opencode serve exited; starting it again", None), (RESTARTED, "opencode serve")]
