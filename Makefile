@@ -6,16 +6,19 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
-.PHONY: demo test test-slow chaos bench lint setup
+.PHONY: demo test test-slow check chaos bench lint setup
 
 demo: setup
 	@$(BIN)/band-opencode demo
 
-test: lint
-	$(PYTEST) -m 'not slow'
+test: setup lint
+	$(PYTEST)
 
-test-slow: setup
-	$(PYTEST) -m slow
+test-slow: test
+
+# The quick part of `test`: all that starts no OpenCode.
+check: lint
+	$(PYTEST) -m 'not opencode'
 
 bench: setup .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
@@ -23,7 +26,7 @@ bench: setup .tools/band-sdk/.installed
 chaos: setup
 	$(BIN)/python -m benchmarks.chaos --seed $(or $(SEED),1)
 
-lint: setup
+lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

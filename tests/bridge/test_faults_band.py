@@ -13,7 +13,8 @@ def posts(world):
     return [r for r in world.band.faults.requests if r.method == "POST" and r.path.endswith("/messages")]
 
 
-async def test_a_reply_waits_out_errors_a_pause_and_an_outage_with_a_restart_in_it(world):
+async def test_a_reply_waits_out_errors_a_pause_and_an_outage_with_a_restart_in_it(world, monkeypatch):
+    monkeypatch.setattr("band_opencode.bridge.agent.FLUSH_TIMEOUT_S", 0.1)
     chat = await world.start(approval_mode="auto_accept")
     band = world.band
     band.faults.fail("POST", MESSAGES, 429, retry_after=1.5)

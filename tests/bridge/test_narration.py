@@ -31,7 +31,8 @@ async def test_each_level_adds_to_the_one_before(world):
     assert quiet.rows("tool_call") + quiet.rows("tool_result") + quiet.rows("thought") + tools.rows("thought") == []
 
 
-async def test_someone_behind_a_long_turn_is_told_once_even_in_a_quiet_room(world):
+async def test_someone_behind_a_long_turn_is_told_once_even_in_a_quiet_room(world, monkeypatch):
+    monkeypatch.setattr("band_opencode.core.turn.queue.WAIT_NOTICE_AFTER_S", 0.3)
     chat = await world.start(narration="quiet")
     gate = Gate(Say("First."))
     chat.say("the long job", gate)

@@ -40,4 +40,4 @@ async def world(tmp_path, model, shared_opencode, runtime):
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("both_runtimes"):
-        metafunc.parametrize("runtime", ["serve", pytest.param("acp", marks=pytest.mark.slow)])
+        metafunc.parametrize("runtime", ["serve", "acp"])

@@ -94,7 +94,6 @@ async def test_tools_come_by_the_descriptor_alone_and_auto_picks_the_model_that_
     assert world.model.requests[-1].model == "smart"
 
 
-@pytest.mark.slow
 async def test_an_agent_that_cannot_resume_ignores_cancels_and_sends_partial_options(world):
     await world.prepare()
     chat, agent = world.chat, ScriptedAcp(world.folder, world.daemon.environment)
@@ -129,7 +128,6 @@ async def test_an_agent_that_cannot_resume_ignores_cancels_and_sends_partial_opt
     assert (agent.methods().count("initialize"), agent.methods().count("new")) == (3, 1)
 
 
-@pytest.mark.slow
 async def test_a_turn_moves_from_acp_to_a_private_server_that_is_restarted_and_leaves_nothing(world):
     chat = await world.start(approval_mode="auto_accept")
     cut, processes = await running_a_command(world, chat, Say("Carried on."))

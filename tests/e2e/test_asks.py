@@ -1,16 +1,8 @@
 import pytest
 
 from band_opencode.sandbox.model import Call, Calls, Say
+from tests.support.guards import echo_last_result, question
 from tests.support.world import bash
-
-
-def question(text, *labels):
-    options = [{"label": label, "description": f"about {label}"} for label in labels]
-    return Call("question", {"questions": [{"question": text, "header": "Pick", "options": options}]})
-
-
-def echo_last_result(request):
-    return Say(f"Result: {request.tool_results[-1]}")
 
 
 @pytest.mark.both_runtimes
@@ -56,22 +48,6 @@ async def test_a_subagents_ask_comes_to_its_roots_room(world):
     await chat.command("approve")
     await chat.hears("Token usage: input=400 output=40", "task")
     assert (world.project / "by-subagent").exists()
-
-
-async def test_modes_and_timeouts_hand_the_turn_back_to_the_model(world):
-    automatic, expiring, lenient = world.chat, world.add_chat(), world.add_chat()
-    world.config["agents"]["coder"]["rooms"] = {
-        automatic.id: {"approval_mode": "auto_decline", "question_mode": "auto_reject"},
-        lenient.id: {"approval_timeout_reply": "once"},
-    }
-    await world.start(approval_wait_timeout_s=0.3, question_wait_timeout_s=0.3)
-    for chat, name in ((automatic, "automatic"), (expiring, "expiring"), (lenient, "lenient")):
-        chat.say("work", bash(f"touch {name}"), question("Which?", "a"), echo_last_result)
-    for chat in (automatic, expiring, lenient):
-        assert "No answer is coming" in (await chat.hears("Result:")).text
-    assert [path.name for path in world.project.iterdir()] == ["lenient"]
-    assert len(automatic.texts()) == 1
-    assert sum("expired" in text for text in expiring.texts()) == 2
 
 
 async def test_band_tools_are_never_gated_and_a_doom_loop_follows_the_mode(world):

@@ -107,6 +107,7 @@ async def on_a_terminal(environment):
         terminal.close()
 
 
+@pytest.mark.opencode
 @pytest.mark.both_runtimes
 async def test_the_tour_shows_a_reply_an_approval_and_a_written_file(environment, tmp_path, runtime):
     code, output, errors = await tour(environment, "--runtime", runtime)
@@ -116,7 +117,7 @@ async def test_the_tour_shows_a_reply_an_approval_and_a_written_file(environment
     await assert_nothing_is_left(tmp_path)
 
 
-@pytest.mark.slow
+@pytest.mark.opencode
 async def test_with_the_users_own_model_the_tour_approves_nothing_else_and_fails_honestly(environment, tmp_path, model):
     own = opencode_environment(tmp_path / "home", model.base_url)
     Path(own["XDG_CONFIG_HOME"], "opencode/opencode.json").write_text(own.pop("OPENCODE_CONFIG_CONTENT"))
@@ -132,6 +133,7 @@ async def test_with_the_users_own_model_the_tour_approves_nothing_else_and_fails
     await assert_nothing_is_left(tmp_path)
 
 
+@pytest.mark.opencode
 async def test_a_chat_keeps_the_typed_line_and_a_closed_terminal_leaves_nothing(environment, tmp_path):
     async with on_a_terminal(environment) as (terminal, demo):
         await terminal.type("", then="you>")
@@ -147,7 +149,7 @@ async def test_a_chat_keeps_the_typed_line_and_a_closed_terminal_leaves_nothing(
 
 
 @pytest.mark.parametrize(("ending", "code"), [("\x04", 0), ("\x03", 0), (signal.SIGTERM, 143), (signal.SIGINT, 130)])
-@pytest.mark.slow
+@pytest.mark.opencode
 async def test_each_way_out_restores_the_terminal_and_leaves_nothing(environment, tmp_path, ending, code):
     async with on_a_terminal(environment) as (terminal, demo):
         await terminal.type("", then="Starting the daemon" if ending is signal.SIGINT else "you>")

@@ -79,30 +79,6 @@ async def test_a_killed_bridge_rejoins_its_turns_with_their_tools_and_keeps_the_
     assert [event["name"] for event in running.tool_events("tool_call")] == ["bash", "band_send_message"]
 
 
-async def test_asks_outlive_a_kill_with_the_expiry_that_they_were_given(world):
-    patient, hasty = world.chat, world.add_chat()
-
-    def give_time(patient_s, hasty_s):
-        waits = {patient.id: patient_s, hasty.id: hasty_s}
-        world.config["agents"]["coder"]["rooms"] = {id: {"approval_wait_timeout_s": s} for id, s in waits.items()}
-
-    give_time(3600, 3)
-    await world.start()
-    approved = patient.say("go", bash("echo ran >> approved.log"), Say("approved"))
-    await patient.hears("Request 1")
-    expired = hasty.say("go", bash("echo ran >> expired.log"), Say("went without"))
-    await hasty.hears("Request 1")
-
-    give_time(0.001, 3600)  # an expiry worked out afresh would swap their fates
-    await world.restart(kill=True)
-    await hasty.hears("went without")
-    assert await patient.command("approve 1") == "Approved request 1."
-    assert [await patient.ended(approved), await hasty.ended(expired)] == ["replied", "replied"]
-    assert "Request 1 expired, so it is declined." in hasty.texts()
-    assert sum("may I" in text for text in patient.texts() + hasty.texts()) == 2
-    assert [(path.name, path.read_text()) for path in world.project.glob("*.log")] == [("approved.log", "ran\n")]
-
-
 async def test_sigterm_stops_intake_flushes_the_outbox_and_leaves_the_turn_uncharged_for_the_next_start(world):
     busy = world.add_chat()
     chat = await world.start()

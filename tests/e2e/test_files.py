@@ -71,12 +71,6 @@ async def test_a_corrupt_or_rejected_image_breaks_no_later_turn(world):
     assert "Unsupported image" in error
 
 
-async def test_a_file_arrives_although_the_push_did_not_list_it(world):
-    world.band.sockets.pushes_carry_attachments = False
-    chat = await world.start()
-    assert "fn main() {}" in (await send(chat, ("main.rs", b"fn main() {}", "application/octet-stream"))).user_text
-
-
 async def test_a_long_patch_is_a_file_that_git_applies_or_is_cut_where_band_has_no_files(world):
     world.make_repository()
     plain_agent = world.add_agent("plain")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.sandbox.model import Gate, Say
 from tests.support.guards import audited, files, first_words, report, task
 from tests.support.world import bash
 
@@ -36,23 +36,6 @@ async def test_only_the_owner_and_named_approvers_approve(world):
     assert files(world) == ["approved", "deputised"]
 
 
-async def test_strangers_do_not_prompt_and_bystanders_do_not_answer_questions(world):
-    bystander = world.band.add_user("Bea", "bea")
-    chat = world.add_chat(world.owner, world.guest, world.peer, bystander)
-    await world.start(allowed_senders=["gus", "@bea"])
-    await chat.settled(chat.say("uninvited words", by=world.peer))
-    await chat.hears("don't take requests from gus/peer", "thought")
-
-    question = Call("question", {"questions": [{"question": "Which colour?", "header": "Pick", "options": []}]})
-    chat.say("choose", question, report, by=world.guest)
-    assert (await chat.hears("Which colour?")).mentions == [world.guest.id]
-    aside = chat.say("purple", Say("That was work."), by=bystander)
-    chat.say("green", by=world.guest)
-    assert '"green"' in (await chat.hears("Results:")).text
-    assert await chat.ended(aside) == "replied"
-    assert not any("uninvited words" in str(request.messages) for request in world.model.requests)
-
-
 @pytest.mark.both_runtimes
 async def test_always_stays_in_its_room_and_covers_only_what_it_names(world):
     other_room, other_agents_room = world.add_chat(), world.add_chat(agent=world.add_agent("tester"))
@@ -81,25 +64,6 @@ async def test_always_stays_in_its_room_and_covers_only_what_it_names(world):
     assert "**Request 6" in await first_words(chat, chat.say("again", bash("touch revoked")))
 
 
-async def test_the_loop_guard_pauses_chatter_but_not_work(world):
-    chat = await world.start(max_agent_turns=2, approval_mode="auto_accept")
-    for _ in range(3):
-        assert await chat.ask("build", bash("true"), Say("Built."), by=world.peer) == "Built."
-    assert await chat.ask("thanks", Say("Thank you."), by=world.peer) == "Thank you."
-    await chat.ask("thanks", Call("band_get_participants", {"chat_id": chat.id}), Say("No, you."), by=world.peer)
-
-    waiting = chat.say("thanks", Say("At last."), by=world.peer)
-    notice = await chat.hears("", after=waiting)
-    assert "messages now wait" in notice.text
-    assert notice.mentions == [world.owner.id]
-    assert "I am paused" in await chat.command("/status")
-    assert chat.status(waiting) not in ("processed", "failed")
-    assert not world.requests(waiting)
-    await chat.command("/continue")
-    await chat.hears("At last.")
-
-
-@pytest.mark.both_runtimes
 async def test_the_budget_counts_subagents_stops_the_turn_and_survives_a_restart(world):
     other_room = world.add_chat()
     world.model.usage = (10_000, 0)  # a cent for each step
@@ -114,3 +78,17 @@ async def test_the_budget_counts_subagents_stops_the_turn_and_survives_a_restart
     assert "over budget" in await other_room.command("/status")
     assert other_room.status(waiting) not in ("processed", "failed")
     assert not world.requests(waiting)
+
+
+async def test_a_stranger_is_not_heard_and_chatter_between_agents_is_paused(world):
+    chat = await world.start(allowed_senders=["olive", world.peer.handle], max_agent_turns=1)
+    await chat.settled(chat.say("uninvited words", by=world.guest))
+    await chat.hears("don't take requests from gus", "thought")
+
+    assert await chat.ask("thanks", Say("Thank you."), by=world.peer) == "Thank you."
+    waiting = chat.say("thanks", Say("At last."), by=world.peer)
+    assert "messages now wait" in await first_words(chat, waiting)
+    assert not world.requests(waiting)
+    await chat.command("/continue")
+    await chat.hears("At last.")
+    assert not any("uninvited words" in str(request.messages) for request in world.model.requests)

@@ -22,7 +22,8 @@ def room_in_mode(world, mode):
 @pytest.mark.both_runtimes
 async def test_manual_means_manual_where_opencode_allows_everything(world):
     declining, accepting = room_in_mode(world, "auto_decline"), room_in_mode(world, "auto_accept")
-    chat = await world.start(opencode_config={"permission": "allow"})
+    world.configure_project({"permission": "allow"})
+    chat = await world.start()
     attempts = (bash("touch by-bash"), write(world, "by-write"), task(world, bash("touch by-subagent")))
 
     row = chat.say("work", *attempts, Say("Done."))

@@ -1,10 +1,7 @@
-import pytest
-
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
 from tests.support.world import bash
 
 
-@pytest.mark.both_runtimes
 async def test_a_turn_is_claimed_narrated_answered_and_settled(world):
     chat = await world.start(approval_mode="auto_accept", capabilities=["memory"])
     memory = {"content": "c", "system": "long_term", "type": "semantic", "segment": "user", "thought": "t"}
@@ -35,7 +32,6 @@ async def test_a_turn_is_claimed_narrated_answered_and_settled(world):
     assert all({"agent", "room", "turn"} <= entry.keys() for entry in world.daemon.logged("turn ended"))
 
 
-@pytest.mark.both_runtimes
 async def test_each_way_of_ending_has_one_outcome(world):
     chat = await world.start(approval_mode="auto_accept")
     send = Call("band_send_message", {"chat_id": chat.id, "content": "By tool.", "mentions": ["gus"]})
@@ -56,33 +52,6 @@ async def test_each_way_of_ending_has_one_outcome(world):
     assert "opencode auth login" in login["message"]
     assert "sk-123" not in login["message"]
     assert [len(world.requests(row)) for row in rows] == [2, 2, 2, 1, 1]
-
-
-@pytest.mark.both_runtimes
-async def test_interrupt_stop_and_play(world):
-    chat = await world.start(approval_mode="auto_accept")
-    interrupted = chat.say("long", bash("touch began; sleep 600"), Say("Never."))
-    await world.until((world.project / "began").exists)
-    world.band.control(world.agent, "interrupt", chat.room)
-    assert (await chat.settled(interrupted), await chat.ended(interrupted)) == ("processed", "cancelled")
-
-    stopped = chat.say("long", bash("echo ran >> count; sleep 600"), Say("Carried on."))
-    await world.until((world.project / "count").exists)
-    world.band.control(world.agent, "stop")
-    assert await chat.ended(stopped) == "held"
-    later = chat.say("meanwhile", Say("And this."))
-    assert (chat.status(stopped), chat.texts(), chat.texts("error")) == ("processing", [], [])
-
-    world.band.control(world.agent, "play")
-    assert (await chat.settled(stopped), await chat.settled(later)) == ("processed", "processed")
-    assert (chat.texts(), (world.project / "count").read_text()) == (["Carried on.", "And this."], "ran\n")
-
-
-async def test_a_turn_past_its_timeout_fails_once_and_the_next_runs(world):
-    chat = await world.start(turn_timeout_s=6)
-    assert await chat.settled(chat.say("hang", Gate())) == "failed"
-    assert await chat.ask("next", Say("Next.")) == "Next."
-    assert [row.metadata["failure"]["code"] for row in chat.rows("error")] == ["timeout"]
 
 
 async def test_a_long_reply_arrives_whole_and_a_long_tool_event_is_json(world):
@@ -110,21 +79,3 @@ async def test_a_compaction_summary_is_not_the_reply(world):
     messages = await world.api("GET", f"/session/{chat.session_ids()[0]}/message")
     assert any(message["info"].get("summary") is True for message in messages)
     assert chat.texts() == ["The real answer."]
-
-
-async def test_models_are_checked_against_the_catalog(world):
-    wrong_model, wrong_variant, wrong_agent, half, right = chats = [world.add_chat() for _ in range(5)]
-    smart = {"provider_id": "scripted", "model_id": "smart"}
-    policies = [smart | {"model_id": "smrt"}, smart | {"variant": "max"}, {"agent": "general"}, {"model_id": "smart"}]
-    policies.append(smart | {"variant": "high", "agent": "plan"})
-    world.config["agents"]["coder"]["rooms"] = {chat.id: policy for chat, policy in zip(chats, policies, strict=True)}
-    await world.start()
-    rows = [chat.say("hello", Say("Hi.")) for chat in chats]
-    statuses = [await chat.settled(row) for chat, row in zip(chats, rows, strict=True)]
-    assert statuses == ["failed"] * 3 + ["processed"] * 2
-    assert "`scripted/basic`, `scripted/smart`" in wrong_model.texts("error")[0]
-    assert "`low`, `high`" in wrong_variant.texts("error")[0]
-    assert "`build`, `plan`" in wrong_agent.texts("error")[0]
-    (default,), (chosen,) = world.requests(rows[3]), world.requests(rows[4])
-    assert (default.model, chosen.model, chosen.body["reasoning_effort"]) == ("basic", "smart", "high")
-    assert half.texts() == right.texts() == ["Hi."]

@@ -1,7 +1,7 @@
 """OpenCode in memory, for tests of the bridge. `tests/runtimes/test_contract.py` holds it to what the real one does.
 
 It plays the scripted model's scripts with `bash` (which really runs), `question`, `todowrite` and the agent's own
-tools. It has no subagents, attachments, worktrees or config, and it tracks no files, like OpenCode outside git.
+tools. It has no subagents, images, worktrees or config, and it tracks no files, like OpenCode outside git.
 """
 
 import asyncio
@@ -17,6 +17,7 @@ from uuid import uuid4
 from band_opencode.core import jobs
 from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, Question
 from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices, Model
 from band_opencode.core.model.observations import Observation, Progress, Retry, Step, Thought, ToolUse
 from band_opencode.core.model.problems import SessionBusy, SessionGone, Unreachable, Unsupported
@@ -102,8 +103,10 @@ class FakeRuntime:
         stored = await self._find(session)
         if self._opencode.prompts_to_lose:
             self._opencode.prompts_to_lose -= 1
+            self._context.notify(Hint())
         elif prompt.id not in stored.runs:
-            stored.runs[prompt.id] = Run(stored, prompt)
+            about_files, _ = attachments.present(files, ())
+            stored.runs[prompt.id] = Run(stored, replace(prompt, text=prompt.text + about_files))
 
     async def observe(self, session, prompt_id):
         run = (await self._find(session)).runs.get(prompt_id)
@@ -209,6 +212,7 @@ class Run:
     async def _call_model(self):
         body = {
             "model": self.seen.effective.model.partition("/")[2],
+            "reasoning_effort": self.seen.effective.variant,
             "messages": [{"role": "system", "content": self._prompt.system}, *map(dict, self._session.messages)],
         }
         attempts = 0

@@ -1,4 +1,4 @@
-"""What the end-to-end tests of the guards share."""
+"""Steps and look-ups that tests of rooms share."""
 
 from band_opencode.sandbox.model import Call, Say
 
@@ -18,6 +18,19 @@ def send(chat_id, content, *mentions):
 
 def report(request):
     return Say("Results: " + " | ".join(request.tool_results))
+
+
+def question(text, *labels):
+    options = [{"label": label, "description": f"about {label}"} for label in labels]
+    return Call("question", {"questions": [{"question": text, "header": "Pick", "options": options}]})
+
+
+def echo_last_result(request):
+    return Say(f"Result: {request.tool_results[-1]}")
+
+
+def conversation(request):
+    return str(request.messages[1:])
 
 
 def files(world):
