@@ -2,7 +2,7 @@
 
 import asyncio
 
-from band_opencode.core.turn.lifecycle import RECONCILE_EVERY_S
+from band_opencode.core.turn.calls import RECONCILE_EVERY_S
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
 from tests.support.world import PATIENCE_S, bash
 
