@@ -11,6 +11,7 @@ from benchmarks.chaos.verdict import Lane, judge
 CUT_TWICE = "OpenCode was cut off twice in this turn."
 
 
+@pytest.mark.opencode
 async def test_a_short_chaos_run_keeps_the_promise(tmp_path):
     plan = Plan(seed=1, rooms=3, messages=12, faults=4, time_limit_s=150)
     verdict = await run(plan, tmp_path, print)

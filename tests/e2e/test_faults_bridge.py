@@ -27,8 +27,8 @@ def plant(module, name, message_of):
     setattr(module, name, buggy)
 
 plant(intake, "receive", lambda message: message)
-plant(prompting, "build", lambda turn: turn.message)
-plant(narration, "record", lambda turn: turn.message)
+plant(prompting, "build", lambda turn: turn.request)
+plant(narration, "record", lambda turn: turn.request)
 
 def unused() -> None: ...
 """
