@@ -2,7 +2,8 @@
 
 import asyncio
 import contextvars
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import structlog
@@ -37,7 +38,13 @@ async def supervise(name: str, work: Work, fatal: ErrorTypes = (FatalError,)) ->
     """Keep `work` running, whether it raises or returns. Ends only by cancellation or with a `fatal` error."""
 
     async def run_forever() -> NoReturn:
-        await work()
+        # In a task of its own, because work that uses anyio can swallow a cancellation and return.
+        life = asyncio.ensure_future(work())
+        try:
+            await asyncio.wait([life])
+        finally:
+            life.cancel()
+            await life
         raise RuntimeError("The task returned, and it should run until it is cancelled")
 
     while True:
@@ -54,7 +61,7 @@ class Tasks:
 
     def __init__(self, *also_fatal: type[Exception]) -> None:
         self.failure: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
-        self._fatal = (FatalError, *also_fatal)
+        self._fatal: ErrorTypes = (FatalError, *also_fatal)
         self._running: set[asyncio.Task[None]] = set()
         self._context = contextvars.copy_context()  # so that no task logs under the room that happened to start it
 
@@ -74,6 +81,16 @@ class Tasks:
     def supervise(self, name: str, work: Work, **log_context: str | None) -> asyncio.Task[None]:
         """For work that lasts as long as its owner."""
         return self.spawn(supervise(name, work, self._fatal), **log_context)
+
+    @contextmanager
+    def carrying_on(self, **log_context: str | None) -> Iterator[None]:
+        """For one step of many: if it raises, that is logged and the next step follows."""
+        try:
+            yield
+        except self._fatal:
+            raise
+        except Exception:
+            log.exception("a background task failed", **log_context)
 
     def fail(self, error: Exception) -> None:
         if not self.failure.done():

@@ -1,58 +1,108 @@
-"""The one HTTP session that all of the process's Band traffic shares."""
+"""The HTTP connections that all of the process's agents share, and the proxy and TLS settings for Band."""
 
-import functools
+import asyncio
 import ipaddress
+import ssl
+import time
 import urllib.request
+from collections import defaultdict, deque
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import NamedTuple
 
-import aiohttp
-from yarl import URL
+import httpx
 
 from band_opencode import __version__
-from band_opencode.band.errors import error_from
-from band_opencode.band.wire import parse_json
+from band_opencode.background.tasks import Tasks
 
 KEY_HEADER = "X-API-Key"
+USER_AGENT = f"band-opencode/{__version__}"
 MAX_CONNECTIONS = 512
-MAX_REFUSAL_BYTES = 64 * 1024
+KEEP_ALIVE_S = 15
 
 
-def open_session() -> aiohttp.ClientSession:
-    """Call it in the running loop, and close the session when done."""
-    # aiohttp's own `trust_env` would read .netrc and the environment in a thread, for every request.
-    proxies = urllib.request.getproxies_environment()
-
-    @functools.lru_cache(maxsize=64)
-    def proxy_for(origin: URL) -> URL | None:
-        return choose_proxy(origin, proxies)
-
-    async def use_proxy(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
-        if proxies:
-            request.update_proxy(proxy_for(request.url.origin()), None, None)
-        return await send(request)
-
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=MAX_CONNECTIONS),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"User-Agent": f"band-opencode/{__version__}"},
-        middlewares=(use_proxy, _raise_refused_upgrade),
-    )
+class _Idle(NamedTuple):
+    transport: httpx.AsyncHTTPTransport
+    since: float
 
 
-def choose_proxy(url: URL, proxies: dict[str, str]) -> URL | None:
+class Session:
+    """Lends out httpx transports of one connection each.
+
+    One large httpx pool looks at every pair of its connections for each request, which takes more CPU than the
+    request does. A transport, unlike a client, also keeps no cookies and follows no redirects.
+    """
+
+    def __init__(self) -> None:
+        self.tls = ssl.create_default_context()  # the system's certificates, or those in SSL_CERT_FILE
+        self._proxies = urllib.request.getproxies_environment()
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._idle: defaultdict[str | None, deque[_Idle]] = defaultdict(deque)  # by proxy, oldest first
+
+    def proxy_for(self, url: httpx.URL) -> str | None:
+        return choose_proxy(url, self._proxies)
+
+    @asynccontextmanager
+    async def connection(self, proxy: str | None) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+        async with self._slots:
+            idle = self._idle[proxy]
+            transport = idle.pop().transport if idle else self._new_transport(proxy)
+            try:
+                yield transport
+            except BaseException:
+                await transport.aclose()
+                raise
+            idle.append(_Idle(transport, time.monotonic()))
+
+    async def close_idle(self, for_s: float = 0) -> None:
+        for idle in list(self._idle.values()):
+            while idle and time.monotonic() - idle[0].since >= for_s:
+                await idle.popleft().transport.aclose()
+
+    def _new_transport(self, proxy: str | None) -> httpx.AsyncHTTPTransport:
+        limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_S)
+        try:
+            via = httpx.Proxy(proxy, ssl_context=self.tls_for(proxy)) if proxy else None
+            return httpx.AsyncHTTPTransport(verify=self.tls, limits=limits, proxy=via)
+        except (ValueError, ImportError, httpx.InvalidURL):  # ImportError is httpx's answer to a SOCKS proxy
+            raise httpx.ProxyError("The proxy variable does not name an HTTP proxy") from None
+
+    def tls_for(self, url: str) -> ssl.SSLContext | None:
+        return self.tls if url.lower().startswith(("https:", "wss:")) else None
+
+
+@asynccontextmanager
+async def open_session() -> AsyncIterator[Session]:
+    session, tasks = Session(), Tasks()
+
+    async def close_unused() -> None:
+        while True:
+            await asyncio.sleep(KEEP_ALIVE_S / 5)
+            await session.close_idle(for_s=KEEP_ALIVE_S)
+
+    tasks.supervise("closing unused connections", close_unused)
+    try:
+        yield session
+    finally:
+        await tasks.close()
+        await session.close_idle()
+
+
+def choose_proxy(url: httpx.URL, proxies: dict[str, str]) -> str | None:
     """`proxies` maps a scheme, `all` or `no` to the value of its `*_proxy` variable."""
-    host = url.host or ""
-    if _is_loopback(host) or urllib.request.proxy_bypass_environment(f"{host}:{url.port}", proxies):  # type: ignore[attr-defined]
+    port = url.port or (443 if url.scheme in ("https", "wss") else 80)
+    if _is_loopback(url.host) or urllib.request.proxy_bypass_environment(f"{url.host}:{port}", proxies):  # type: ignore[attr-defined]
         return None
     proxy = proxies.get(url.scheme) or proxies.get(url.scheme.replace("ws", "http")) or proxies.get("all")
     if not proxy:
         return None
-    return URL(proxy if "://" in proxy else f"http://{proxy}")
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
-async def read_at_most(response: aiohttp.ClientResponse, max_bytes: int) -> bytes | None:
+async def read_at_most(response: httpx.Response, max_bytes: int) -> bytes | None:
     """The whole body, or None if there is more than `max_bytes` of it."""
     body = bytearray()
-    async for chunk in response.content.iter_any():
+    async for chunk in response.aiter_bytes():
         body += chunk
         if len(body) > max_bytes:
             return None
@@ -64,15 +114,3 @@ def _is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
-
-
-async def _raise_refused_upgrade(
-    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-) -> aiohttp.ClientResponse:
-    """Left alone, `ws_connect` would drop Band's reason, and would carry the key along a redirect."""
-    response = await send(request)
-    if response.status == 101 or "Upgrade" not in request.headers:
-        return response
-    async with response:
-        body = parse_json(await read_at_most(response, MAX_REFUSAL_BYTES) or b"")
-    raise error_from(response.status, response.headers, body, request.headers.get(KEY_HEADER, ""))

@@ -8,8 +8,9 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-import aiohttp
 import structlog
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
 
 from band_opencode.band.wire import parse_json
 
@@ -38,7 +39,7 @@ class Channels:
 
     def __init__(
         self,
-        socket: aiohttp.ClientWebSocketResponse,
+        socket: ClientConnection,
         on_push: Callable[[str, str, dict[str, Any]], None],
         on_crash: Callable[[str], None],
     ) -> None:
@@ -115,9 +116,9 @@ class Channels:
 
     async def _write(self) -> None:
         # A failed write is not the end: what Band sent before it closed, a supersede perhaps, is still to be read.
-        with contextlib.suppress(aiohttp.ClientError, OSError):
+        with contextlib.suppress(ConnectionClosed):
             while True:
-                await self._socket.send_str(await self._unsent.get())
+                await self._socket.send(await self._unsent.get())
 
     async def _beat(self) -> None:
         while True:
@@ -131,12 +132,13 @@ class Channels:
                 raise ConnectionLost("Band did not answer a heartbeat") from None
 
     async def _read(self) -> None:
-        async for frame in self._socket:
-            match parse_json(frame.data) if frame.type is aiohttp.WSMsgType.TEXT else None:
-                case [join_ref, ref, str(topic), str(event), dict(payload)]:
-                    self._receive(join_ref, ref, topic, event, payload)
-                case _:
-                    log.warning("skipped a malformed frame from Band")
+        with contextlib.suppress(ConnectionClosed):
+            async for frame in self._socket:
+                match parse_json(frame) if isinstance(frame, str) else None:
+                    case [join_ref, ref, str(topic), str(event), dict(payload)]:
+                        self._receive(join_ref, ref, topic, event, payload)
+                    case _:
+                        log.warning("skipped a malformed frame from Band")
         raise ConnectionLost(f"the connection closed with code {self._socket.close_code}")
 
     def _receive(self, join_ref: object, ref: object, topic: str, event: str, payload: dict[str, Any]) -> None:

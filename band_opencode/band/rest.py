@@ -1,5 +1,6 @@
 """Band's agent API. Each request is sent once: whether to try again is for the caller to decide."""
 
+import asyncio
 import contextlib
 import hashlib
 import re
@@ -8,13 +9,12 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-import aiohttp
+import httpx
 from pydantic import BaseModel, ValidationError
-from yarl import URL
 
 from band_opencode.band import wire
 from band_opencode.band.errors import BandError, Refused, RoomStopped, Unavailable, error_from
-from band_opencode.band.http import KEY_HEADER, MAX_REFUSAL_BYTES, read_at_most
+from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session, read_at_most
 from band_opencode.band.wire import ContextPage, Delivery, Row
 from band_opencode.core.model.chat import Attachment, Identity, Person
 
@@ -25,8 +25,12 @@ REQUEST_TIMEOUT_S = 20.0
 TRANSFER_TIMEOUT_S = 45.0
 ACTIVITY_TIMEOUT_S = 2.0
 MAX_RESPONSE_BYTES = 64 * 1024 * 1024  # a full page of the longest messages
+MAX_REFUSAL_BYTES = 64 * 1024
+MAX_REQUESTS_AT_ONCE = 128  # so that a stalled agent leaves connections for the others
 MAX_PAGES = 2000
 MAX_FAILURE_LENGTH = 2000
+
+_HEADERS = {"User-Agent": USER_AGENT, "Accept": "*/*", "Accept-Encoding": "gzip, deflate"}
 
 Model = TypeVar("Model", bound=BaseModel)
 Query = Mapping[str, str | int | None]
@@ -35,9 +39,10 @@ Query = Mapping[str, str | int | None]
 class BandRest:
     """One agent's client. Every method raises only `BandError`."""
 
-    def __init__(self, session: aiohttp.ClientSession, rest_url: str, api_key: str) -> None:
+    def __init__(self, session: Session, rest_url: str, api_key: str) -> None:
         self._session = session
-        self._root = str(URL(f"{rest_url.rstrip('/')}/api/v1/agent"))
+        self._root = f"{rest_url.rstrip('/')}/api/v1/agent"
+        self._slots = asyncio.Semaphore(MAX_REQUESTS_AT_ONCE)
         self._api_key = api_key
         self._quiet_until = 0.0
 
@@ -202,39 +207,49 @@ class BandRest:
         limit: tuple[int, BandError] | None = None,
     ) -> bytes | None:
         """`limit` is the most bytes to read, with the error for more. None stands for 204."""
-        url = URL("/".join([self._root, *map(_segment, path)]), encoded=True)
-        if query:
-            url = url.with_query({key: value for key, value in query.items() if value is not None})
+        try:
+            request = httpx.Request(
+                method,
+                "/".join([self._root, *map(_segment, path)]),
+                params={key: value for key, value in query.items() if value is not None} if query else None,
+                headers=httpx.Headers({**_HEADERS, KEY_HEADER: self._api_key, **(headers or {})}, encoding="utf-8"),
+                content=data,
+                extensions={"timeout": {"connect": CONNECT_TIMEOUT_S}},
+            )
+        except (httpx.InvalidURL, UnicodeError):
+            raise Refused("The request's address is not valid") from None
         if (remaining := self._quiet_until - time.monotonic()) > 0:
             reason = f"Band asked for a pause, with {remaining:.0f} s left"
             raise Unavailable(reason, 429, retry_after=remaining, maybe_done=False)
-        try:
-            async with self._session.request(
-                method,
-                url,
-                data=data,
-                headers={KEY_HEADER: self._api_key, **(headers or {})},
-                skip_auto_headers=("Content-Type",),
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=timeout, connect=CONNECT_TIMEOUT_S),
-            ) as response:
-                if not 200 <= response.status < 300:
-                    raise await self._failure(response)
-                raw = await read_at_most(response, limit[0] if limit else MAX_RESPONSE_BYTES)
-        # aiohttp's own messages hold the URL, so only the kind of error is passed on.
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
-            raise Unavailable(f"Band cannot be reached ({type(error).__name__})", maybe_done=False) from None
-        except TimeoutError:
-            raise Unavailable(f"Band did not answer within {timeout:g} s") from None
-        except (aiohttp.ClientError, OSError) as error:
-            raise Unavailable(f"The connection to Band broke ({type(error).__name__})") from None
+        response, raw = await self._exchange(request, timeout, limit[0] if limit else MAX_RESPONSE_BYTES)
+        if not response.is_success:
+            raise self._failure(response, raw)
         if raw is None:
             raise limit[1] if limit else Unavailable("Band's answer was too large")
-        return None if response.status == 204 else raw
+        return None if response.status_code == 204 else raw
 
-    async def _failure(self, response: aiohttp.ClientResponse) -> BandError:
-        body = wire.parse_json(await read_at_most(response, MAX_REFUSAL_BYTES) or b"")
-        error = error_from(response.status, response.headers, body, self._api_key)
+    async def _exchange(
+        self, request: httpx.Request, timeout: float, max_bytes: int
+    ) -> tuple[httpx.Response, bytes | None]:
+        """The response and its body, which is None if it is too large."""
+        proxy, has_set_out = self._session.proxy_for(request.url), False
+        try:
+            async with asyncio.timeout(timeout), self._slots, self._session.connection(proxy) as connection:
+                has_set_out = True
+                async with contextlib.aclosing(await connection.handle_async_request(request)) as response:
+                    return response, await read_at_most(
+                        response, max_bytes if response.is_success else MAX_REFUSAL_BYTES
+                    )
+        # The library's own messages can hold a URL or a header, so only the kind of error is passed on.
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
+            raise Unavailable(f"Band cannot be reached ({type(error).__name__})", maybe_done=False) from None
+        except TimeoutError:
+            raise Unavailable(f"Band did not answer within {timeout:g} s", maybe_done=has_set_out) from None
+        except (httpx.HTTPError, OSError) as error:
+            raise Unavailable(f"The connection to Band broke ({type(error).__name__})") from None
+
+    def _failure(self, response: httpx.Response, raw: bytes | None) -> BandError:
+        error = error_from(response.status_code, response.headers, wire.parse_json(raw or b""), self._api_key)
         if isinstance(error, Unavailable) and error.status == 429 and error.retry_after:
             self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)
         return error

@@ -3,18 +3,19 @@
 import asyncio
 import contextlib
 import random
-import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any, Literal, NoReturn, Protocol
+from urllib.parse import urlencode
 
-import aiohttp
 import structlog
-from yarl import URL
+from websockets.asyncio.client import ClientConnection
 
+from band_opencode.background.retry import Backoff
 from band_opencode.band.errors import BandError, Unavailable, wait_seconds
-from band_opencode.band.http import KEY_HEADER
+from band_opencode.band.http import Session
 from band_opencode.band.phoenix import Channels, ConnectionLost
+from band_opencode.band.upgrade import CLOSE_TIMEOUT_S, open_websocket
 from band_opencode.band.wire import parse_row
 from band_opencode.core.errors import SetupError
 from band_opencode.core.model.chat import Message
@@ -22,10 +23,6 @@ from band_opencode.core.status import LinkState
 
 log = structlog.get_logger()
 
-CONNECT_TIMEOUT_S = 10.0
-CLOSE_TIMEOUT_S = 0.5
-MAX_FRAME_BYTES = 8 * 1024 * 1024  # the longest message, with every character escaped
-STABLE_AFTER_S = 10.0
 MAX_REJOINS = 6
 REMEMBERED_SIGNALS = 256
 
@@ -57,45 +54,26 @@ class Listener(Protocol):
         """Without a room, the signal is for all of them."""
 
 
-class Backoff:
-    """Quick at first, at most 5 s during the first minute of trouble, and at most 30 s after that."""
-
-    def __init__(self) -> None:
-        self._delay = 0.05
-        self._since: float | None = None
-
-    def next_delay(self, now: float) -> float:
-        self._since = now if self._since is None else self._since
-        self._delay = min(self._delay * 2, 5.0 if now - self._since < 60 else 30.0)
-        return self._delay * random.uniform(0.5, 1)
-
-
 class BandSocket:
-    def __init__(
-        self, session: aiohttp.ClientSession, ws_url: str, api_key: str, agent_id: str, listener: Listener
-    ) -> None:
+    def __init__(self, session: Session, ws_url: str, api_key: str, agent_id: str, listener: Listener) -> None:
         self.state: LinkState = "connecting"
         self._session = session
-        self._url = URL(ws_url).update_query(vsn="2.0.0", agent_id=agent_id)
+        self._url = ws_url + "?" + urlencode({"vsn": "2.0.0", "agent_id": agent_id})
         self._api_key = api_key
         self._agent_id = agent_id
         self._listener = listener
         self._channels: Channels | None = None
-        self._up_since: float | None = None
         self._followed: set[str] = set()
-        self._rejoin_backoffs: dict[str, tuple[float, Backoff]] = {}
+        self._rejoin_backoffs: defaultdict[str, Backoff] = defaultdict(Backoff)  # by topic
         self._seen_signals: deque[object] = deque(maxlen=REMEMBERED_SIGNALS)
 
     async def run(self) -> NoReturn:
         """Ends only by cancellation, or with `SetupError` when connecting again would be wrong."""
-        backoff = Backoff()
+        self.state, backoff = "connecting", Backoff()
         try:
             while True:
-                self._up_since = None
                 lost = await self._connect_once()
-                if self._up_since is not None and time.monotonic() - self._up_since >= STABLE_AFTER_S:
-                    backoff = Backoff()
-                delay = max(backoff.next_delay(time.monotonic()), lost.retry_after or 0)
+                delay = backoff.next_delay(at_least_s=lost.retry_after)
                 log.warning("Band socket is down", reason=str(lost), retry_in_s=round(delay, 1))
                 self.state = "down"
                 await asyncio.sleep(delay)
@@ -118,11 +96,7 @@ class BandSocket:
 
     async def _connect_once(self) -> ConnectionLost:
         try:
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                socket = await self._session.ws_connect(
-                    self._url, headers={KEY_HEADER: self._api_key}, max_msg_size=MAX_FRAME_BYTES
-                )
-            await self._serve(socket)
+            await self._serve(await open_websocket(self._session, self._url, self._api_key))
         except ConnectionLost as lost:
             return lost
         except BandError as error:
@@ -130,10 +104,8 @@ class BandSocket:
             if error.status == 403:
                 raise SetupError("Band refused the agent's API key. Copy it again from Band into api_key.") from None
             return ConnectionLost(str(error), error.retry_after if isinstance(error, Unavailable) else None)
-        except (aiohttp.ClientError, OSError) as error:
-            return ConnectionLost(f"Band cannot be reached ({type(error).__name__})")
 
-    async def _serve(self, socket: aiohttp.ClientWebSocketResponse) -> NoReturn:
+    async def _serve(self, socket: ClientConnection) -> NoReturn:
         channels = self._channels = Channels(socket, self._on_push, self._on_crash)
         channels.spawn(self._join_agent_topics(channels))
         try:
@@ -149,12 +121,13 @@ class BandSocket:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(CLOSE_TIMEOUT_S):
                     await socket.close()
+            socket.transport.abort()
 
     async def _join_agent_topics(self, channels: Channels) -> None:
         # Control comes first, so that a supersede is never missed.
         if not await channels.join(f"agent_control:{self._agent_id}", f"agent_rooms:{self._agent_id}"):
             raise ConnectionLost("the agent's own channels could not be joined")
-        self.state, self._up_since = "up", self._up_since or time.monotonic()
+        self.state = "up"
         _tell(self._listener.connected)
 
     def _on_crash(self, topic: str) -> None:
@@ -164,7 +137,7 @@ class BandSocket:
     async def _rejoin(self, channels: Channels, topic: str) -> None:
         kind, _, room_id = topic.partition(":")
         for _attempt in range(MAX_REJOINS):
-            await asyncio.sleep(self._rejoin_delay(topic))
+            await self._rejoin_backoffs[topic].wait()
             if kind.startswith("agent_"):
                 await self._join_agent_topics(channels)
                 return
@@ -174,15 +147,6 @@ class BandSocket:
                 _tell(self._listener.room_rejoined, room_id)
                 return
         log.warning("could not rejoin a room's channel", room=room_id)
-
-    def _rejoin_delay(self, topic: str) -> float:
-        """Grows while the same channel keeps crashing."""
-        now = time.monotonic()
-        stable_at, backoff = self._rejoin_backoffs.get(topic, (now, Backoff()))
-        backoff = backoff if now < stable_at else Backoff()
-        delay = backoff.next_delay(now)
-        self._rejoin_backoffs[topic] = (now + delay + STABLE_AFTER_S, backoff)
-        return delay
 
     def _on_push(self, topic: str, event: str, payload: dict[str, Any]) -> None:
         kind, _, subject = topic.partition(":")

@@ -9,11 +9,11 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import urlsplit
 
-import aiohttp
 import structlog
 
 from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Refused
+from band_opencode.band.http import Session
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
@@ -47,7 +47,7 @@ class Shared:
     """What all agents in the process share."""
 
     settings: Settings
-    http: aiohttp.ClientSession
+    http: Session
     endpoint: ToolEndpoint
     runtime: RuntimeFactory
     secrets: Secrets
@@ -78,9 +78,10 @@ class AgentRunner:
         try:
             self._rooms.recover()
             if self._journal.rooms_with_work():
-                tasks.spawn(self._serve_tools_early())
-            tasks.spawn(self._rooms.socket.run())
-            tasks.spawn(self._rooms.check_idle_rooms(shared.settings.band.idle_check_s, shared.pacer))
+                tasks.run_to_end("starting the tool endpoint", self._services.tools.url)
+            tasks.supervise("band socket", self._rooms.socket.run)
+            every_s = shared.settings.band.idle_check_s
+            tasks.supervise("idle checks", partial(self._rooms.check_idle_rooms, every_s, shared.pacer))
             error = await asyncio.shield(tasks.failure)
             raise self._refused_key() if isinstance(error, KeyRefused) else error
         finally:
@@ -169,9 +170,6 @@ class AgentRunner:
             self._journal.set_fact("tools_url", url)
             self._journal.set_fact("tools_fingerprint", fingerprint)
         return url
-
-    async def _serve_tools_early(self) -> None:
-        await self._services.tools.url()
 
     async def _identify(self, tool: str, arguments: dict[str, Any]) -> TurnCaller | None:
         if (room_id := await self._services.calls.room_of(tool, arguments)) is None:

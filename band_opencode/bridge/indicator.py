@@ -3,7 +3,9 @@
 import asyncio
 from functools import partial
 
+from band_opencode.background.tasks import run_to_end
 from band_opencode.bridge.services import Services
+from band_opencode.bridge.tasks import ENDS_AGENT
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 
@@ -26,14 +28,17 @@ class Indicator:
             self._work_ends.set_result(None)
 
     async def _show(self) -> None:
-        report, loop = partial(self._services.rest.report_activity, self._room.id), asyncio.get_running_loop()
         try:
-            while narration.indicator(self._room):
-                while shown := narration.indicator(self._room):
-                    self._work_ends = loop.create_future()
-                    await report(True, *shown)
-                    pause_s = PARKED_RENEW_EVERY_S if shown[0] == "permission" else RENEW_EVERY_S
-                    await asyncio.wait([self._work_ends], timeout=pause_s)
-                await report(False)
+            await run_to_end("working indicator", self._renew, ENDS_AGENT)
         finally:
             self._showing = self._work_ends = None
+
+    async def _renew(self) -> None:
+        report, loop = partial(self._services.rest.report_activity, self._room.id), asyncio.get_running_loop()
+        while narration.indicator(self._room):
+            while shown := narration.indicator(self._room):
+                self._work_ends = loop.create_future()
+                await report(True, *shown)
+                pause_s = PARKED_RENEW_EVERY_S if shown[0] == "permission" else RENEW_EVERY_S
+                await asyncio.wait([self._work_ends], timeout=pause_s)
+            await report(False)

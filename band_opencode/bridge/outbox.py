@@ -9,11 +9,11 @@ from functools import partial
 
 import structlog
 
-from band_opencode.background.tasks import Tasks
+from band_opencode.background.tasks import Tasks, run_to_end
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.room_history import RoomHistory
-from band_opencode.bridge.tasks import retry_band
+from band_opencode.bridge.tasks import ENDS_AGENT, retry_band
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.chat import Identity
 from band_opencode.core.model.problems import Problem
@@ -51,7 +51,7 @@ class Outbox:
         self._stopped.discard(room_id)
         for narration in (True, False):
             if (room_id, narration) not in self._lanes and self._table.first(room_id, narration):
-                self._lanes[room_id, narration] = self.tasks.spawn(self._drain(room_id, narration), room=room_id)
+                self._lanes[room_id, narration] = self.tasks.spawn(self._run_lane(room_id, narration), room=room_id)
 
     def retry_if_stopped(self, room_id: str) -> None:
         if room_id in self._stopped:
@@ -67,6 +67,12 @@ class Outbox:
             await asyncio.wait(self._lanes.values(), timeout=timeout_s)
         await self.tasks.close()
 
+    async def _run_lane(self, room_id: str, narration: bool) -> None:
+        try:
+            await run_to_end("outbox lane", partial(self._drain, room_id, narration), ENDS_AGENT)
+        finally:
+            del self._lanes[room_id, narration]
+
     async def _drain(self, room_id: str, narration: bool) -> None:
         try:
             while post := self._table.first(room_id, narration):
@@ -76,8 +82,6 @@ class Outbox:
         except RoomStopped:
             self._stopped.add(room_id)
             self._on_stopped(room_id)
-        finally:
-            del self._lanes[room_id, narration]
 
     async def _let_narration_pass(self, post: Pending) -> None:
         """A reply reads best after the calls that led to it, but is not held up for long."""

@@ -51,7 +51,7 @@ class Rooms:
             self._services.tasks.spawn(self._recover(self.driver(room_id)), room=room_id)
 
     async def _recover(self, driver: RoomDriver) -> None:
-        with suppress(Unavailable, Refused):
+        with self._services.tasks.carrying_on(), suppress(Unavailable, Refused):
             await driver.inbox.catch_up()  # an answer that came in time is read before its ask can expire
         driver.tell(Tick())
 
@@ -61,7 +61,7 @@ class Rooms:
             room_ids = list(self.joined)
             for room_id in [*room_ids, None]:
                 await pacer.wait(every_s / (len(room_ids) + 1))
-                with suppress(Unavailable, Refused):
+                with self._services.tasks.carrying_on(room=room_id), suppress(Unavailable, Refused):
                     await (self._check(room_id) if room_id else self._match_listing(rejoin=False))
 
     async def _check(self, room_id: str) -> None:
@@ -106,13 +106,16 @@ class Rooms:
         await self.socket.follow(room_id)
         async with self._joining:
             if room_id in self.joined:
-                inbox = self.driver(room_id).inbox
-                inbox.roster_changed()
-                try:
-                    await inbox.catch_up()
-                    await self._notice_missed_play(self.driver(room_id))
-                except (Unavailable, Refused):
-                    inbox.catch_up_soon()
+                with self._services.tasks.carrying_on(room=room_id):
+                    await self._catch_up(self.driver(room_id))
+
+    async def _catch_up(self, driver: RoomDriver) -> None:
+        driver.inbox.roster_changed()
+        try:
+            await driver.inbox.catch_up()
+            await self._notice_missed_play(driver)
+        except (Unavailable, Refused):
+            driver.inbox.catch_up_soon()
 
     async def _rejoin_all(self) -> None:
         await retry_band("the list of rooms", lambda: self._match_listing(rejoin=True))
@@ -122,7 +125,7 @@ class Rooms:
         if self._listing:
             self._listing.cancel()
             self._services.metrics.reconnected(self._services.name, "band")
-        self._listing = self._services.tasks.spawn(self._rejoin_all())
+        self._listing = self._services.tasks.run_to_end("joining rooms", self._rejoin_all)
 
     def room_added(self, room_id: str) -> None:
         self._services.tasks.spawn(self._join(room_id), room=room_id)

@@ -8,12 +8,15 @@ import structlog
 
 from band_opencode.background.retry import Backoff
 from band_opencode.background.tasks import Tasks
-from band_opencode.band.errors import Unavailable
+from band_opencode.band.errors import KeyRefused, Unavailable
+from band_opencode.core.errors import FatalError
 
-__all__ = ["Pacer", "Tasks", "retry_band"]
+__all__ = ["ENDS_AGENT", "Pacer", "Tasks", "retry_band"]
 
 log = structlog.get_logger()
 T = TypeVar("T")
+
+ENDS_AGENT = (FatalError, KeyRefused)
 
 
 async def retry_band(what: str, call: Callable[[], Awaitable[T]]) -> T:

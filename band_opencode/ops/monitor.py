@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
-import structlog
-
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.status import DaemonStatus
 from band_opencode.ops import notify
 from band_opencode.ops.metrics import Metrics
@@ -14,8 +13,6 @@ from band_opencode.ops.status_socket import serve_status
 from band_opencode.ops.summary import status_line
 
 REPORT_INTERVAL_S = 5
-
-log = structlog.get_logger()
 
 
 @asynccontextmanager
@@ -32,7 +29,9 @@ async def monitor(
         stack.callback(notify.notify, "STOPPING=1")
         if notify.is_supervised():
             notify.notify("READY=1", f"STATUS={status_line(status())}")
-            stack.callback(asyncio.create_task(_report_to_systemd(status)).cancel)
+            tasks = Tasks()
+            stack.push_async_callback(tasks.close)
+            tasks.supervise("systemd reports", lambda: _report_to_systemd(status))
         yield
 
 
@@ -41,9 +40,4 @@ async def _report_to_systemd(status: Callable[[], DaemonStatus]) -> None:
     timeout_s = notify.watchdog_timeout_s()
     while True:
         await asyncio.sleep(min(REPORT_INTERVAL_S, timeout_s / 3) if timeout_s else REPORT_INTERVAL_S)
-        try:
-            line = status_line(status())
-        except Exception:
-            log.exception("status could not be read")
-        else:
-            notify.notify(f"STATUS={line}", *(["WATCHDOG=1"] if timeout_s else []))
+        notify.notify(f"STATUS={status_line(status())}", *(["WATCHDOG=1"] if timeout_s else []))

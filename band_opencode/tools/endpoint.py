@@ -5,12 +5,11 @@ import contextlib
 import hashlib
 import importlib
 import socket
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 import structlog
-from pydantic import BaseModel
 
+from band_opencode.background.listening import listen
 from band_opencode.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
@@ -49,22 +48,13 @@ class ToolEndpoint:
 
     async def _start(self, preferred_port: int | None) -> "McpServer":
         # The MCP library takes 30 MB and half a second to load, which neither an idle daemon nor the loop should pay.
-        module = await asyncio.to_thread(_import_server)
+        module = await asyncio.to_thread(importlib.import_module, "band_opencode.tools.mcp_server")
         if dead := self.server:
             log.warning("replacing the tool endpoint", port=dead.port)
             await dead.stop()
         listener = _listen_elsewhere(dead.port) if dead else _listen_preferably(preferred_port or 0)
         server: McpServer = module.McpServer(listener, lambda token: self._toolboxes.get(_digest(token)))
         return server
-
-
-def _import_server() -> ModuleType:
-    """The library defines hundreds of models and we use a dozen. Building each on first use saves 6 MB."""
-    BaseModel.model_config["defer_build"] = True
-    try:
-        return importlib.import_module("band_opencode.tools.mcp_server")
-    finally:
-        BaseModel.model_config.pop("defer_build", None)
 
 
 def _digest(token: str) -> bytes:
@@ -74,18 +64,13 @@ def _digest(token: str) -> bytes:
 
 def _listen_preferably(port: int) -> socket.socket:
     with contextlib.suppress(OSError, OverflowError):
-        return _listen(port)
-    return _listen(0)
+        return listen(HOST, port)
+    return listen(HOST, 0)
 
 
 def _listen_elsewhere(old_port: int) -> socket.socket:
-    listener = _listen(0)
+    listener = listen(HOST, 0)
     if listener.getsockname()[1] != old_port:
         return listener
     with listener:
-        return _listen(0)
-
-
-def _listen(port: int) -> socket.socket:
-    # asyncio turns on TCP_NODELAY only for sockets that name their protocol.
-    return socket.socket(proto=socket.IPPROTO_TCP, fileno=socket.create_server((HOST, port)).detach())
+        return listen(HOST, 0)

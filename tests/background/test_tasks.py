@@ -68,3 +68,19 @@ async def test_a_task_that_raises_while_it_is_cancelled_stays_ended():
     await has_started.wait()
     await asyncio.wait_for(tasks.close(), 5)
     assert isinstance(task.exception(), OSError)
+
+
+async def test_work_that_swallows_its_cancellation_is_not_started_again():
+    tasks, has_started = Tasks(), asyncio.Event()
+
+    async def work():
+        has_started.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            asyncio.current_task().uncancel()
+
+    task = tasks.supervise("listener", work)
+    await has_started.wait()
+    await asyncio.wait_for(tasks.close(), 5)
+    assert task.cancelled()

@@ -1,12 +1,14 @@
 import asyncio
+import gzip
 import time
 from datetime import datetime
 from email.utils import formatdate
 
 import pytest
-from starlette.responses import JSONResponse, RedirectResponse
-from yarl import URL
+from httpx import URL
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
+from band_opencode.band import http as http_module
 from band_opencode.band import rest as rest_module
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable, wait_seconds
 from band_opencode.band.http import choose_proxy, open_session
@@ -248,4 +250,54 @@ async def test_band_traffic_uses_the_proxy_and_loopback_does_not(world, monkeypa
 )
 def test_the_choice_of_proxy(url, proxied):
     proxy = choose_proxy(URL(url), {"https": "proxy.invalid:3128", "no": "inner.invalid"})
-    assert proxy == (URL("http://proxy.invalid:3128") if proxied else None)
+    assert proxy == ("http://proxy.invalid:3128" if proxied else None)
+
+
+@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:{port}", "ftp://127.0.0.1:{port}", "http://127.0.0.1:port"])
+async def test_a_proxy_that_cannot_be_used_sends_nothing(world, monkeypatch, proxy):
+    monkeypatch.setenv("http_proxy", proxy.format(port=URL(world.band.rest_url).port))
+    monkeypatch.setenv("no_proxy", "")
+    async with open_session() as session:
+        with pytest.raises(Unavailable, match="ProxyError") as error:
+            await BandRest(session, "http://band.invalid", "key").me()
+    assert (error.value.maybe_done, world.band.faults.request_count) == (False, 0)
+
+
+async def test_an_address_that_cannot_be_sent_is_refused(world):
+    with pytest.raises(Refused, match="not valid"):
+        await world.rest.participants("x" * 100_000)
+
+
+async def test_a_stalled_agent_leaves_connections_for_the_others(world, monkeypatch):
+    monkeypatch.setattr(http_module, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(rest_module, "MAX_REQUESTS_AT_ONCE", 2)
+    hold = world.band.faults.hold("GET", "/chats$")
+    async with open_session() as session:
+        stalled, other = (BandRest(session, world.band.rest_url, world.agent.api_key) for _ in range(2))
+        calls = asyncio.gather(*(stalled.room_ids() for _ in range(5)))
+        await world.band.until(lambda: hold.waiting == 2)
+        assert (await other.me()).person.id == world.agent.id
+
+        monkeypatch.setattr(rest_module, "REQUEST_TIMEOUT_S", 0.05)
+        with pytest.raises(Unavailable) as never_sent:
+            await stalled.me()
+        assert not never_sent.value.maybe_done
+        hold.release()
+        assert await calls == [[world.room.id]] * 5
+
+
+async def test_agents_share_a_connection_until_it_is_idle_and_never_a_cookie(world):
+    seen = []
+
+    async def band(scope, receive, send):
+        seen.append((scope["client"], dict(scope["headers"]).get(b"cookie")))
+        headers = {"Set-Cookie": "who=first", "Content-Encoding": "gzip"}
+        await Response(gzip.compress(b'{"data": []}'), headers=headers)(scope, receive, send)
+
+    async with Host(band) as host:
+        for idle_s in (60, 0, 0):
+            assert await BandRest(world.session, host.url, "key").room_ids() == []
+            await world.session.close_idle(for_s=idle_s)
+    (first, second, third), cookies = zip(*seen, strict=True)
+    assert first == second != third
+    assert not any(cookies)

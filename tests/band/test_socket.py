@@ -7,7 +7,7 @@ from starlette.websockets import WebSocket
 from structlog.testing import capture_logs
 
 from band_opencode.band import phoenix
-from band_opencode.band.socket import Backoff, BandSocket
+from band_opencode.band.socket import BandSocket
 from band_opencode.core.errors import SetupError
 from band_opencode.sandbox.hosting import Host
 
@@ -205,15 +205,18 @@ async def test_the_key_does_not_follow_a_redirect(world):
     async def redirect(scope, receive, send):
         await WebSocket(scope, receive, send).send_denial_response(RedirectResponse(world.band.rest_url))
 
-    async with Host(redirect) as front, running(world, front.url):
+    async with Host(redirect) as front, running(world, front.url.replace("http", "ws")):
         await world.band.until(lambda: world.socket.state == "down")
     assert world.band.faults.request_count == 0
 
 
-def test_backoff_is_quick_then_patient():
-    backoff = Backoff()
-    first_minute = [backoff.next_delay(now) for now in range(60)]
-    later = [backoff.next_delay(now) for now in range(60, 80)]
-    assert first_minute[0] <= 0.1
-    assert 2.5 <= max(first_minute) <= 5
-    assert 15 <= max(later) <= 30
+async def test_a_close_code_that_asks_for_a_pause_gets_one(world):
+    async def overloaded(scope, receive, send):
+        socket = WebSocket(scope, receive, send)
+        await socket.accept()
+        await socket.close(1013)
+
+    with capture_logs() as logs:
+        async with Host(overloaded) as front, running(world, front.url.replace("http", "ws")):
+            await world.band.until(lambda: logs)
+    assert 30 <= logs[0]["retry_in_s"] <= 60

@@ -5,7 +5,7 @@ import stat
 import uuid
 from dataclasses import replace
 
-import aiohttp
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -90,11 +90,11 @@ async def test_health_and_metrics(tmp_path):
     metrics.reconnected(None, "opencode")
     metrics.spent("coder", cost_usd=0.25, input_tokens=100, output_tokens=10)
 
-    async with watch(tmp_path, lambda: status, listen, metrics), aiohttp.ClientSession(f"http://{listen}") as http:
+    async with watch(tmp_path, lambda: status, listen, metrics), httpx.AsyncClient(trust_env=False) as http:
 
         async def get(path):
-            async with http.get(path) as response:
-                return response.status, await response.text()
+            response = await http.get(f"http://{listen}{path}")
+            return response.status_code, response.text
 
         assert await get("/readyz") == (200, "ok\n")
         status = CUT_OFF
@@ -123,7 +123,7 @@ async def test_health_and_metrics(tmp_path):
         ("link_up", "coder", "band"): 0,
     }
     assert {key: samples.get(key) for key in expected} == expected
-    assert ROOM.id not in text
+    assert ROOM.id not in text and "_created" not in text
 
 
 async def test_a_taken_health_port_is_a_setup_error(tmp_path):

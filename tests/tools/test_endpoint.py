@@ -1,12 +1,14 @@
 import asyncio
 import socket
+from contextlib import asynccontextmanager
 
-import aiohttp
+import httpx
 import pytest
-from yarl import URL
+from httpx import URL
 
+from band_opencode.tools import mcp_server
 from band_opencode.tools.endpoint import ToolEndpoint
-from band_opencode.tools.mcp_app import MAX_REQUEST_BYTES
+from band_opencode.tools.mcp_app import MAX_REQUEST_BYTES, open_app
 from band_opencode.tools.toolbox import CHAT_TOOL_NAMES
 
 
@@ -22,8 +24,9 @@ async def rpc(url, method, params=None, authorization="Bearer full"):
     """The result, or the HTTP status if it is not 200."""
     headers = {"Authorization": authorization, "Accept": "application/json, text/event-stream"}
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params or {}}
-    async with aiohttp.request("POST", url, json=body, headers=headers) as response:
-        return (await response.json())["result"] if response.status == 200 else response.status
+    async with httpx.AsyncClient(trust_env=False, timeout=30, headers=httpx.Headers(headers, "utf-8")) as http:
+        response = await http.post(url, json=body)
+    return response.json()["result"] if response.status_code == 200 else response.status_code
 
 
 async def test_the_token_selects_the_toolbox(bench, endpoint):
@@ -34,7 +37,7 @@ async def test_the_token_selects_the_toolbox(bench, endpoint):
     listed = await rpc(url, "tools/list", authorization="Bearer chat")
     assert {tool["name"] for tool in listed["tools"]} == CHAT_TOOL_NAMES
     endpoint.remove("chat")
-    for authorization in ("Bearer chat", "Bearer ", "", "Basic full", "Bearer fül"):
+    for authorization in ("Bearer chat", "Bearer", "", "Basic full", "Bearer fül"):
         assert await rpc(url, "tools/list", authorization=authorization) == 401
 
 
@@ -87,5 +90,29 @@ async def test_closing_does_not_wait_for_a_call(bench, endpoint):
     call = asyncio.create_task(rpc(await endpoint.ensure(), "tools/call", {"name": "band_list_contacts"}))
     await bench.band.until(lambda: hold.waiting)
     await asyncio.wait_for(endpoint.close(), 10)
-    with pytest.raises(aiohttp.ClientError):
+    with pytest.raises(httpx.TransportError):
         await call
+
+
+async def test_a_server_that_crashes_comes_back_on_its_port(endpoint, monkeypatch):
+    crash, has_crashed = asyncio.Event(), asyncio.Event()
+
+    async def fail():
+        await crash.wait()
+        raise OSError("a bug")
+
+    @asynccontextmanager
+    async def crashing_once(toolbox_for):
+        monkeypatch.undo()
+        try:
+            async with asyncio.TaskGroup() as group, open_app(toolbox_for) as app:
+                group.create_task(fail())
+                yield app
+        finally:
+            has_crashed.set()
+
+    monkeypatch.setattr(mcp_server, "open_app", crashing_once)
+    url = await endpoint.ensure()
+    crash.set()
+    await has_crashed.wait()
+    assert (await rpc(url, "tools/list"))["tools"]
