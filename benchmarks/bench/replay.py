@@ -12,8 +12,10 @@ from collections import defaultdict, deque
 from itertools import count
 from pathlib import Path
 
-from aiohttp import web
+from starlette.requests import Request
+from starlette.responses import JSONResponse, StreamingResponse
 
+from band_opencode.sandbox.hosting import Host
 from band_opencode.sandbox.model import Call, Say, ScriptedModel
 from band_opencode.sandbox.opencode import OpenCodeServer
 
@@ -66,24 +68,26 @@ class Replay:
         self._streams, self._playing, self._ids = [], set(), count()
 
     async def __aenter__(self):
-        app = web.Application(client_max_size=2**24)
-        app.router.add_route("*", "/{path:.*}", self._serve)
-        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        self._host = Host(self._app)
+        await self._host.start()
+        self.url = self._host.url
         return self
 
     async def __aexit__(self, *exc_info):
         for playing in self._playing:
             playing.cancel()
-        await self._runner.cleanup()
+        await self._host.stop()
+
+    async def _app(self, scope, receive, send):
+        response = await self._serve(Request(scope, receive))
+        await response(scope, receive, send)
 
     async def _serve(self, request):
-        if request.path == "/global/event":
-            return await self._stream(request)
-        body = await request.json() if request.can_read_body else None
-        match [request.method, *request.path.strip("/").split("/")]:
+        path = request.url.path
+        if path == "/global/event":
+            return StreamingResponse(self._events(), media_type="text/event-stream")
+        body = await request.json() if await request.body() else None
+        match [request.method, *path.strip("/").split("/")]:
             case ["POST", "mcp"]:
                 self._mcp[body["name"]] = {"status": "connected"}
                 answer = self._mcp
@@ -111,23 +115,23 @@ class Replay:
                 ask, replied = self.asks.pop(ask_id)
                 self.replied_at[self._sessions[ask["sessionID"]]["title"].split()[-1]] = time.monotonic()
                 replied.set_result(answer := True)
-            case _ if request.path in self.answers:
-                answer = self.answers[request.path]
+            case _ if path in self.answers:
+                answer = self.answers[path]
             case _:
-                return web.json_response({"name": "NotFoundError"}, status=404)
-        return web.json_response(answer)
+                return JSONResponse({"name": "NotFoundError"}, 404)
+        return JSONResponse(answer)
 
-    async def _stream(self, request):
-        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        await stream.prepare(request)
-        self._streams.append(stream)
+    async def _events(self):
+        self._streams.append(stream := asyncio.Queue())
         try:
-            await stream.write(b'data: {"payload":{"type":"server.connected"}}\n\n')
+            yield 'data: {"payload":{"type":"server.connected"}}\n\n'
             while True:
-                await asyncio.sleep(10)
-                await stream.write(b'data: {"payload":{"type":"server.heartbeat"}}\n\n')
-        except ConnectionError:
-            return stream
+                try:
+                    async with asyncio.timeout(10):
+                        line = await stream.get()
+                except TimeoutError:
+                    line = '{"payload":{"type":"server.heartbeat"}}'
+                yield f"data: {line}\n\n"
         finally:
             self._streams.remove(stream)
 
@@ -143,8 +147,8 @@ class Replay:
             is_result = '"status":"completed"' in line
             line = line.replace(f'"output":"{OUTPUT}', f'"output":"{output}', 1) if is_result else line
             replied = self._apply(session_id, json.loads(line)["payload"])
-            for stream in list(self._streams):
-                await stream.write(f"data: {line}\n\n".encode())
+            for stream in self._streams:
+                stream.put_nowait(line)
             if replied:
                 await replied
 

@@ -13,7 +13,7 @@ from band_opencode.band import rest as rest_module
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable, wait_seconds
 from band_opencode.band.http import choose_proxy, open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.core.model.chat import Identity, Person
+from band_opencode.core.model.chat import Identity, Person, without_address
 from band_opencode.sandbox.hosting import Host
 
 
@@ -69,7 +69,7 @@ async def test_a_delivery_from_claim_to_settle(world):
     assert await world.rest.has_next(room)
     await world.rest.claim(room, row.id)
     await world.rest.settle(room, row.id, " ")
-    assert [(each.message.body, each.failed) for each in await outstanding(world)] == [("hi", True)]
+    assert [(without_address(each.message.text), each.failed) for each in await outstanding(world)] == [("hi", True)]
     await world.rest.claim(room, row.id)
     assert [each.failed for each in await outstanding(world)] == [False]
     await world.rest.settle(room, row.id, None)

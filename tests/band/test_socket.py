@@ -9,6 +9,7 @@ from structlog.testing import capture_logs
 from band_opencode.band import phoenix
 from band_opencode.band.socket import BandSocket
 from band_opencode.core.errors import SetupError
+from band_opencode.core.model.chat import without_address
 from band_opencode.sandbox.hosting import Host
 
 
@@ -48,7 +49,7 @@ async def live(world):
 async def assert_next_is_a_new_message(live):
     row = live.say("ping")
     name, room_id, message = await live.heard.next()
-    assert (name, room_id, message.id, message.body) == ("message", live.room.id, row.id, "ping")
+    assert (name, room_id, message.id, without_address(message.text)) == ("message", live.room.id, row.id, "ping")
 
 
 def push(live, kind, event, payload):

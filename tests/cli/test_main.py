@@ -60,7 +60,7 @@ async def test_from_init_to_a_supervised_daemon_and_back(cli, band, coder, monke
             daemon.terminate()
             assert await daemon.wait() == 0
     loaded = {line.split("|")[-1].strip() for line in (await log).decode().splitlines()}
-    assert {"aiohttp", "rich.console", "yaml", "prometheus_client"} & loaded == {"aiohttp"}
+    assert {"httpx", "mcp", "uvicorn", "yaml"} & loaded == {"httpx"}
 
 
 @pytest.mark.parametrize(

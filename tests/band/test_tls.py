@@ -1,0 +1,90 @@
+"""Band behind TLS and an HTTPS proxy, as a company network has it."""
+
+import asyncio
+import contextlib
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from httpx import URL
+
+from band_opencode.band.errors import Unavailable
+from band_opencode.band.http import open_session
+from band_opencode.band.rest import BandRest
+from band_opencode.band.upgrade import open_websocket
+
+HOST = "band.invalid"
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A file that holds a self-signed certificate and its key."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string(f"CN={HOST}")
+    signed = (
+        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST)]), critical=False)
+        .sign(key, hashes.SHA256())
+    )
+    path = tmp_path / "band.pem"
+    path.write_bytes(
+        signed.public_bytes(Encoding.PEM) + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    )
+    return path
+
+
+async def pipe(reader, writer):
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        while data := await reader.read(65536):
+            writer.write(data)
+
+
+@pytest.fixture
+async def tunnels(world, certificate, monkeypatch):
+    """What the proxy was asked for. It ends TLS itself and passes the rest to the sandbox."""
+    asked, tls = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+
+    async def tunnel(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        with contextlib.suppress(OSError):
+            await writer.start_tls(tls)
+            from_band, to_band = await asyncio.open_connection("127.0.0.1", URL(world.band.rest_url).port)
+            await asyncio.gather(pipe(reader, to_band), pipe(from_band, writer))
+
+    with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1", 0)) as proxy:
+        monkeypatch.setenv("https_proxy", f"http://user:pass@127.0.0.1:{proxy.sockets[0].getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        yield asked
+
+
+def sign_in(session, world):
+    return BandRest(session, f"https://{HOST}", world.agent.api_key).me()
+
+
+def connect(session, world):
+    return open_websocket(session, f"wss://{HOST}{URL(world.band.ws_url).path}?vsn=2.0.0", world.agent.api_key)
+
+
+async def test_calls_and_the_socket_use_the_proxy_and_the_named_certificates(world, tunnels, certificate, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    async with open_session() as session, await connect(session, world):
+        assert (await sign_in(session, world)).person.id == world.agent.id
+        assert world.band.sockets.connected(world.agent)
+    assert len(tunnels) == 2
+    for asked in tunnels:
+        assert asked.startswith(f"CONNECT {HOST}:443 ") and "Basic dXNlcjpwYXNz" in asked
+        assert world.agent.api_key not in asked
+
+
+@pytest.mark.parametrize("call", [sign_in, connect])
+async def test_an_unknown_certificate_is_sent_nothing(world, tunnels, call):
+    async with open_session() as session:
+        with pytest.raises(Unavailable, match="cannot be reached") as error:
+            await call(session, world)
+    assert (len(tunnels), error.value.maybe_done, world.band.faults.request_count) == (1, False, 0)
