@@ -60,7 +60,7 @@ def test_every_import_is_a_declared_dependency():
                 imported.add(node.module.split(".")[0])
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
-    declared |= {"pydantic-core", "yarl"}  # part of the interfaces of pydantic and aiohttp
+    declared |= {"pydantic-core"}  # part of pydantic's interface
     providers = packages_distributions()
     needed = {providers[name][0] for name in imported - sys.stdlib_module_names - {"band_opencode"}}
     assert {name.lower().replace("_", "-") for name in needed} <= declared
