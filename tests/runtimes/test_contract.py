@@ -1,0 +1,295 @@
+"""What the bridge relies on in `runtimes/protocol.py`, held true of `serve`, `acp` and the tests' fake alike.
+
+The tests of one runtime share a room and its session, because a second session would cost `acp` a second process.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack, aclosing
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import pytest
+
+from band_opencode.core import jobs
+from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, QuestionAnswer
+from band_opencode.core.effects import Prompt
+from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.observations import Progress, Step, Thought, ToolUse
+from band_opencode.core.model.problems import Problem, SessionGone, UnknownChoice, Unsupported
+from band_opencode.core.model.usage import Usage
+from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.state import Session
+from band_opencode.runtimes.protocol import JobRunner, RoomContext, ToolServer
+from band_opencode.runtimes.registry import Runtimes
+from band_opencode.sandbox.model import Call, Calls, Fail, Gate, Say, ScriptedModel
+from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
+from band_opencode.settings import load_settings
+from band_opencode.tools.endpoint import ToolEndpoint
+from band_opencode.tools.toolbox import Result
+from tests.support.fake_runtime import MODELS, FakeOpenCode
+from tests.support.guards import conversation, question, report
+from tests.support.world import PATIENCE_S, bash
+
+AUTO = Choices()
+TOKEN = "the-tool-token"
+
+
+class EchoToolbox:
+    tools = (SimpleNamespace(name="echo", description="Says it back.", schema={"type": "object"}),)
+
+    async def call(self, name, arguments):
+        return Result(arguments["word"])
+
+
+class Room:
+    """The bridge's side of the protocol, at its plainest."""
+
+    def __init__(self, kind, model, project):
+        self.kind, self.model, self.project = kind, model, project
+        self.runtime = self.session = self.prompt = None
+        self.news = []
+
+    async def prepare(self, *steps, text="go", system="Be brief.", choices=AUTO):
+        self.session, prompt_id = await self.runtime.prepare(self.session, choices)
+        self.prompt = Prompt(prompt_id, system, f"{text} {self.model.script(*steps)}", choices)
+
+    async def send(self):
+        await self.runtime.send(self.session, self.prompt, [])
+
+    async def start(self, *steps, **how):
+        await self.prepare(*steps, **how)
+        await self.send()
+
+    async def run(self, *steps, **how):
+        await self.start(*steps, **how)
+        return await self.reaches(Progress.ENDED)
+
+    async def observe(self):
+        return await self.runtime.observe(self.session, self.prompt.id)
+
+    async def answer(self, answer):
+        await self.runtime.answer(self.session, answer)
+
+    async def sees(self, condition):
+        """A prompt that is just starting or ending can look lost or cut for a moment, so this looks again."""
+        async with asyncio.timeout(PATIENCE_S):
+            while not condition(seen := await self.observe()):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        return seen
+
+    async def reaches(self, progress):
+        return await self.sees(lambda seen: seen.progress is progress)
+
+    async def asks(self, count=1):
+        return (await self.sees(lambda seen: len(seen.asks) == count)).asks
+
+    async def hears(self, kind):
+        await self.model.until(lambda: any(isinstance(news, kind) for news in self.news), PATIENCE_S)
+
+
+async def open_real(stack, kind, model, folder):
+    """Returns the `RuntimeFactory` that the daemon would have."""
+    config = f'state_dir = "{folder}"\n[agents.coder]\napi_key = "a-band-key"\ndirectory = "project"\n'
+    if kind == "serve":
+        server = await stack.enter_async_context(OpenCodeServer(folder / "home", model.base_url))
+        environment = server.environment | {"OPENCODE_BASE_URL": server.url}
+    else:
+        environment = opencode_environment(folder / "home", model.base_url)
+    (path := folder / "config.toml").touch(mode=0o600)
+    path.write_text(config)
+    runtimes = Runtimes(load_settings(path, environ=environment), Secrets(), lambda: None, private_server=False)
+    await stack.enter_async_context(aclosing(runtimes))
+    return runtimes.for_room
+
+
+@pytest.fixture(
+    scope="module", params=["fake", *(pytest.param(kind, marks=pytest.mark.opencode) for kind in ("serve", "acp"))]
+)
+async def shared_room(request, tmp_path_factory):
+    kind, folder = request.param, tmp_path_factory.mktemp("contract")
+    (project := folder / "project").mkdir()
+    async with AsyncExitStack() as stack:
+        model = await stack.enter_async_context(ScriptedModel())
+        endpoint = ToolEndpoint()
+        stack.push_async_callback(endpoint.close)
+        if kind == "fake":
+            opencode = FakeOpenCode(model)
+            opencode.toolboxes[TOKEN], open_runtime = EchoToolbox(), opencode.runtime
+        else:
+            endpoint.add(TOKEN, EchoToolbox())
+            open_runtime = await open_real(stack, kind, model, folder)
+        room = Room(kind, model, project)
+        policy = Policy(directory=str(project), runtime="acp" if kind == "acp" else "serve")
+        tools = ToolServer("band_0", TOKEN, ("band",), endpoint.ensure)
+        room.runtime = open_runtime(RoomContext("room", "Title", policy, tools, room.news.append))
+        yield room
+
+
+@pytest.fixture
+async def room(shared_room):
+    shared_room.news.clear()
+    shared_room.model.requests.clear()
+    yield shared_room
+    if shared_room.session:
+        await shared_room.runtime.abort(shared_room.session)
+
+
+async def test_an_unknown_session_is_never_replaced_in_silence(room):
+    with pytest.raises(Problem) as failure:
+        await room.runtime.prepare(Session("ses_unknown"), AUTO)
+    # An acp process may only have been given another data directory, so it cannot prove that a session is gone.
+    if room.kind == "acp":
+        assert (type(failure.value), "does not find it" in str(failure.value)) == (Problem, True)
+    else:
+        assert isinstance(failure.value, SessionGone)
+
+
+async def test_a_session_is_resumed_by_its_id_alone_and_remembers(room):
+    await room.run(Say("Noted."), text="the word is aardvark", system="The first rule.")
+    first, first_prompt = room.session, room.prompt
+    assert first.directory == str(room.project)
+
+    room.runtime.release()
+    room.session = Session(first.id)
+    await room.run(Say("That one."), system="The second rule.")
+    assert (room.session, room.prompt.id == first_prompt.id) == (first, False)
+    request = room.model.requests[-1]
+    assert (request.session_id, "aardvark" in conversation(request)) == (first.id, True)
+    assert ("The first rule." in request.system, "The second rule." in request.system) == (False, True)
+
+
+async def test_a_prompt_is_lost_until_it_is_sent_and_runs_once_however_often_it_is(room):
+    await room.prepare(gate := Gate(Say("Once.")))
+    assert (await room.observe()).progress is Progress.LOST
+    await room.send()
+    await room.model.until(lambda: gate.reached)
+    await room.send()
+    assert (await room.observe()).progress is Progress.BUSY
+    gate.open()
+    await room.reaches(Progress.ENDED)
+    await room.send()
+    seen = await room.reaches(Progress.ENDED)
+    assert (seen.text, seen.error, len(room.model.requests)) == ("Once.", None, 1)
+
+
+async def test_the_last_words_are_the_text_and_all_that_was_done_is_activity(room):
+    await room.start(Call("echo", {"word": "hi"}, text="Let me see."), Say("Done.", reasoning="Hmm."))
+    await room.hears(Progressed)
+    await room.hears(Hint)
+    seen = await room.reaches(Progress.ENDED)
+    assert (seen.text, seen.asks, seen.context_limit) == ("Done.", (), 200_000)
+    assert (seen.effective.model, seen.effective.mode) == ("scripted/basic", "build")
+
+    pushed = [news.activity for news in room.news if isinstance(news, Progressed) and news.prompt_id == room.prompt.id]
+    latest = {activity.id: activity for activity in (*pushed, *seen.activity)}.values()
+    (use,), (thought,), steps = ([a for a in latest if isinstance(a, kind)] for kind in (ToolUse, Thought, Step))
+    assert use == ToolUse(use.id, use.call_id, "echo", {"word": "hi"}, is_ours=True, output="hi")
+    assert thought.text == "Hmm."
+    usage = Usage(100, 10, cost_usd=pytest.approx(0.00012))
+    assert [(step.usage, step.is_final) for step in steps] == [(usage, False), (usage, True)]
+
+
+async def test_a_providers_refusal_ends_the_prompt_and_its_overload_is_retried(room):
+    seen = await room.run(Fail(401, "Incorrect key sk-123"))
+    assert (seen.text, seen.error.code, "sk-123" in str(seen.error)) == ("", "401", False)
+
+    await room.start(Fail(429, "slow down", retry_after=3600))
+    seen = await room.sees(lambda seen: seen.retry)
+    assert (seen.progress, seen.retry.attempt, seen.retry.reason) == (Progress.BUSY, 1, "slow down")
+
+
+async def test_a_command_waits_for_its_answer_and_the_model_hears_the_reason(room):
+    await room.start(bash("touch approved"), bash("touch refused"), report)
+    (ask,) = await room.asks()
+    assert ask == Permission(ask.id, "bash", ("touch approved",), ("touch *",), "touch approved")
+    assert not (room.project / "approved").exists()
+    for _ in range(2):  # the second time, it is no longer pending
+        await room.answer(PermissionAnswer(ask.id, "once", "mind the gap"))
+
+    (second,) = (await room.sees(lambda seen: seen.asks and seen.asks != (ask,))).asks
+    await room.answer(PermissionAnswer(second.id, "reject", "not on a Friday"))
+    assert "not on a Friday" in (await room.reaches(Progress.ENDED)).text
+    assert "mind the gap" in room.model.requests[-1].user_text
+    assert [(room.project / name).exists() for name in ("approved", "refused")] == [True, False]
+
+
+async def test_a_rejection_without_a_reason_takes_the_other_asks_and_the_run_with_it(room):
+    await room.start(Calls(bash("touch a"), bash("touch b")), Say("Never."))
+    first, _ = await room.asks(2)
+    await room.answer(PermissionAnswer(first.id, "reject"))
+    seen = await room.reaches(Progress.DECLINED)
+    assert (seen.asks, len(room.model.requests), list(room.project.glob("[ab]"))) == ((), 1, [])
+
+
+async def test_a_question_gets_its_answer(room):
+    await room.start(question("Which?", "red"), report)
+    (ask,) = await room.asks()
+    assert ask.queries == (Query("Which?", (Option("red", "about red"),)),)
+    await room.answer(QuestionAnswer(ask.id, (("green",),)))
+    assert '"Which?"="green"' in (await room.reaches(Progress.ENDED)).text
+
+
+async def test_an_abort_interrupts_leaves_no_ask_and_the_next_prompt_runs(room):
+    await room.start(bash("touch aborted"), Say("Never."))
+    await room.asks()
+    await room.runtime.abort(room.session)
+    assert (await room.reaches(Progress.INTERRUPTED)).asks == ()
+    assert (await room.run(Say("Next."))).text == "Next."
+    assert not (room.project / "aborted").exists()
+
+
+async def test_undo_redo_and_compact_change_what_the_model_is_sent(room):
+    async def remembers(words):
+        await room.run(Say("Fine."))
+        return words in conversation(room.model.requests[-1])
+
+    assert isinstance(room.runtime, JobRunner)
+    perform = room.runtime.perform
+    await room.run(Say("Taken back."))
+    assert await perform(jobs.ReadDiff(room.session, room.prompt.id)) == []
+    await perform(jobs.Undo(room.session, room.prompt.id))
+    assert not await remembers("Taken back.")
+
+    await room.run(Say("Put back."))
+    await perform(jobs.Undo(room.session, room.prompt.id))
+    await perform(jobs.Redo(room.session))
+    assert await remembers("Put back.")
+
+    usage = await perform(jobs.Compact(room.session, "scripted/basic"))
+    assert (usage.input_tokens, usage.output_tokens, await remembers("Scripted summary")) == (100, 10, True)
+
+
+async def test_a_job_of_an_unknown_kind_is_unsupported(room):
+    @dataclass(frozen=True)
+    class Levitate(jobs.Job):
+        pass
+
+    with pytest.raises(Unsupported):
+        await room.runtime.perform(Levitate(room.session))
+
+
+@pytest.mark.parametrize(
+    ("choices", "setting"),
+    [
+        (Choices("scripted/x"), "model"),
+        (Choices("scripted/smart", "max"), "variant"),
+        (Choices(mode="general"), "mode"),
+    ],
+)
+async def test_an_unknown_choice_is_refused_by_name(room, choices, setting):
+    with pytest.raises(UnknownChoice) as by_job:
+        await room.runtime.perform(jobs.Choose(room.session, choices))
+    with pytest.raises(UnknownChoice) as by_turn:
+        await room.prepare(choices=choices)
+    assert by_job.value.setting == by_turn.value.setting == setting
+
+
+async def test_the_catalog_lists_what_can_be_chosen_and_a_choice_reaches_the_model(room):
+    catalog = await room.runtime.perform(jobs.ReadCatalog(room.session))
+    assert (dict(catalog.models), catalog.modes) == (MODELS, ("build", "plan"))
+    choices = Choices("scripted/smart", "high", "plan")
+    assert (await room.run(Say("Planned."), choices=choices)).effective == choices
+    request = room.model.requests[-1]
+    assert (request.model, request.body["reasoning_effort"]) == ("smart", "high")
