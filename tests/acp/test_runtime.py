@@ -2,20 +2,22 @@
 
 import asyncio
 from contextlib import AsyncExitStack, aclosing
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
+from structlog.testing import capture_logs
 
 from band_opencode.core.effects import Prompt
 from band_opencode.core.jobs import Choose
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Progress
-from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.model.problems import Bug, Problem, Unreachable
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
 from band_opencode.runtimes.acp import runtime as acp_runtime
 from band_opencode.runtimes.acp.launcher import Launcher
+from band_opencode.runtimes.acp.link import Link
 from band_opencode.runtimes.acp.pool import Pool
 from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.protocol import RoomContext, ToolServer
@@ -27,12 +29,12 @@ from tests.support.scripted_acp import ScriptedAcp
 async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped(tmp_path, monkeypatch):
     monkeypatch.setattr(acp_runtime, "LOCK_WAIT_S", 0.01)
     monkeypatch.setattr("band_opencode.runtimes.api1.project.Project.ensure_tools", lambda *_: asyncio.sleep(0))
-    news = asyncio.Event()
+    hinted = asyncio.Event()
     async with ScriptedModel() as model, aclosing(Connections()) as connections:
         environment = opencode_environment(tmp_path / "home", model.base_url)
         agent = ScriptedAcp(tmp_path, environment)
         tools = ToolServer("band_t", "token", ("band",), lambda: asyncio.sleep(0, model.base_url))
-        context = RoomContext("room", "Title", Policy(directory=str(tmp_path)), tools, lambda _: news.set())
+        context = RoomContext("room", "Title", Policy(directory=str(tmp_path)), tools, lambda _: hinted.set())
         launcher, pool = Launcher(connections, Secrets(), environment, tmp_path / "acp"), Pool(1, 600)
         async with AsyncExitStack() as stack:
             stack.push_async_callback(pool.close)
@@ -45,8 +47,8 @@ async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped
             for _ in range(2):
                 await runtime.send(session, Prompt(prompt_id, "system", "/review this", Choices()), [])
                 while (await runtime.observe(session, prompt_id)).progress is not Progress.ENDED:
-                    await news.wait()
-                    news.clear()
+                    await hinted.wait()
+                    hinted.clear()
                 await runtime.prepare(session, Choices())
             assert [request.user_text for request in model.requests] == ["/review this"]
 
@@ -84,3 +86,16 @@ async def test_a_stopped_prompt_with_no_process_is_observed_without_waiting_for_
     await runtime.abort(session)
     assert (await runtime.observe(session, "msg_unsent")).progress is Progress.LOST
     await pool.close()
+
+
+async def test_a_prompt_task_that_raises_is_logged_and_the_room_hears_of_it(monkeypatch):
+    connection = Mock(prompt=AsyncMock(side_effect=RuntimeError("a bug")))
+    monkeypatch.setattr("acp.connect_to_agent", lambda *_: connection)
+    hinted = asyncio.Event()
+    link = Link(Mock(), hinted.set, Mock())
+    link.session_id = "ses_a"
+    with capture_logs() as logs:
+        link.prompt("msg_a", "text", [])
+        await hinted.wait()
+    assert (type(link.failure), link.is_prompting) == (Bug, False)
+    assert [line["event"] for line in logs] == ["a prompt over acp failed"]

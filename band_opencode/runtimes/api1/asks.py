@@ -86,7 +86,8 @@ class SessionTree:
             auto_rule = await self._task_auto_rule(arguments, agent)
             detail = arguments.get("prompt", "")
         elif name == "bash":
-            workdir = str(((await self._tool_call_of(ask))[0] or {}).get("workdir") or "")
+            arguments, _ = await self._tool_call_of(ask)
+            workdir = str((arguments or {}).get("workdir") or "")
         elif not detail:
             arguments = metadata.get("input") or (await self._tool_call_of(ask))[0]
             detail = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else ""

@@ -28,9 +28,8 @@ def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: b
         if wanted != _in_force(permission, agent_rules):
             rules += wanted
     # Every `task` comes to the bridge, which checks that it stays in the room's own tree of sessions.
-    rules += [
-        {**r, "action": "ask"} if r["action"] == "allow" else r for r in _with_default("task", agent_rules, "ask")
-    ]
+    task_rules = _with_default("task", agent_rules, "ask")
+    rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in task_rules]
     return rules
 
 

@@ -97,7 +97,7 @@ class PromptWatcher:
     async def _while_busy(self, statuses: dict[str, Json]) -> Observation:
         retry = None
         for session_id, status in statuses.items():
-            # This also teaches the router about subagents that began before a restart.
+            # This also lets the server route the events of subagents that began before a restart.
             is_ours = await self.tree.server.root_of(self._instance, session_id) == self.tree.session_id
             if is_ours and status["type"] == "retry":
                 retry = Retry(status["attempt"], failures.plain(status["message"]), status["next"] / 1000)

@@ -119,9 +119,8 @@ class SessionClient:
         if not self._message_id and (found := await prompts.find(self.instance(session), session.id, prompt_id)):
             watcher = self.watch(session, prompt_id, found)
         observation = await watcher.observe()
-        self._session_without_asks = (
-            session.id if observation.progress is Progress.ENDED and not observation.error else None
-        )
+        ended_well = observation.progress is Progress.ENDED and not observation.error
+        self._session_without_asks = session.id if ended_well else None
         return observation
 
     async def answer(self, session: Session, answer: Answer) -> None:
