@@ -12,11 +12,12 @@ from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
 from band_opencode.ops.logs import configure_logging
 from band_opencode.ops.metrics import Metrics
-from band_opencode.sandbox.daemon import DaemonProcess, _toml
+from band_opencode.sandbox.daemon import DaemonProcess
 from band_opencode.settings import load_settings
 from band_opencode.store.journal import Journal
 from band_opencode.tools.custom import load_custom_tools
 from tests.support.fake_runtime import FakeOpenCode
+from tests.support.forked import write_config
 from tests.support.world import World
 
 IDLE_CHECKS_PER_S = 100
@@ -78,9 +79,7 @@ class InProcessDaemon(DaemonProcess):
 
     async def start(self):
         self.state_dir.mkdir(parents=True, exist_ok=True)
-        self.config_path.touch(mode=0o600)
-        config = {"state_dir": self.state_dir} | self.config
-        self.config_path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()))
+        write_config(self)
         context = contextvars.Context()
         context.run(_bridge_tasks.set, self._tasks)
         self._main = asyncio.create_task(self._run(), context=context)

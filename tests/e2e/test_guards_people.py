@@ -64,6 +64,7 @@ async def test_always_stays_in_its_room_and_covers_only_what_it_names(world):
     assert "**Request 6" in await first_words(chat, chat.say("again", bash("touch revoked")))
 
 
+@pytest.mark.both_runtimes
 async def test_the_budget_counts_subagents_stops_the_turn_and_survives_a_restart(world):
     other_room = world.add_chat()
     world.model.usage = (10_000, 0)  # a cent for each step
@@ -83,7 +84,7 @@ async def test_the_budget_counts_subagents_stops_the_turn_and_survives_a_restart
 async def test_a_stranger_is_not_heard_and_chatter_between_agents_is_paused(world):
     chat = await world.start(allowed_senders=["olive", world.peer.handle], max_agent_turns=1)
     await chat.settled(chat.say("uninvited words", by=world.guest))
-    await chat.hears("don't take requests from gus", "thought")
+    await chat.hears("I don't take requests from you here")
 
     assert await chat.ask("thanks", Say("Thank you."), by=world.peer) == "Thank you."
     waiting = chat.say("thanks", Say("At last."), by=world.peer)

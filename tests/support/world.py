@@ -8,11 +8,11 @@ from urllib.parse import quote
 import psutil
 
 from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.daemon import DaemonProcess
 from band_opencode.sandbox.model import Call
 from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
 from band_opencode.sandbox.proxy import FaultProxy
 from tests.support.band_contract import check_request
+from tests.support.forked import ForkedDaemon
 
 PATIENCE_S = 45
 
@@ -151,7 +151,7 @@ class World:
                 self.proxy = await self._stack.enter_async_context(FaultProxy(self.opencode.url))
             self.config.setdefault("opencode", {})["base_url"] = (self.proxy or self.opencode).url
             environment["OPENCODE_SERVER_PASSWORD"] = self.opencode.password
-        self.daemon = DaemonProcess(self.folder / "bridge", self.config, environment)
+        self.daemon = ForkedDaemon(self.folder / "bridge", self.config, environment)
 
     async def start(self, **how):
         """Start the daemon, with these agent keys as its defaults, and wait until it listens in `chat`."""
