@@ -24,7 +24,7 @@ import structlog
 from band_opencode import __version__
 from band_opencode.band.http import open_session
 from band_opencode.bridge.agent import AgentRunner, Shared
-from band_opencode.bridge.tasks import Pacer
+from band_opencode.bridge.pacing import Pacer
 from band_opencode.core.errors import SetupError
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
@@ -39,7 +39,7 @@ from band_opencode.tools.endpoint import ToolEndpoint
 
 log = structlog.get_logger()
 
-IDLE_CHECKS_PER_S = 5  # for the whole process
+IDLE_CHECKS_PER_S = 4  # for the whole process
 _SECRET_VARIABLE = re.compile(r"(API_KEY|ACCESS_KEY|_TOKEN|_SECRET|PASSWORD)$")
 
 

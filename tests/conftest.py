@@ -19,7 +19,6 @@ OPENCODE_TESTS = (
     "tests/acp/test_runtime.py::test_a_session_is_kept",
     "tests/cli/test_doctor.py::test_a_server_with_no_password",
     "tests/cli/test_doctor.py::test_acp_",
-    "tests/cli/test_wheel.py::test_the_wheel_works",
     "tests/runtimes/test_registry.py::test_an_os_error_while_restarting",
     "tests/sandbox/test_opencode.py::test_sessions_survive",
     "tests/sandbox/test_opencode.py::test_a_failed_start",

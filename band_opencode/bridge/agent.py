@@ -18,11 +18,11 @@ from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.outbox import Outbox
+from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import Pacer, retry_band
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Control, Hint, Tick
 from band_opencode.core.model.chat import Identity

@@ -7,8 +7,8 @@ from typing import assert_never
 import structlog
 
 from band_opencode.band.errors import Refused, Unavailable
+from band_opencode.bridge.pacing import retry_band
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import retry_band
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core.jobs import Job

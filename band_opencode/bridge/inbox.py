@@ -8,8 +8,8 @@ from functools import partial
 import structlog
 
 from band_opencode.band.errors import Refused, RoomStopped
+from band_opencode.bridge.pacing import retry_band
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import retry_band
 from band_opencode.core.effects import Claim
 from band_opencode.core.events import Claimed, Event, Received, RosterRead
 from band_opencode.core.model.chat import Attachment, Message

@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 
 from band_opencode.background.tasks import run_to_end
+from band_opencode.bridge.pacing import ENDS_AGENT
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import ENDS_AGENT
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 

@@ -12,8 +12,8 @@ import structlog
 from band_opencode.background.tasks import Tasks, run_to_end
 from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
+from band_opencode.bridge.pacing import ENDS_AGENT, retry_band
 from band_opencode.bridge.room_history import RoomHistory
-from band_opencode.bridge.tasks import ENDS_AGENT, retry_band
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.chat import Identity
 from band_opencode.core.model.problems import Problem

@@ -9,8 +9,8 @@ import structlog
 from band_opencode.band.errors import Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, ControlMode, Listener
 from band_opencode.bridge.driver import RoomDriver
+from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.services import Services
-from band_opencode.bridge.tasks import Pacer, retry_band
 from band_opencode.core.events import Control, Event, Tick
 from band_opencode.core.model.chat import Message
 from band_opencode.core.policy import Policy

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.outbox import Outbox
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.running_calls import RunningCalls
-from band_opencode.bridge.tasks import Tasks
 from band_opencode.core.room import Agent
 from band_opencode.ops.metrics import Metrics
 from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer

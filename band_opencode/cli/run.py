@@ -16,7 +16,8 @@ def run(args: Namespace) -> int:
     gc.set_threshold(10_000)  # at the default, collecting takes a third of the start-up time
     settings = load_settings(args.config, agents=args.agents)
     secrets = Secrets(settings.secret_values())
-    with _hidden("rich"):  # structlog would load it if it is installed: 4 MB for tracebacks that we never draw
+    with _hidden("rich"):  # both would load it if it is installed: 4 MB for output that we never draw
+        import httpx  # noqa: F401
         import structlog
     from band_opencode import daemon
     from band_opencode.ops.logs import configure_logging

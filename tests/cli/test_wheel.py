@@ -42,7 +42,7 @@ def installed(tmp_path_factory):
     return installed
 
 
-@pytest.mark.slow
+@pytest.mark.opencode
 def test_the_wheel_works_away_from_the_checkout(installed):
     assert installed("--version") == f"band-opencode {__version__}\n"
     assert "Read from disk" in installed("demo")

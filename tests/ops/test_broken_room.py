@@ -1,8 +1,8 @@
 from contextlib import closing
 from unittest.mock import Mock
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.bridge.driver import RoomDriver
-from band_opencode.bridge.tasks import Tasks
 from band_opencode.core import rules
 from band_opencode.core.events import Tick
 from band_opencode.core.model.chat import Identity, Person

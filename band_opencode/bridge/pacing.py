@@ -7,11 +7,8 @@ from typing import TypeVar
 import structlog
 
 from band_opencode.background.retry import Backoff
-from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Unavailable
 from band_opencode.core.errors import FatalError
-
-__all__ = ["ENDS_AGENT", "Pacer", "Tasks", "retry_band"]
 
 log = structlog.get_logger()
 T = TypeVar("T")
