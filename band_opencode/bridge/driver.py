@@ -14,9 +14,9 @@ from band_opencode.bridge.inbox import Inbox
 from band_opencode.bridge.indicator import Indicator
 from band_opencode.bridge.runtime_slot import RuntimeSlot
 from band_opencode.bridge.services import Services
+from band_opencode.core import clock, rules
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core import rules
 from band_opencode.core.errors import FatalError
 from band_opencode.core.jobs import Job
 from band_opencode.core.model.observations import Activity, ToolUse
@@ -39,6 +39,7 @@ class RoomDriver:
         self._timer: asyncio.TimerHandle | None = None
         self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
         self._indicator = Indicator(self.room, services)
+        self._clock_origin = _clock_origin()
         self._is_closed = False
         self._is_broken = False
 
@@ -46,6 +47,9 @@ class RoomDriver:
         """Apply an event, commit, and start its effects. Returns the outbox ids of what it posted."""
         if self._is_closed or self._services.tasks.failure.done():
             return []
+        if abs(jump_s := _clock_origin() - self._clock_origin) > clock.JUMP_S:
+            self._clock_origin += jump_s
+            self.tell(ev.ClockJumped(jump_s))
         try:
             effects, post_ids = self._decide(event)
         except FatalError as error:
@@ -70,7 +74,7 @@ class RoomDriver:
 
     @property
     def is_worth_reporting(self) -> bool:
-        return self._is_broken or self.room.state.has_work or self.room.state.is_stopped
+        return self._is_broken or self.room.state.has_work or self.room.state.is_stopped or self.room.state.is_full
 
     def status(self) -> RoomStatus:
         state, turn = self.room.state, self.room.state.turn
@@ -128,10 +132,10 @@ class RoomDriver:
         if isinstance(effect, fx.Claim):
             self._spawn(partial(self.inbox.claim, effect), lambda _: ev.Crashed(ev.Claimed(effect.turn)))
         elif isinstance(effect, fx.Call):
-            work = partial(calls.perform, effect, self.room.id, self._runtime.for_work(effect), services)
-            self._turn_call = (effect, self._spawn(work, partial(ev.CallFailed, effect.turn)))
+            task = self._spawn(partial(self._perform, effect), partial(ev.CallFailed, effect.turn))
+            self._turn_call = (effect, task)
         elif isinstance(effect, Job):
-            self._spawn(partial(calls.perform_job, effect, self._runtime.for_work(effect)), ev.JobDone)
+            self._spawn(partial(self._perform, effect), ev.JobDone)
         elif isinstance(effect, fx.Spent):
             usage = effect.usage
             services.metrics.spent(
@@ -151,6 +155,14 @@ class RoomDriver:
             context, seconds = self._log_context() | {"turn": effect.request_id}, round(effect.duration_s, 2)
             log.info("turn ended", outcome=effect.outcome.value, seconds=seconds, error=effect.error, **context)
             services.metrics.turn_ended(services.name, effect.outcome.value, effect.duration_s)
+
+    async def _perform(self, work: fx.Call | Job) -> ev.Event:
+        if fx.changes_opencode(work):
+            await self._services.journal.sync()  # or a power cut could forget that it was done
+        runtime = self._runtime.for_work(work)
+        if isinstance(work, Job):
+            return await calls.perform_job(work, runtime)
+        return await calls.perform(work, self.room.id, runtime, self._services)
 
     def _spawn(
         self, work: Callable[[], Awaitable[ev.Event]], on_problem: Callable[[Problem], ev.Event]
@@ -205,3 +217,8 @@ def _state_name(room: Room) -> str:
     if turn.asks:
         return "asking"
     return Phase.PREPARING.value if turn.phase is Phase.RESENDING else turn.phase.value
+
+
+def _clock_origin() -> float:
+    """It stays the same unless the clock is set."""
+    return time.time() - time.monotonic()

@@ -21,17 +21,24 @@ class RuntimeSlot:
         self._opened_with: Policy | None = None
 
     def for_work(self, work: Call | Job) -> RoomRuntime:
-        room, services = self._room, self._services
-        if self._runtime is None or (self._opened_with != room.policy and self._has_it_alone(work)):
+        room, services, policy = self._room, self._services, self._policy()
+        if self._runtime is None or (self._opened_with != policy and self._has_it_alone(work)):
             self.release()
             title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
-            self._runtime = services.runtime(RoomContext(room.id, title, room.policy, services.tools, self._tell))
-            self._opened_with = room.policy
+            self._runtime = services.runtime(RoomContext(room.id, title, policy, services.tools, self._tell))
+            self._opened_with = policy
         return self._runtime
 
     def release(self) -> None:
         if self._runtime:
             self._runtime.release()
+
+    def _policy(self) -> Policy:
+        """A prompt that may be running stays with its OpenCode, across a restart too. Another would run it again."""
+        policy, turn = self._room.policy, self._room.state.turn
+        if turn and turn.sent_under and turn.phase is not Phase.PREPARING:
+            return policy.model_copy(update={"runtime": turn.sent_under.runtime})
+        return policy
 
     def _has_it_alone(self, work: Call | Job) -> bool:
         """A prompt or a job that is under way ends on the runtime where it began."""

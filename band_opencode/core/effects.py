@@ -105,3 +105,9 @@ class TurnEnded:
 
 Call = Recall | Prepare | Send | Reconcile
 Effect = Post | Remember | Forget | Spent | Claim | Call | Job | Audit | TurnEnded
+
+
+def changes_opencode(work: Call | Job) -> bool:
+    if isinstance(work, Reconcile):
+        return bool(work.answers or work.abort)
+    return isinstance(work, Send | Job)

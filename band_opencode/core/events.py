@@ -15,6 +15,11 @@ class Tick:
     """Time has passed."""
 
 
+@dataclass(frozen=True, slots=True)
+class ClockJumped:
+    by_s: float
+
+
 # From Band
 
 
@@ -30,7 +35,9 @@ class RosterRead:
 
 @dataclass(frozen=True, slots=True)
 class Control:
-    mode: Literal["interrupt", "stop", "play", "removed"]
+    """Band's signals, and what its answers show: whether the agent is in the room, and whether it takes more rows."""
+
+    mode: Literal["interrupt", "stop", "play", "removed", "added", "full", "not_full"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +99,15 @@ class Progressed:
     activity: Activity
 
 
+@dataclass(frozen=True, slots=True)
+class ForeignPrompt:
+    """The room's session was given a prompt that is not ours, and is no part of our turn. It may come twice."""
+
+    session_id: str
+    id: str  # `observe` takes it like one of our own
+    text: str
+
+
 # From the model, through our tools
 
 
@@ -138,4 +154,5 @@ class Crashed:
 CallResult = Recalled | Prepared | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
-Event = Tick | FromBand | CallResult | JobDone | Hint | Progressed | ToolAction | Crashed
+FromRuntime = Hint | Progressed | ForeignPrompt
+Event = Tick | ClockJumped | FromBand | CallResult | JobDone | FromRuntime | ToolAction | Crashed

@@ -24,6 +24,7 @@ class Policy(BaseModel):
     question_mode: Literal["manual", "auto_reject"] = "manual"
     question_wait_timeout_s: float = Field(300, gt=0)
     turn_timeout_s: float = Field(3600, gt=0)
+    stall_timeout_s: float = Field(600, gt=0)
 
     approvers: tuple[str, ...] = ()
     allowed_senders: tuple[str, ...] | None = None

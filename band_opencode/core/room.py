@@ -1,7 +1,8 @@
 """A room as the rules see it: its state, who may do what in it, and the ways to speak there."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+import re
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from band_opencode.core.effects import Audit, Effect, Post, Spent
@@ -21,6 +22,7 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import RoomState, Session
 
 MAX_ARCHIVED_SESSIONS = 100
+MAX_CONDITIONS_TOLD = 1_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +36,8 @@ class Agent:
     daily_budget_usd: float | None = None
     chat_tools: Container[str] = ()
     secrets: Secrets = field(default_factory=Secrets)
+    first_started_at: float = 0.0  # when its state file was made; 0 if that is not known
+    band_ahead_s: Callable[[], float] = lambda: 0.0  # how far Band's clock is ahead of the host's
 
 
 @dataclass(slots=True)
@@ -49,10 +53,15 @@ class InFlight:
     is_sending: bool = False
     failed_calls: int = 0
     ignored_aborts: int = 0
-    is_unreachable: bool = False
+    unreachable_since: float | None = None
     running_tool: str | None = None
+    newest_step_id: str = ""  # of those that have called a tool
     running_command: Steps | None = None
     waiting_since: dict[str, float] = field(default_factory=dict)  # by requester
+
+    @property
+    def is_unreachable(self) -> bool:
+        return self.unreachable_since is not None
 
     def forget_turn(self) -> None:
         self.prepared = self.unconfirmed = self.running_tool = None
@@ -78,6 +87,14 @@ class Room:
             self.deadline = min(self.deadline, at)
         return at <= self.now
 
+    @property
+    def band_now(self) -> float:
+        return self.now + self.agent.band_ahead_s()
+
+    def time_of(self, request: Request) -> float:
+        """When it was made, by the host's clock."""
+        return request.made_at - self.agent.band_ahead_s()
+
     def call_within(self, delay_s: float) -> None:
         self.in_flight.next_call_at = min(self.in_flight.next_call_at, self.now + delay_s)
 
@@ -97,8 +114,22 @@ class Room:
         return [p for p in self.roster if self.is_approver(p) and p.id != self.agent.identity.person.id]
 
     @property
-    def is_looping(self) -> bool:
-        return 0 < self.policy.max_agent_turns <= self.state.agent_streak
+    def owner(self) -> Person:
+        owner_id = self.agent.identity.owner_id
+        return next((person for person in self.roster if person.id == owner_id), Person(owner_id, "owner"))
+
+    def human_in_charge(self) -> Person | None:
+        """The owner if they are here, else an approver, else any person."""
+        humans = [person for person in self.roster if not person.is_agent]
+        owner_id = self.agent.identity.owner_id
+        return min(humans, key=lambda person: (person.id != owner_id, not self.is_approver(person)), default=None)
+
+    def human_for(self, person: Person) -> Person | None:
+        return self.human_in_charge() if person.is_agent else person
+
+    @property
+    def are_agents_paused(self) -> bool:
+        return self.state.is_paused or 0 < self.policy.max_agent_turns <= self.state.agent_streak
 
     @property
     def is_over_budget(self) -> bool:
@@ -130,7 +161,7 @@ class Room:
         state = self.state
         if state.session:
             state.archive = [state.session, *state.archive][:MAX_ARCHIVED_SESSIONS]
-        state.session = state.last_prompt_id = state.held_request_id = None
+        state.session = state.last_prompt_id = state.first_refused_prompt_id = state.held_request_id = None
         state.history, state.context_tokens, state.effective = "", 0, Choices()
         state.needs_history = state.is_undone = False
 
@@ -149,14 +180,23 @@ class Room:
         else:
             self.post(posts.notes("thought", self.agent.secrets.mask(text)))
 
-    def notify_once(self, condition: str, text: str, person: Person | None) -> None:
-        if condition not in self.state.told:
-            self.state.told.add(condition)
-            self.notify(text, person)
+    def alert(self, condition: str, text: str, person: Person | None) -> bool:
+        """Tell a human of trouble that concerns `person`, once while it lasts. False if that has been done."""
+        told = self.state.told
+        if condition in told:
+            return False
+        if len(told) >= MAX_CONDITIONS_TOLD:
+            told.clear()
+        told.add(condition)
+        self.notify(text, person and self.human_for(person))
+        return True
+
+    def forget_conditions(self, prefix: str) -> None:
+        self.state.told = {condition for condition in self.state.told if not condition.startswith(prefix)}
 
     def answer(self, request: Request, text: str) -> None:
         """Reply to a request that needs no turn, and settle it."""
-        if request.requester.is_agent and self.is_looping:
+        if request.requester.is_agent and self.are_agents_paused:
             self.notify(text, None)
         else:
             self.say(text, [request.requester])
@@ -166,14 +206,20 @@ class Room:
     def send_file(self, caption: str, file: TextFile, to: Person) -> None:
         self.post([Say(caption, (to.id,), file=TextFile(file.name, self.agent.secrets.mask(file.content)))])
 
-    def report(self, problem: Problem, provider: str = "opencode") -> str:
-        """Post a failure, and return its text for the delivery's record."""
+    def report(self, request: Request, problem: Problem, provider: str, condition: str | None = None) -> str:
+        """Post a failure, and return its text. `condition` names its cause, where the text alone would not."""
         note = posts.failure(self.agent.secrets.mask(str(problem)), problem, provider)
         self.post([note])
+        requester = request.requester  # the event mentions nobody, which is enough only for someone who is waiting
+        if not request.origin.is_message:
+            self.notify(f"Work that started by itself has failed. {note.content}", self.human_for(requester))
+        elif requester.is_agent:
+            cause = condition or "failure:" + re.sub(r"\d+", "", note.content)[:100]
+            self.alert(cause, f"A request from {requester.label} has failed. {note.content}", requester)
         return note.content
 
     def refuse(self, request: Request, problem: Problem) -> None:
-        self.settle(request, self.report(problem, "band-runtime"))
+        self.settle(request, self.report(request, problem, "band-runtime"))
 
     def settle(self, request: Request, error: str | None = None, is_claimed: bool = False) -> None:
         """Tell the request's origin that it has been dealt with."""

@@ -7,12 +7,13 @@ missing. After a restart nothing is in flight, so recovery is the same code as t
 import math
 from typing import assert_never
 
-from band_opencode.core import commands
+from band_opencode.core import clock, commands, policy_changes
 from band_opencode.core import events as ev
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Effect, Remember
 from band_opencode.core.model.problems import Bug
 from band_opencode.core.model.requests import Request
+from band_opencode.core.model.usage import Usage
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue
@@ -22,14 +23,24 @@ def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
     limits.count_compute(room, now)
     room.in_flight.awake_since = room.in_flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
+    _correct_for_the_clock(room, event)
+    policy_changes.apply(room)
     _apply(room, event)
     _advance(room)
     return room.effects
 
 
+def _correct_for_the_clock(room: Room, event: ev.Event) -> None:
+    if isinstance(event, ev.ClockJumped):
+        clock.shift(room, event.by_s)
+    clock.undo_unseen_jump(room)
+    if room.agent.ledger.is_misdated(room.now):
+        room.spend(Usage())  # which dates it today
+
+
 def _apply(room: Room, event: ev.Event) -> None:
     match event:
-        case ev.Tick():
+        case ev.Tick() | ev.ClockJumped():
             pass
         case ev.Received():
             intake.receive(room, event.message)
@@ -43,6 +54,8 @@ def _apply(room: Room, event: ev.Event) -> None:
             calls.call_returned(room, event)
         case ev.JobDone():
             commands.resume_pending(room, event.result)
+        case ev.ForeignPrompt():
+            intake.follow(room, event)
         case ev.Hint():
             room.call_within(0)
         case ev.Progressed():
@@ -64,8 +77,8 @@ def _advance(room: Room) -> None:
     commands.start_pending(room)
     if request := queue.take_next(room):
         lifecycle.begin(room, request)
+    queue.tell_those_waiting(room)
     if turn := room.state.turn:
-        queue.tell_those_waiting(room, turn)
         calls.start_missing(room, turn)
 
 

@@ -3,7 +3,7 @@
 This is a stored format, with every type that it refers to. A change to any of them needs a migration in `store`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 
 from band_opencode.core.asks.grants import Grant
@@ -12,6 +12,7 @@ from band_opencode.core.model.chat import Person
 from band_opencode.core.model.choices import Choices, Setting
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
+from band_opencode.core.policy import Policy
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +20,28 @@ class Session:
     id: str
     directory: str = ""  # empty until OpenCode has confirmed it
     topic: str = ""  # how its first request began
+    followed_prompt_id: str = ""  # the newest prompt in it that has had a turn; later prompts sort later
+
+
+@dataclass(frozen=True, slots=True)
+class AppliedPolicy:
+    """The parts of a policy that stored work and grants depend on, kept so that a change is noticed."""
+
+    runtime: str
+    directory: str
+    isolation: str
+    approval_mode: str
+    approval_timeout_reply: str
+    approvers: tuple[str, ...]
+    allowed_senders: tuple[str, ...] | None
+
+    @classmethod
+    def of(cls, policy: Policy) -> "AppliedPolicy":
+        return cls(*(getattr(policy, key.name) for key in fields(cls)))
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.directory, self.isolation
 
 
 class Phase(StrEnum):
@@ -44,7 +67,7 @@ class Outcome(StrEnum):
     SILENT = "silent"
     FAILED = "failed"
     CANCELLED = "cancelled"
-    HELD = "held"  # Band stopped the room; the request goes back in the queue
+    HELD = "held"  # it has to wait, so the request goes back in the queue
 
 
 class Action(StrEnum):
@@ -93,6 +116,7 @@ class Turn:
     error: str | None = None
 
     session: Session | None = None
+    sent_under: AppliedPolicy | None = None  # as of its last prompt
     compute_s: float = 0.0
     usage: Usage = field(default_factory=Usage)
     last_step_was_final: bool = False
@@ -100,6 +124,8 @@ class Turn:
     asks: list[OpenAsk] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)  # kept until OpenCode stops listing the ask
     actions: set[Action] = field(default_factory=set)
+    reply_step_id: str | None = None  # the last step in which the model sent the requester a message
+    work_step_id: str | None = None  # the last in which it used a tool for anything but talking or its to-do list
     handled: set[str] = field(default_factory=set)  # what must happen only once in this turn
 
     @property
@@ -112,8 +138,11 @@ class Turn:
         return [prompt.id for prompt in self.prompts if prompt.id]
 
     @property
-    def has_responded(self) -> bool:
-        return Action.REPLIED in self.actions or Action.DECLINED in self.actions
+    def has_given_its_answer(self) -> bool:
+        """Through a tool, with no work after it. A mere "On it." leaves the answer still to come."""
+        if self.reply_step_id is None:
+            return Action.DECLINED in self.actions
+        return self.work_step_id is None or self.work_step_id < self.reply_step_id
 
     def has_prompted_for(self, reason: Reason) -> bool:
         return any(prompt.reason is reason for prompt in self.prompts)
@@ -123,6 +152,13 @@ class Turn:
             return False
         self.handled.add(key)
         return True
+
+
+@dataclass(frozen=True, slots=True)
+class LastTurn:
+    started_at: float
+    ended_at: float
+    requester: Person
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,7 +184,9 @@ class RoomState:
     turn: Turn | None = None
     pending_commands: list[Invocation] = field(default_factory=list)  # they wait on OpenCode
     turns_started: int = 0
-    held_request_id: str | None = None  # its turn had begun when Band stopped the room
+    held_request_id: str | None = None  # its turn had begun when it was held
+    last_turn: LastTurn | None = None
+    applied_policy: AppliedPolicy | None = None
 
     session: Session | None = None
     archive: list[Session] = field(default_factory=list)  # newest first
@@ -157,8 +195,11 @@ class RoomState:
     history: str = ""  # for the session's first prompt
     last_prompt_id: str | None = None  # where the last turn began
     is_undone: bool = False
+    first_refused_prompt_id: str | None = None  # since which the provider has refused every turn
 
     chosen: dict[Setting, str | None] = field(default_factory=dict)  # what is absent follows the config
+    is_mode_unchecked: bool = False  # it was chosen while OpenCode could not say whether it exists
+    failed_mode_change: tuple[float, float] | None = None  # when it was sent and answered, by Band's clock
     effective: Choices = field(default_factory=Choices)
     context_tokens: int = 0
     context_limit: int | None = None
@@ -169,13 +210,21 @@ class RoomState:
     grants: list[Grant] = field(default_factory=list)
     child_rooms: list[str] = field(default_factory=list)
 
-    is_stopped: bool = False
+    is_stopped: bool = False  # by Band's own stop button
+    is_full: bool = False  # Band takes no more rows here
+    is_removed: bool = False
+    is_paused: bool = False  # `/stop` has made other agents' messages wait
     agent_streak: int = 0
     told: set[str] = field(default_factory=set)  # conditions that the room has heard about, while they last
 
     @property
     def has_work(self) -> bool:
-        return bool(self.turn or self.queue or self.pending_commands)
+        return bool(self.turn or self.pending_commands or (self.queue and not self.is_removed))
+
+    @property
+    def is_muted(self) -> bool:
+        """Nothing can be posted, so no work should be done."""
+        return self.is_stopped or self.is_full or self.is_removed
 
     @property
     def open_requests(self) -> list[Request]:

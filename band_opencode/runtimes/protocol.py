@@ -12,7 +12,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
-from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.events import FromRuntime
 from band_opencode.core.jobs import Job
 from band_opencode.core.model.attachments import File
 from band_opencode.core.model.choices import Choices
@@ -47,7 +47,7 @@ class RoomContext:
     title: str
     policy: Policy
     tools: ToolServer
-    notify: Callable[[Hint | Progressed], object]  # never blocks, never raises
+    notify: Callable[[FromRuntime], object]  # never blocks, never raises
 
 
 class RoomRuntime(Protocol):

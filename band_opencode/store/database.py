@@ -1,5 +1,7 @@
 """Opening a state file safely, and bringing it up to the current format."""
 
+import asyncio
+import os
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,10 +20,12 @@ APPLICATION_ID = 0x42414E44  # "BAND"
 
 
 class Database:
-    """Commits take microseconds (WAL, no fsync each), so they run on the event loop and need no queue."""
+    """A commit takes microseconds, so it runs on the event loop. It survives a power cut once `sync` has returned."""
 
     def __init__(self, path: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path = path
+        self._changes_on_disk = -1  # not even the last run's are known to be
+        self._syncing = asyncio.Lock()
         with self.guard():
             path.touch(mode=0o600)
             path.chmod(0o600)  # first, because SQLite gives its -wal and -shm files the same mode
@@ -94,6 +98,16 @@ class Database:
         with self.guard(), self._connection:
             yield self._connection
 
+    async def sync(self) -> None:
+        """Wait until every commit so far is on disk. Callers that wait together share one flush."""
+        wanted = self._connection.total_changes
+        async with self._syncing:
+            if self._changes_on_disk < wanted:
+                changes = self._connection.total_changes
+                with self.guard():
+                    await asyncio.to_thread(_flush, self.path.with_name(f"{self.path.name}-wal"))
+                self._changes_on_disk = changes
+
     def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
         with self.guard():
             return self._connection.execute(query, parameters).fetchall()
@@ -106,3 +120,9 @@ class Database:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _flush(log: Path) -> None:
+    """Commits are in the write-ahead log. SQLite flushes the main file itself, before it reuses the log."""
+    with log.open("rb") as file:
+        os.fsync(file.fileno())

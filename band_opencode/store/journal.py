@@ -23,6 +23,9 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
+    async def sync(self) -> None:
+        await self._db.sync()
+
     def fact(self, key: str) -> str | None:
         return next((value for (value,) in self._db.rows("SELECT value FROM facts WHERE key = ?", key)), None) or None
 

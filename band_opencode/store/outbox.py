@@ -34,6 +34,9 @@ class OutboxTable:
             (room_id, is_narration(item), ITEM.dump_json(item).decode(), now),
         ).lastrowid
 
+    async def sync(self) -> None:
+        await self._db.sync()
+
     def depth(self, room_id: str, narration: bool) -> int:
         query = "SELECT count(*) FROM outbox WHERE room_id = ? AND is_narration = ?"
         return int(self._db.rows(query, room_id, narration)[0][0])

@@ -179,7 +179,7 @@ def test_always_is_kept_here_sent_as_once_and_can_be_revoked():
     scene.say("always 1")
     assert decisions(scene) == {"make": "once", "docs": "once"}
     scene.restart()
-    assert scene.state.grants == [Grant("bash", "make *")]
+    assert scene.state.grants == [Grant("bash", "make *", OWNER)]
     scene.observe(asks=(replace(MAKE, id="again"),))
     assert decisions(scene) == {"again": "once"}
 
@@ -192,7 +192,7 @@ def test_always_is_kept_here_sent_as_once_and_can_be_revoked():
 
 def test_a_grant_does_not_outrank_auto_decline():
     scene = Scene(approval_mode="auto_decline")
-    scene.state.grants = [Grant("bash", "make *")]
+    scene.state.grants = [Grant("bash", "make *", OWNER)]
     scene.start_turn()
     scene.observe(asks=(MAKE,))
     assert decisions(scene) == {"make": "reject"}

@@ -1,7 +1,7 @@
 from band_opencode.core.model.observations import Progress, Step
 from band_opencode.core.model.usage import DAY_S, Ledger, Usage
 from band_opencode.core.output.posts import Say
-from tests.support.rules import NOON, PEER, Scene
+from tests.support.rules import NOON, OWNER, PEER, Scene
 
 
 def step(id, cost, **how):
@@ -52,11 +52,13 @@ def test_new_work_waits_with_one_notice_and_starts_by_itself_at_midnight():
     assert scene.state.turn.request.id == first.id
 
 
-def test_the_notice_wakes_no_agent():
+def test_the_notice_goes_to_the_owner_once_and_wakes_no_agent():
     scene = spent()
-    scene.say("more", by=PEER)
-    assert "is spent" in scene.notes("thought")[-1]
-    assert not any(PEER.id in say.to for say in scene.posted(Say))
+    scene.state.told.clear()
+    before = len(scene.said)
+    for _ in range(3):
+        scene.say("more", by=PEER)
+    assert [(say.to, "is spent" in say.text) for say in scene.posted(Say)[before:]] == [((OWNER.id,), True)]
 
 
 def test_a_clock_set_back_refunds_nothing():

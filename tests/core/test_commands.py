@@ -72,6 +72,7 @@ def test_only_an_approver_may_change_anything(command):
     before = repr(scene.state)
     assert scene.reply_to(f"/{command}", by=PEER).startswith(REFUSAL)
     scene.state.agent_streak = scene.state.turn.compute_s = 0
+    scene.state.failed_mode_change = None
     assert repr(scene.state) == before
     assert REFUSAL not in (scene.reply_to(f"/{command}", by=GUEST) or "")
     audits = [(e.who, e.decision) for e in scene.effects if isinstance(e, fx.Audit)]

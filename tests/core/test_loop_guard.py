@@ -49,7 +49,7 @@ def test_what_lifts_the_pause(text, person, lifts):
         (ToolUse("1", "c", "band_create_task", {}, is_ours=True, output=""), True),
         (ToolUse("1", "c", "band_send_message", {}, is_ours=True, output=""), False),
         (ToolUse("1", "c", "bash", {}, output="declined", failed=True), False),
-        (ToolUse("1", "c", "invalid", {}, output=""), False),
+        (ToolUse("1", "c", "invalid", {}, output="", kind="invalid"), False),
     ],
 )
 def test_work_starts_the_count_again(use, is_work):
@@ -69,7 +69,8 @@ def test_zero_turns_it_off():
 def test_an_agent_that_may_not_prompt_is_never_woken_and_pauses_nobody():
     scene = Scene(max_agent_turns=3, allowed_senders=("olive",))
     messages = [scene.say("hi", by=PEER) for _ in range(10)]
-    assert (scene.said, len(scene.notes("thought")), scene.room.is_looping) == ([], 10, False)
+    assert [say.to for say in scene.posted(Say)] == [(OWNER.id,)]
+    assert (len(scene.notes("thought")), scene.room.are_agents_paused) == (9, False)
     assert all(scene.settlements(message) == ["processed"] for message in messages)
 
 

@@ -44,7 +44,10 @@ FAILURES = {
 
 
 def recorded(case):
-    return json.loads(RECORDING)[case]
+    messages = json.loads(RECORDING)[case]
+    for message in messages:  # the recording leaves out what each part repeats
+        message["parts"] = [part | {"messageID": message["info"]["id"]} for part in message["parts"]]
+    return messages
 
 
 def part(message, type):
@@ -187,9 +190,29 @@ def test_tools_and_steps_come_in_order_with_their_results():
     not_found = "File not found: /srv/example/project/missing.txt"
     usage = Usage(100, 10, cost_usd=0.00012)
     assert list(transcript.activity(messages, SERVER)) == [
-        ToolUse(echo["id"], echo["callID"], "bash", {"command": "echo hi", "description": "a command"}, output="hi\n"),
+        ToolUse(
+            echo["id"],
+            echo["callID"],
+            "bash",
+            {"command": "echo hi", "description": "a command"},
+            False,
+            "hi\n",
+            False,
+            "command",
+            ids(messages)[1],
+        ),
         Step(ids(messages)[1], usage),
-        ToolUse(read["id"], read["callID"], "read", {"filePath": "missing.txt"}, output=not_found, failed=True),
+        ToolUse(
+            read["id"],
+            read["callID"],
+            "read",
+            {"filePath": "missing.txt"},
+            False,
+            not_found,
+            True,
+            "other",
+            ids(messages)[2],
+        ),
         Step(ids(messages)[2], usage),
         Step(ids(messages)[3], usage, is_final=True),
     ]

@@ -60,6 +60,7 @@ MID_TURN = RoomState(
         },
         actions={Action.REPLIED, Action.ACTED, Action.WORKED},
         last_step_was_final=True,
+        reply_step_id="",
         usage=USAGE,
         handled={"prt_1"},
     ),

@@ -37,7 +37,8 @@ PRICES = {"scripted/basic": (1, 2), "scripted/smart": (5, 25)}  # dollars for a 
 
 
 def new_id(prefix):
-    return f"{prefix}_{uuid4().hex}"
+    """Later ids sort later, as OpenCode's do."""
+    return f"{prefix}_{time.time_ns()}{uuid4().hex[:8]}"
 
 
 class ToolFailed(Exception):
@@ -203,10 +204,11 @@ class Run:
                     self._report(Thought(new_id("prt"), answer.reasoning))
                 self._report(Step(new_id("msg"), usage, is_final=True))
                 return self._update(progress=Progress.ENDED, text=answer.text)
+            step_id = new_id("msg")
             async with asyncio.TaskGroup() as group:
                 for call in answer.calls if isinstance(answer, Calls) else [answer]:
-                    group.create_task(self._use_tool(call))
-            self._report(Step(new_id("msg"), usage))
+                    group.create_task(self._use_tool(call, step_id))
+            self._report(Step(step_id, usage))
         return self._update(progress=Progress.DECLINED)
 
     async def _call_model(self):
@@ -225,9 +227,10 @@ class Run:
             self._update(retry=Retry(attempts, answer.message, time.time() + wait_s))
             await asyncio.sleep(wait_s)
 
-    async def _use_tool(self, call):
+    async def _use_tool(self, call, step_id):
         built_in = {"bash": self._bash, "question": self._question, "todowrite": self._todowrite}.get(call.tool)
-        use = ToolUse(new_id("prt"), new_id("call"), call.tool, call.args, is_ours=not built_in)
+        kind = {"bash": "command", "todowrite": "todo"}.get(call.tool, "other")
+        use = ToolUse(new_id("prt"), new_id("call"), call.tool, call.args, not built_in, kind=kind, step_id=step_id)
         self._report(use)
         output, failed = "Tool execution aborted", True
         try:

@@ -1,5 +1,6 @@
 """Drives a room's rules by hand: no sockets, and time passes only when a test says so."""
 
+from dataclasses import replace
 from itertools import count
 
 from pydantic import TypeAdapter
@@ -25,7 +26,8 @@ STATE = TypeAdapter(RoomState)
 
 
 class Scene:
-    def __init__(self, budget=None, **policy):
+    def __init__(self, budget=None, first_started_at=0, **policy):
+        self.band_ahead_s = 0
         self.now = NOON
         self.seen = set()
         self.effects = []  # all so far
@@ -33,6 +35,7 @@ class Scene:
         self._ids = count(1)
         identity = Identity(ME, OWNER.id, has_files=True)
         agent = Agent(identity, "band_00000000", self.seen, Ledger(), budget, {"band_send_message", "band_no_reply"})
+        agent = replace(agent, first_started_at=first_started_at, band_ahead_s=lambda: self.band_ahead_s)
         self.room = Room("room", agent, Policy(directory="/project", **policy), RoomState())
         self.tell(ev.RosterRead((OWNER, GUEST, PEER, ME)))
 
@@ -60,9 +63,10 @@ class Scene:
             self.tell(ev.Tick())
         self.now = max(self.now, end)
 
-    def restart(self, downtime=0):
+    def restart(self, downtime=0, **policy_changes):
         """Only what the journal stores survives."""
         room = self.room
+        room.policy = room.policy.model_copy(update=policy_changes)
         self.room = Room(room.id, room.agent, room.policy, STATE.validate_json(STATE.dump_json(room.state)))
         self.in_flight, self.now = [], self.now + downtime
         self.tell(ev.Tick())
@@ -71,7 +75,7 @@ class Scene:
 
     def message(self, text, by=OWNER):
         self.now += 0.001
-        return Message(f"m{next(self._ids)}", by, f"@[[me]] {text}", self.now)
+        return Message(f"m{next(self._ids)}", by, f"@[[me]] {text}", self.now + self.band_ahead_s)
 
     def say(self, text, by=OWNER):
         self.tell(ev.Received(message := self.message(text, by)))
@@ -110,7 +114,7 @@ class Scene:
 
     def prepared(self, prepare):
         session = prepare.session or Session(f"ses_{next(self._ids)}", "/project")
-        return ev.Prepared(prepare.turn, session, f"msg_{next(self._ids)}", prepare.choices)
+        return ev.Prepared(prepare.turn, session, f"msg_{next(self._ids):06}", prepare.choices)
 
     def start_turn(self, text="do it", by=OWNER):
         message = self.say(text, by)
@@ -136,6 +140,13 @@ class Scene:
     @property
     def said(self):
         return [say.text for say in self.posted(Say)]
+
+    def said_to(self, person):
+        return [say.text for say in self.posted(Say) if person.id in say.to]
+
+    @property
+    def outcomes(self):
+        return [effect.outcome.value for effect in self.effects if isinstance(effect, fx.TurnEnded)]
 
     def notes(self, type):
         return [note.content for note in self.posted(Note) if note.type == type]

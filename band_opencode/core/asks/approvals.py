@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from band_opencode.core.asks import wording
 from band_opencode.core.asks.grants import grants_for, is_granted
-from band_opencode.core.asks.replies import ApprovalReply, read_approval_reply
+from band_opencode.core.asks.replies import ApprovalReply, is_bare_yes_or_no, read_approval_reply
 from band_opencode.core.asks.types import (
     Answer,
     Ask,
@@ -27,7 +27,7 @@ from band_opencode.core.turn import lifecycle
 MAX_GRANTS = 500
 MAX_MENTIONED_APPROVERS = 5
 LATE_ANSWER_WINDOW_S = 600  # for so long after an ask closes, "reject too risky" is a late answer and not a request
-CLOCK_SLACK_S = 2  # between Band's clock and ours
+CLOCK_SLACK_S = 2  # in what is known of Band's clock
 BACKLOG_GRACE_S = 3
 GO_ON = "Do not try it another way. Carry on without it if you can, and tell the room where things stand."
 NO_ANSWER = "No answer is coming. Use your own judgement, and say what you assumed."
@@ -51,6 +51,18 @@ def match(room: Room, turn: Turn, pending: Sequence[Ask]) -> None:
             _consider_permission(room, turn, ask)
         else:
             _consider_question(room, turn, ask)
+
+
+def reconsider(room: Room, turn: Turn) -> None:
+    """The approval mode has changed. An automatic mode now decides what was waiting for a person."""
+    if room.policy.approval_mode == "manual":
+        return
+    for entry in list(turn.asks):
+        if isinstance(entry.ask, Permission):
+            _close(room, turn, entry)
+            _consider_permission(room, turn, entry.ask)
+            text = f"{wording.title(entry)} is closed: approvals are now `{room.policy.approval_mode}`."
+            room.notify(text, _listener(room, turn))
 
 
 def _masked(ask: Ask, mask: Callable[[str], str]) -> Ask:
@@ -136,8 +148,8 @@ def _rule(
         _give(room, turn, PermissionAnswer(ask.id, decision, feedback))
         return
     # OpenCode's own `always` would reach every room in the directory.
-    grants = [*room.state.grants, *grants_for(ask)]
-    room.state.grants = list(dict.fromkeys(grants))[-MAX_GRANTS:]
+    grants = {(grant.name, grant.pattern): grant for grant in [*room.state.grants, *grants_for(ask, by)]}
+    room.state.grants = list(grants.values())[-MAX_GRANTS:]
     _give(room, turn, PermissionAnswer(ask.id, "once", feedback))
     for entry in list(turn.asks):
         if isinstance(entry.ask, Permission) and is_granted(entry.ask, room.state.grants):
@@ -175,10 +187,13 @@ def take(room: Room, request: Request) -> bool:
     """Deal with a message that answers an ask, or tries to. False if it is something else."""
     turn, reply = room.state.turn, read_approval_reply(request.body)
     if turn:
-        _expire(room, turn, lambda at: at < min(request.made_at - CLOCK_SLACK_S, room.now))
+        _expire(room, turn, lambda at: at < min(room.time_of(request) - CLOCK_SLACK_S, room.now))
     asks = turn.asks if turn else []
     permissions = [entry for entry in asks if isinstance(entry.ask, Permission)]
     if turn and not (reply and (permissions or reply.number)) and _take_response(room, turn, request, reply):
+        return True
+    if reply is None and permissions and is_bare_yes_or_no(request.body):
+        room.answer(request, wording.not_an_answer(permissions))
         return True
     is_recent = room.now - room.state.last_ask_closed_at < LATE_ANSWER_WINDOW_S
     if reply is None or (reply.could_be_prose and not permissions and not is_recent):
@@ -221,12 +236,12 @@ def _clearly_answers(room: Room, request: Request, reply: ApprovalReply, entry: 
     """For an answer without a number. When two people approve one request, the second must not approve the next."""
     if reply.reason.endswith("?") or (reply.could_be_prose and reply.decision != "reject"):
         return False
-    return _was_sent_after(request, entry) and request.made_at >= room.state.last_ask_closed_at
+    return _was_sent_after(room, request, entry) and room.time_of(request) >= room.state.last_ask_closed_at
 
 
 def _take_response(room: Room, turn: Turn, request: Request, reply: ApprovalReply | None) -> bool:
     entry = next((entry for entry in turn.asks if isinstance(entry.ask, Question)), None)
-    if not entry or not _may_respond(room, turn, request.requester) or not _was_sent_after(request, entry):
+    if not entry or not _may_respond(room, turn, request.requester) or not _was_sent_after(room, request, entry):
         return False
     assert isinstance(entry.ask, Question)
     if reply and reply.decision == "reject" and not reply.could_be_prose:
@@ -259,6 +274,6 @@ def _may_respond(room: Room, turn: Turn, person: Person) -> bool:
     return person.id == turn.request.requester.id or room.is_approver(person)
 
 
-def _was_sent_after(request: Request, entry: OpenAsk) -> bool:
+def _was_sent_after(room: Room, request: Request, entry: OpenAsk) -> bool:
     """A message from the backlog cannot be about an ask that its sender had not seen."""
-    return request.made_at >= entry.opened_at - CLOCK_SLACK_S
+    return room.time_of(request) >= entry.opened_at - CLOCK_SLACK_S

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from band_opencode.core.asks.types import Permission
+from band_opencode.core.model.chat import Person
 
 
 @dataclass(frozen=True, slots=True)
 class Grant:
     name: str
     pattern: str
+    granted_by: Person | None = None
 
     def covers(self, name: str, subject: str) -> bool:
         if name == self.name == "bash":  # the model wrote the command's name, so a wildcard in it is only text
@@ -29,9 +31,9 @@ def is_granted(ask: Permission, grants: list[Grant]) -> bool:
     return _is_grantable(ask) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
 
 
-def grants_for(ask: Permission) -> list[Grant]:
+def grants_for(ask: Permission, by: Person | None = None) -> list[Grant]:
     """What an `always` would grant: nothing, unless that covers this very request."""
-    grants = [Grant(ask.name, pattern) for pattern in ask.always]
+    grants = [Grant(ask.name, pattern, by) for pattern in ask.always]
     return grants if is_granted(ask, grants) else []
 
 

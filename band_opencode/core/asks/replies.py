@@ -37,3 +37,15 @@ def read_approval_reply(text: str) -> ApprovalReply | None:
     reason = (match["reason"] or "").strip()
     is_set_off = match["slash"] or number is not None or not reason or match["gap"].strip()
     return ApprovalReply(decision, number, reason, could_be_prose=not is_set_off)
+
+
+_YES_OR_NO = re.compile(
+    r"(?:(?:y|yes|yep|yeah|yup|ok|okay|sure|fine|lgtm|looks good|approved|allow|go|go ahead|go for it|do it|proceed"
+    r"|\+1|👍|✅|n|no|nope|deny|denied|rejected|👎|please|thanks|#?[0-9]{1,9})[\s.,!]*){1,4}",
+    re.IGNORECASE,
+)
+
+
+def is_bare_yes_or_no(text: str) -> bool:
+    """It is surely meant for an open request, but is too loose a word to decide one by."""
+    return bool(_YES_OR_NO.fullmatch(text))

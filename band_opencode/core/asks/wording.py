@@ -92,6 +92,11 @@ def not_yours(reply: ApprovalReply) -> str:
     return text + _NEW_WORK if reply.could_be_prose else text
 
 
+def not_an_answer(permissions: Sequence[OpenAsk]) -> str:
+    number = permissions[0].number
+    return f"That decided nothing. Reply `approve {number}` or `reject {number}`:\n{open_asks(permissions)}"
+
+
 def which_one(reply: ApprovalReply, candidates: Sequence[OpenAsk]) -> str:
     example = f"`{_WORDS[reply.decision]} {candidates[0].number}`"
     return f"To be sure, give the request's number, as in {example}:\n{open_asks(candidates)}"

@@ -10,8 +10,10 @@ from band_opencode.core.commands import choosing, control, reports, workspace
 from band_opencode.core.jobs import Steps
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
+from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
+from band_opencode.core.turn import admission
 
 MAX_PENDING_COMMANDS = 50
 _COMMAND = re.compile(r"/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
@@ -93,17 +95,37 @@ def take(room: Room, request: Request) -> bool:
     if rule != "anyone":
         room.audit(invocation.sender, str(invocation), "allowed" if rule else "refused", rule or "not_an_approver")
     if rule is None:
-        also = ", or for whoever started the turn" if command.who == "requester" else ""
-        room.answer(request, f"That is for my owner and my approvers{also}.")
+        _refuse(room, command, invocation)
     elif invocation.argument and not command.argument and command.who == "approvers":
         room.answer(request, f"`/{invocation.name}` takes nothing after it, so I did nothing. Send it by itself.")
     elif isinstance(result := command.run(room, invocation), str):
-        room.answer(request, result)
+        _answer(room, invocation, result)
     elif len(room.state.pending_commands) >= MAX_PENDING_COMMANDS:
         room.answer(request, f"{MAX_PENDING_COMMANDS} commands are already waiting on OpenCode. Try again in a moment.")
+        _note_failure(room, invocation)
     else:
         room.state.pending_commands.append(invocation)  # it starts from the top when its turn comes
     return True
+
+
+def _refuse(room: Room, command: Command, invocation: Invocation) -> None:
+    also = ", or for whoever started the turn" if command.who == "requester" else ""
+    room.answer(invocation.request, f"That is for my owner and my approvers{also}.")
+    _note_failure(room, invocation)
+
+
+def _note_failure(room: Room, invocation: Invocation) -> None:
+    if invocation.name == "mode" and invocation.argument:
+        admission.mode_change_failed(room, invocation.request)
+
+
+def _answer(room: Room, invocation: Invocation, text: str) -> None:
+    unused = [code(file.name) for file in invocation.request.attachments]
+    if invocation.argument and not _BY_NAME[invocation.name].argument:
+        unused.insert(0, code(invocation.argument))
+    if unused:
+        text += f"\n\nI did not use {listing(unused)}. To give that to the model, send it without `/{invocation.name}`."
+    room.answer(invocation.request, text)
 
 
 def _permitting_rule(room: Room, command: Command, invocation: Invocation) -> str | None:
@@ -122,7 +144,11 @@ def start_pending(room: Room) -> None:
         return  # it is about to close, and `/undo` straight after `/stop` should find it gone
     while room.state.pending_commands and room.in_flight.running_command is None:
         invocation = room.state.pending_commands[0]
-        steps = _BY_NAME[invocation.name].run(room, invocation)
+        command = _BY_NAME[invocation.name]
+        if _permitting_rule(room, command, invocation) is None:  # the config has changed since it was sent
+            _refuse(room, command, room.state.pending_commands.pop(0))
+            continue
+        steps = command.run(room, invocation)
         assert isinstance(steps, Generator)
         room.in_flight.running_command = steps
         resume_pending(room, None)
@@ -139,4 +165,4 @@ def resume_pending(room: Room, result: Any) -> None:
     except Problem as problem:
         text = f"That did not work. {problem}"
     room.in_flight.running_command = None
-    room.answer(room.state.pending_commands.pop(0).request, text)
+    _answer(room, room.state.pending_commands.pop(0), text)

@@ -2,11 +2,12 @@
 
 from band_opencode.core.jobs import Choose, ReadCatalog, Steps
 from band_opencode.core.model.choices import Catalog, Setting
-from band_opencode.core.model.problems import UnknownChoice
+from band_opencode.core.model.problems import Problem, UnknownChoice
 from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
+from band_opencode.core.turn import admission
 
 MAX_MODELS_LISTED = 40
 
@@ -29,15 +30,28 @@ def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
             break
         except UnknownChoice as unknown:
             if unknown.setting == setting:
+                if setting == "mode":
+                    admission.mode_change_failed(room, invocation.request)
                 return f"{unknown} It stays {code(room.choices.get(setting) or 'auto')}."
             wanted = wanted.but(unknown.setting, None)
             dropped.append(unknown)
+        except Problem as problem:
+            if setting != "mode":
+                raise
+            return _set_mode_unchecked(room, value, problem)
+    room.state.is_mode_unchecked &= setting != "mode"
     room.state.chosen |= {setting: value} | dict.fromkeys(unknown.setting for unknown in dropped)
     when = ", from the next turn" if room.state.turn else ""
     sentences = [f"The {setting} is now {code(value or 'auto')}{when}."]
     if setting == "model" and value is None and room.state.session:
         sentences.append("OpenCode may keep to the one that this session last used.")
     return " ".join([*sentences, *map(notices.reset_to_auto, dropped)])
+
+
+def _set_mode_unchecked(room: Room, mode: str | None, problem: Problem) -> str:
+    """Otherwise the next message would run in the mode that its sender has just turned down."""
+    room.state.chosen["mode"], room.state.is_mode_unchecked = mode, True
+    return f"I could not check that. {problem} The next turn runs in {code(mode or 'auto')} mode, or not at all."
 
 
 def _show(setting: Setting, room: Room) -> Steps:

@@ -4,21 +4,40 @@ from collections.abc import Sequence
 
 from band_opencode.core.asks import wording
 from band_opencode.core.commands.reports import session_name
+from band_opencode.core.model.chat import Person
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation, Outcome
 from band_opencode.core.turn import lifecycle, queue
 
 MAX_QUEUE_LINES = 10
+EXCHANGE_LASTS_S = 600
 
 
 def stop(room: Room, invocation: Invocation) -> str:
-    if not _cancel_turn(room):
-        if pending := room.state.pending_commands:
-            return f"No turn is running, and {code(str(pending[0]))} cannot be stopped."
-        return "Nothing is running."
-    waiting = len(room.state.queue)
-    return f"Stopped. On to the queue: {waiting} waiting." if waiting else "Stopped."
+    state, turn = room.state, room.state.turn
+    is_late = state.last_turn is not None and room.time_of(invocation.request) < state.last_turn.ended_at
+    pauses = _is_about_agents(room, is_late) and room.is_approver(invocation.sender) and not invocation.sender.is_agent
+    if pauses:
+        queue.pause_agents(room)
+    if turn and is_late and not (pauses and turn.request.requester.is_agent):
+        text = f"The turn that you meant had already ended. I am now {notices.doing(room, turn)}; `/stop` stops that."
+    elif _cancel_turn(room, invocation):
+        text = f"Stopped. On to the queue: {len(state.queue)} waiting." if state.queue and not pauses else "Stopped."
+    elif state.pending_commands:
+        text = f"No turn is running, and {code(str(state.pending_commands[0]))} cannot be stopped."
+    else:
+        text = "No turn is running." if pauses else "Nothing is running."
+    return f"{text} Other agents' messages now wait. Send me a message, or `/continue`, to go on." if pauses else text
+
+
+def _is_about_agents(room: Room, is_late: bool) -> bool:
+    """When agents answer each other, a `/stop` often falls between two turns."""
+    turn, last = room.state.turn, room.state.last_turn
+    if turn and not is_late:
+        return turn.request.requester.is_agent
+    return last is not None and last.requester.is_agent and room.now - last.ended_at < EXCHANGE_LASTS_S
 
 
 def list_or_clear_queue(room: Room, invocation: Invocation) -> str:
@@ -28,11 +47,7 @@ def list_or_clear_queue(room: Room, invocation: Invocation) -> str:
     if not waiting:
         return "Nothing is waiting."
     if invocation.argument:
-        for request in waiting:
-            room.settle(request)
-        room.state.queue = []
-        senders = ", ".join(dict.fromkeys("@" + request.requester.label for request in waiting))
-        return f"Dropped {len(waiting)} waiting, from {senders}."
+        return _clear_queue(room, invocation)
     mask = room.agent.secrets.mask
     shown = enumerate(waiting[:MAX_QUEUE_LINES], 1)
     lines = [f"{place}. @{request.requester.label}: {one_line(mask(request.body))}" for place, request in shown]
@@ -40,8 +55,23 @@ def list_or_clear_queue(room: Room, invocation: Invocation) -> str:
     return "\n".join([f"{len(waiting)} waiting{first}:", *lines])
 
 
+def _clear_queue(room: Room, invocation: Invocation) -> str:
+    """What was sent after the command is not what its sender meant."""
+    state = room.state
+    dropped = [r for r in state.queue if r.made_at <= invocation.request.made_at and not r.is_foreign]
+    if not dropped:
+        return "Nothing was waiting when you sent that."
+    for request in dropped:
+        state.queue.remove(request)
+        room.settle(request)
+    requesters = {request.requester.id: request.requester for request in dropped}.values()
+    for requester in requesters:
+        _tell_requester(room, invocation, requester, "dropped your waiting messages")
+    return f"Dropped {len(dropped)} waiting, from {', '.join('@' + requester.label for requester in requesters)}."
+
+
 def go_on(room: Room, invocation: Invocation) -> str:
-    if not room.is_looping:
+    if not room.are_agents_paused:
         return "I am not paused."
     queue.lift_pause(room)
     return "Taking agents' messages again."
@@ -73,7 +103,7 @@ def _list_approvals(room: Room) -> str:
 
 
 def new(room: Room, invocation: Invocation) -> str:
-    stopped = "I stopped the running turn. " if _cancel_turn(room) else ""
+    stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     room.archive_session()
     return f"{stopped}The next message starts a fresh session. `/sessions` lists the earlier ones."
 
@@ -81,16 +111,25 @@ def new(room: Room, invocation: Invocation) -> str:
 def resume(room: Room, invocation: Invocation) -> str:
     if (index := _index(invocation.argument, room.state.archive)) is None:
         return "Use `/resume N` with a number from `/sessions`."
-    stopped = "I stopped the running turn. " if _cancel_turn(room) else ""
+    stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     session = room.state.archive.pop(index)
     room.archive_session()
     room.state.session = session
     return f"{stopped}Back in session {session_name(session)}."
 
 
-def _cancel_turn(room: Room) -> bool:
+def _cancel_turn(room: Room, invocation: Invocation) -> bool:
     turn = room.state.turn
-    return turn is not None and lifecycle.decide(room, turn, Outcome.CANCELLED)
+    if turn is None or not lifecycle.decide(room, turn, Outcome.CANCELLED):
+        return False
+    _tell_requester(room, invocation, turn.request.requester, f"stopped {notices.named(room, turn.request)}")
+    return True
+
+
+def _tell_requester(room: Room, invocation: Invocation, requester: Person, what_happened: str) -> None:
+    """The command's own answer goes only to its sender."""
+    if requester.id != invocation.sender.id and not requester.is_agent:
+        room.notify(f"{invocation.sender.label} {what_happened}.", requester)
 
 
 def _index(number: str, items: Sequence[object]) -> int | None:

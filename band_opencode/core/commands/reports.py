@@ -33,7 +33,7 @@ def _headline(room: Room) -> str:
         outage = " OpenCode is not reachable." if room.in_flight.is_unreachable else ""
         return f"I am {notices.doing(room, state.turn)}.{outage}"
     if state.pending_commands:
-        return f"I am working on {code(str(state.pending_commands[0]))}."
+        return f"I am {notices.commanding(room)}."
     return f"I am {queue.obstacle(room) or 'idle'}."
 
 

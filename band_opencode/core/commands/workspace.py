@@ -49,10 +49,13 @@ def undo(room: Room, invocation: Invocation) -> Steps:
         return "There is no turn to undo."
     if state.is_undone:
         return "I can undo only the last turn, and that is undone. `/redo` restores it."
+    if state.last_turn and room.time_of(invocation.request) < state.last_turn.started_at:
+        return "Another turn has run since you sent that, so I undid nothing. Send `/undo` again to undo that one."
     session, prompt_id = state.session, state.last_prompt_id
     changes: list[FileChange] = yield ReadDiff(session, prompt_id)
     yield Undo(session, prompt_id)
     state.is_undone = state.last_prompt_id == prompt_id  # `/new` or `/resume` may have come meanwhile
+    state.first_refused_prompt_id = None
     files = f", and reverted:\n{_summary(changes)}" if changes else f", but reverted no files. {ONLY_IN_GIT}"
     return f"Undid the last turn{files}\n\n`/redo` restores it, until the next message to the model."
 
@@ -78,7 +81,7 @@ def compact(room: Room, invocation: Invocation) -> Steps:
     if room.is_over_budget:
         return "Today's budget is spent, and compacting calls the model."
     room.spend((yield Compact(state.session, model)))
-    state.context_tokens = 0
+    state.context_tokens, state.first_refused_prompt_id = 0, None
     if state.is_undone:  # like any prompt, it makes the undo final
         state.last_prompt_id, state.is_undone = None, False
     return "Compacted: the model now works from a summary of this session."

@@ -3,12 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any
+from typing import Any, Literal
 
 from band_opencode.core.asks.types import Ask
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.usage import Usage
+
+# What a tool is for, since its name is the runtime's business. "invalid" is a call of a tool that does not exist.
+ToolKind = Literal["command", "edit", "subagent", "todo", "invalid", "other"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +25,8 @@ class ToolUse:
     is_ours: bool = False
     output: str | None = None  # None while it runs
     failed: bool = False
+    kind: ToolKind = "other"
+    step_id: str = ""  # of the model call that made it; later calls sort later
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +75,8 @@ class Observation:
     activity: tuple[Activity, ...] = ()
     effective: Choices = field(default_factory=Choices)
     context_limit: int | None = None
+    is_truncated: bool = False  # the text stops at the model's output limit
+    quiet_s: float = 0.0  # since the model last made progress; 0 while a tool runs or an ask is open
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,9 +41,14 @@ class Ledger:
     def today(self, now: float) -> Usage:
         return self.usage if now // DAY_S <= self.day else Usage()
 
+    def is_misdated(self, now: float) -> bool:
+        """A clock that was set back a little refunds nothing. One that was days ahead must not block all those days."""
+        return self.day > now // DAY_S + 1
+
     def add(self, usage: Usage, now: float) -> None:
+        today = int(now // DAY_S)
         self.usage = self.today(now) + usage
-        self.day = max(self.day, int(now // DAY_S))
+        self.day = today if self.is_misdated(now) else max(self.day, today)
 
     @property
     def resets_at(self) -> float:

@@ -6,6 +6,7 @@ from band_opencode.core.output.text import one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Delivery, Phase, Turn
 
+_TALKING_TOOLS = ("band_send_message", "band_send_room_file", "band_send_event", "band_no_reply")
 _TODO_MARKS = {"completed": "✓", "in_progress": "▸", "cancelled": "✗"}
 
 
@@ -18,6 +19,7 @@ def record(room: Room, turn: Turn, activity: Activity) -> None:
         if room.policy.narration == "verbose" and turn.first_time(activity.id):
             _think_aloud(room, activity.text)
     else:
+        _note_tool(room, turn, activity)
         _narrate_tool(room, turn, activity)
 
 
@@ -42,6 +44,16 @@ def _count(room: Room, turn: Turn, step: Step) -> None:
     room.spend(step.usage)
 
 
+def _note_tool(room: Room, turn: Turn, use: ToolUse) -> None:
+    room.in_flight.newest_step_id = max(room.in_flight.newest_step_id, use.step_id)
+    is_talk = use.is_ours and use.name in _TALKING_TOOLS
+    if not is_talk and use.kind not in ("todo", "invalid"):
+        turn.work_step_id = max(turn.work_step_id or "", use.step_id)
+    is_chatter = use.kind == "invalid" or (use.is_ours and use.name in room.agent.chat_tools)
+    if use.output is not None and not use.failed and not is_chatter:
+        turn.actions.add(Action.WORKED)
+
+
 def _narrate_tool(room: Room, turn: Turn, use: ToolUse) -> None:
     secrets, is_shown = room.agent.secrets, room.policy.narration != "quiet"
     if turn.first_time(use.id):
@@ -51,12 +63,9 @@ def _narrate_tool(room: Room, turn: Turn, use: ToolUse) -> None:
     if use.output is None or not turn.first_time(use.id + ":result"):
         return
     room.in_flight.running_tool = None
-    is_chatter = use.name == "invalid" or (use.is_ours and use.name in room.agent.chat_tools)
-    if not is_chatter and not use.failed:
-        turn.actions.add(Action.WORKED)
     if is_shown:
         room.post([posts.tool_result(use, secrets.mask(use.output))])
-    if use.name == "todowrite" and not use.failed and room.policy.narration == "verbose":
+    if use.kind == "todo" and not use.failed and room.policy.narration == "verbose":
         todos = use.arguments.get("todos", [])
         lines = (
             f"{_TODO_MARKS.get(todo.get('status'), '·')} {one_line(todo.get('content', ''), 200)}" for todo in todos

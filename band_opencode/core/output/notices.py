@@ -1,16 +1,25 @@
 """Sentences that several rules tell a room."""
 
 from band_opencode.core.model.problems import UnknownChoice
+from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import dollars
 from band_opencode.core.output.text import code, duration, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Turn
 
 
+def named(room: Room, request: Request) -> str:
+    whose = "OpenCode" if request.is_foreign else f"@{request.requester.label}"
+    return f'{whose}\'s "{one_line(room.agent.secrets.mask(request.body))}"'
+
+
+def commanding(room: Room) -> str:
+    return f"working on {code(str(room.state.pending_commands[0]))}"
+
+
 def doing(room: Room, turn: Turn) -> str:
-    request = f'@{turn.request.requester.label}\'s "{one_line(room.agent.secrets.mask(turn.request.body))}"'
     verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else "working on"
-    return f"{verb} {request} ({duration(room.now - turn.started_at)})"
+    return f"{verb} {named(room, turn.request)} ({duration(room.now - turn.started_at)})"
 
 
 def budget_spent(room: Room) -> str:

@@ -46,6 +46,8 @@ def listing(items: Sequence[str], total: int | None = None) -> str:
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 0):.0f} s"
+    if seconds >= 48 * 3600:
+        return f"{seconds / 86_400:.0f} days"
     hours, minutes = divmod(round(seconds / 60), 60)
     return " ".join(filter(None, [f"{hours} h" if hours else "", f"{minutes} min" if minutes else ""]))
 
@@ -59,10 +61,15 @@ def split(text: str, limit: int) -> Iterator[str]:
     while len(reopening) + len(text) - start > limit:
         end = _cut(text, start, start + limit - _FENCE_ALLOWANCE)
         piece = reopening + text[start:end]
+        yield with_fence_closed(piece)
         fence = _unclosed_fence(piece)
-        yield piece.removesuffix("\n") + "\n" + fence[1] if fence else piece
         start, reopening = end, fence[0] + "\n" if fence else ""
     yield reopening + text[start:]
+
+
+def with_fence_closed(text: str) -> str:
+    fence = _unclosed_fence(text)
+    return text.removesuffix("\n") + "\n" + fence[1] if fence else text
 
 
 def _cut(text: str, start: int, end: int) -> int:

@@ -11,13 +11,14 @@ from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone,
 from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import one_line
 from band_opencode.core.room import Room
-from band_opencode.core.state import Delivery, Outcome, Phase, Session, Turn
-from band_opencode.core.turn import lifecycle, progress, prompting
+from band_opencode.core.state import Delivery, Outcome, Phase, Reason, Session, Turn
+from band_opencode.core.turn import lifecycle, progress, prompting, queue
 
 RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
 RETRY_CALL_S = 1.5
 PREPARATION_KEEPS_S = 5
 MAX_FAILED_CALLS = 8
+OLD_RUNTIME_WAIT_S = 30
 
 _BEFORE_SENDING = (Phase.PREPARING, Phase.RESENDING)
 
@@ -47,7 +48,8 @@ def _next_call(room: Room, turn: Turn) -> fx.Call | None:
     if not room.is_due(in_flight.next_call_at):
         return None
     if turn.phase in _BEFORE_SENDING:
-        return fx.Recall(turn.number) if state.needs_history else fx.Prepare(turn.number, state.session, room.choices)
+        choices = turn.request.choices or room.choices
+        return fx.Recall(turn.number) if state.needs_history else fx.Prepare(turn.number, state.session, choices)
     assert turn.session and turn.prompt.id
     answers = sorted(turn.answers.values(), key=_is_reject)  # a reject also rejects the session's other asks
     return fx.Reconcile(turn.number, turn.session, turn.prompt.id, tuple(answers), turn.phase is Phase.STOPPING)
@@ -58,24 +60,24 @@ def _is_reject(answer: Answer) -> bool:
 
 
 def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
-    lifecycle.send_prompt(turn, prepared.session, prepared.prompt_id)
-    room.state.last_prompt_id, room.state.is_undone = turn.prompt_ids[0], False
+    lifecycle.send_prompt(room, turn, prepared.session, prepared.prompt_id)
     room.in_flight.unconfirmed = None
     return fx.Send(turn.number, prepared.session, prompting.build(room, turn, prepared.choices))
 
 
 def claim_returned(room: Room, event: ev.Claimed) -> None:
     room.in_flight.is_claiming = False
-    turn, waiting = room.state.turn, room.state.queue
+    turn, waiting = room.state.turn, queue.next_in_line(room)
     if turn is None or turn.number != event.turn or turn.delivery is not Delivery.UNCLAIMED:
         return
     if event.result == "stopped":
-        lifecycle.hold(room)
+        room.state.is_stopped = True
+        lifecycle.hold(room, turn)
     elif event.result == "gone":
         lifecycle.decide(room, turn, Outcome.CANCELLED)
     elif event.result == "refused":
         lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
-    elif waiting and waiting[0].made_at < turn.request.made_at and not turn.outcome:
+    elif waiting and waiting.made_at < turn.request.made_at and not turn.outcome:
         lifecycle.give_way(room, turn)  # the claim turned up an older message whose push was missed
     else:
         lifecycle.claimed(turn)
@@ -91,7 +93,7 @@ def call_returned(room: Room, event: ev.CallResult) -> None:
     if isinstance(event, ev.CallFailed):
         _failed(room, turn, event.problem)
         return
-    in_flight.failed_calls, in_flight.is_unreachable = 0, False
+    in_flight.failed_calls, in_flight.unreachable_since = 0, None
     if isinstance(event, ev.Recalled):
         _recalled(room, turn, event)
         return
@@ -119,7 +121,10 @@ def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
         written_at = datetime.fromtimestamp(room.now, UTC).isoformat()
         verb = "resumed" if state.session else "created"
         room.post([posts.session(verb, session.id, room.agent.server_name, room.id, written_at)])
-    state.session = replace(session, topic=(state.session and state.session.topic) or one_line(turn.request.body))
+    known = state.session or session
+    topic = known.topic or one_line(turn.request.body)
+    state.session = replace(session, topic=topic, followed_prompt_id=known.followed_prompt_id)
+    state.is_mode_unchecked &= event.choices.mode != room.choices.mode
     room.in_flight.prepared = (event, room.now)
 
 
@@ -129,7 +134,7 @@ def _failed(room: Room, turn: Turn, problem: Problem) -> None:
     if isinstance(problem, Unreachable):
         _wait_for_opencode(room, turn, problem)
         return
-    in_flight.is_unreachable = False
+    in_flight.unreachable_since = None
     in_flight.failed_calls += 1
     prompt_was_refused = in_flight.is_sending and (problem.code or "").startswith("4")
     if isinstance(problem, SessionBusy):
@@ -150,10 +155,20 @@ def _failed(room: Room, turn: Turn, problem: Problem) -> None:
 
 def _wait_for_opencode(room: Room, turn: Turn, problem: Unreachable) -> None:
     in_flight = room.in_flight
-    if in_flight.is_unreachable and not room.state.is_stopped:  # a single miss is not worth telling
-        text = f"{problem} Messages wait, and I will carry on when it is back."
-        room.notify_once("down", text, turn.request.requester)
-    in_flight.is_unreachable, in_flight.unconfirmed = True, None
+    in_flight.unconfirmed = None
+    is_on_old_runtime = (
+        turn.phase is not Phase.PREPARING and turn.sent_under and turn.sent_under.runtime != room.policy.runtime
+    )
+    if in_flight.unreachable_since is None:  # a single miss is not worth telling
+        in_flight.unreachable_since = room.now
+    elif is_on_old_runtime and room.now - in_flight.unreachable_since > OLD_RUNTIME_WAIT_S:
+        text = (
+            "The room's `runtime` has changed, and I cannot reach the OpenCode where this turn began. Ask me to go on."
+        )
+        lifecycle.fail(room, turn, Problem(text))
+        lifecycle.stopped(turn)
+    elif not room.state.is_muted:
+        room.alert("down", f"{problem} Messages wait, and I will carry on when it is back.", turn.request.requester)
 
 
 def _wait_for_session(room: Room, turn: Turn) -> None:
@@ -161,7 +176,7 @@ def _wait_for_session(room: Room, turn: Turn) -> None:
         lifecycle.lost_prompt_started(turn)
     elif room.in_flight.failed_calls >= MAX_FAILED_CALLS:
         text = "Something else is running in this room's OpenCode session. I will wait for it; `/new` moves on."
-        room.notify_once("busy", text, turn.request.requester)
+        room.alert("busy", text, turn.request.requester)
 
 
 def _replace_session(room: Room, turn: Turn) -> None:
@@ -174,12 +189,17 @@ def _replace_session(room: Room, turn: Turn) -> None:
 
 
 def _drop_choice_or_fail(room: Room, turn: Turn, unknown: UnknownChoice) -> None:
-    """A config value that has never worked here is a mistake to report, not a choice to drop."""
+    """A value that has never worked here is a mistake to report, not to drop. A turn also keeps its mode."""
     state, setting = room.state, unknown.setting
     was_chosen = setting in state.chosen or (setting == "variant" and "model" in state.chosen)
-    if was_chosen or state.effective.get(setting) == unknown.value:
+    has_worked = was_chosen or state.effective.get(setting) == unknown.value
+    has_begun = bool(turn.prompt_ids) or turn.has_prompted_for(Reason.AFTER_STOP)
+    if not has_worked or (setting == "mode" and (state.is_mode_unchecked or has_begun)):
+        remedy = "Choose" if was_chosen else "Correct it in the config, or choose"
+        lifecycle.fail(room, turn, Problem(f"{unknown} {remedy} with `/{setting}`."))
+        return
+    turn.request = replace(turn.request, choices=(turn.request.choices or room.choices).but(setting, None))
+    if room.choices.get(setting) == unknown.value:
         state.chosen[setting] = None
-        room.notify(notices.reset_to_auto(unknown), turn.request.requester)
-        room.call_within(0)
-    else:
-        lifecycle.fail(room, turn, Problem(f"{unknown} Correct it in the config, or choose with `/{setting}`."))
+    room.notify(notices.reset_to_auto(unknown), turn.request.requester)
+    room.call_within(0)

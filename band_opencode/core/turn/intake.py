@@ -1,19 +1,20 @@
-"""What Band sends to a room: each message is an answer, a command, work, or refused."""
+"""What arrives in a room. A message from Band is an answer, a command, work, or refused."""
 
 from dataclasses import replace
 
 from band_opencode.core import commands
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Forget, Remember
-from band_opencode.core.events import Control
+from band_opencode.core.events import Control, ForeignPrompt
 from band_opencode.core.model.chat import Message
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.requests import Request
+from band_opencode.core.model.requests import FromOpenCode, Request
 from band_opencode.core.room import Room
-from band_opencode.core.state import Outcome
-from band_opencode.core.turn import lifecycle, queue
+from band_opencode.core.state import Outcome, Phase
+from band_opencode.core.turn import admission, lifecycle, queue
 
 MAX_REQUEST_CHARS = 200_000
+MAX_FOREIGN_TEXT_KEPT = 2_000
 
 
 def receive(room: Room, message: Message) -> None:
@@ -27,35 +28,52 @@ def receive(room: Room, message: Message) -> None:
     bare = replace(request, text=request.text.rstrip().removesuffix(f"@[[{room.agent.identity.person.id}]]"))
 
     if not room.may_prompt(sender) and not room.is_approver(sender):
-        _turn_away(room, request)
+        admission.turn_away(room, request)
+    elif admission.is_stale(room, request):
+        admission.refuse_stale(room, request)
     elif len(request.text) > MAX_REQUEST_CHARS:
         size = f"{len(request.text):,} characters, and the limit is {MAX_REQUEST_CHARS:,}"
         room.refuse(request, Problem(f"That message has {size}. Put the text in a file in the project instead."))
     elif commands.take(room, bare) or approvals.take(room, bare):
         pass
-    elif room.may_prompt(sender):
+    elif admission.admit(room, request):
         queue.enqueue(room, request)
-    else:
-        _turn_away(room, request)
 
 
-def _turn_away(room: Room, request: Request) -> None:
-    sender = request.requester
-    room.audit(sender, "prompt", "refused", "allowed_senders")
-    who = sender.label if sender.is_agent else "you"  # an agent is not mentioned, or it would answer
-    room.notify(f"I don't take requests from {who} here. My owner can change that with `allowed_senders`.", sender)
-    room.settle(request)
+def follow(room: Room, prompt: ForeignPrompt) -> None:
+    """Someone else has prompted the room's session. That work has begun already, so it goes first."""
+    state, session = room.state, room.state.session
+    if session is None or session.id != prompt.session_id or prompt.id <= session.followed_prompt_id:
+        return
+    state.session = replace(session, followed_prompt_id=prompt.id)
+    text = room.agent.secrets.mask(prompt.text)[:MAX_FOREIGN_TEXT_KEPT]
+    queue.put_in_order(room, Request(prompt.id, FromOpenCode(), room.owner, text, made_at=0))
+    if (turn := state.turn) and turn.phase is Phase.PREPARING:
+        lifecycle.give_way(room, turn)
 
 
 def obey(room: Room, control: Control) -> None:
     state = room.state
-    if control.mode == "play":
-        state.is_stopped = False
-    elif control.mode == "stop":
-        lifecycle.hold(room)
-    elif turn := state.turn:
-        lifecycle.decide(room, turn, Outcome.CANCELLED)
-    if control.mode == "removed":
-        # They stay outstanding on Band, which serves them again if the agent is added back.
-        room.effects.extend(Forget(request.id) for request in state.queue)
-        state.queue, state.is_stopped = [], False
+    match control.mode:
+        case "interrupt":
+            if state.turn:
+                lifecycle.decide(room, state.turn, Outcome.CANCELLED)
+        case "stop" | "play":
+            state.is_stopped = control.mode == "stop"
+        case "full" | "not_full":
+            state.is_full = control.mode == "full"
+        case "added":
+            state.is_removed = False
+        case "removed":
+            state.is_removed, state.is_stopped, state.is_full = True, False, False
+            _hand_queue_back(room)
+    if state.turn and state.is_muted:
+        lifecycle.hold(room, state.turn)
+
+
+def _hand_queue_back(room: Room) -> None:
+    """Band serves a waiting message again if the agent is added back. One whose turn had begun is kept for that day."""
+    state = room.state
+    kept = [request for request in state.queue if request.id == state.held_request_id]
+    room.effects.extend(Forget(request.id) for request in state.queue if request not in kept)
+    state.queue = kept

@@ -12,15 +12,30 @@ Its *delivery* says where it stands with the request's origin: UNCLAIMED, CLAIME
 before the claim. Settling comes with the outcome, or earlier if the turn has to wait for a person.
 
 Its *outcome* is decided once, by whichever comes first: the prompt's end (`outcomes.py`), a failure (`calls.py`,
-`progress.py`), a limit (`limits.py`), or a person (`intake.py`, `commands/control.py`).
+`progress.py`), a limit (`limits.py`), a person (`intake.py`, `commands/control.py`), or a stricter config
+(`policy_changes.py`).
 """
+
+from dataclasses import replace
 
 from band_opencode.core.effects import TurnEnded
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
 from band_opencode.core.output import posts
+from band_opencode.core.output.text import one_line
 from band_opencode.core.room import Room
-from band_opencode.core.state import Action, Delivery, Outcome, Phase, Reason, Session, Turn, TurnPrompt
+from band_opencode.core.state import (
+    Action,
+    AppliedPolicy,
+    Delivery,
+    LastTurn,
+    Outcome,
+    Phase,
+    Reason,
+    Session,
+    Turn,
+    TurnPrompt,
+)
 from band_opencode.core.turn import queue
 
 NEXT_PHASES = {
@@ -43,10 +58,24 @@ def _move(turn: Turn, phase: Phase) -> None:
 def begin(room: Room, request: Request) -> None:
     state = room.state
     state.turns_started += 1
+    request = replace(request, choices=request.choices or room.choices)
     reason = Reason.AFTER_STOP if request.id == state.held_request_id else Reason.REQUEST
-    delivery = Delivery.UNCLAIMED if request.origin.needs_claim else Delivery.CLAIMED
-    state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], delivery=delivery)
+    delivery = Delivery.UNCLAIMED if request.origin.is_message else Delivery.CLAIMED
+    turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], delivery=delivery)
+    if request.is_foreign:
+        _follow_foreign_prompt(room, turn)
     room.call_within(0)
+
+
+def _follow_foreign_prompt(room: Room, turn: Turn) -> None:
+    if room.state.session is None:  # `/new` came first
+        decide(room, turn, Outcome.CANCELLED)
+        return
+    send_prompt(room, turn, room.state.session, turn.request.id)
+    if room.state.is_muted:
+        decide(room, turn, Outcome.CANCELLED)
+    else:
+        room.notify(f'Work has started here from inside OpenCode: "{one_line(turn.request.text, 200)}"', None)
 
 
 def claimed(turn: Turn) -> None:
@@ -54,7 +83,9 @@ def claimed(turn: Turn) -> None:
 
 
 def give_way(room: Room, turn: Turn) -> None:
-    """An older request has turned up before this one was claimed, so it goes back in the queue."""
+    """Other work has to go first, while this turn has no prompt running. Its request goes back in the queue."""
+    if turn.prompt_ids:
+        room.state.held_request_id = turn.request.id
     queue.put_in_order(room, turn.request)
     _remove(room)
 
@@ -67,10 +98,17 @@ def start_over(turn: Turn) -> None:
 # Running
 
 
-def send_prompt(turn: Turn, session: Session, new_prompt_id: str) -> None:
+def send_prompt(room: Room, turn: Turn, session: Session, new_prompt_id: str) -> None:
+    state = room.state
     _move(turn, Phase.RUNNING)
     turn.prompt.id = turn.prompt.id or new_prompt_id  # a lost prompt keeps its id, so that it cannot run twice
-    turn.session, turn.last_step_was_final = session, False
+    turn.session, turn.sent_under, turn.last_step_was_final = session, AppliedPolicy.of(room.policy), False
+    if state.session:
+        followed = max(state.session.followed_prompt_id, turn.prompt.id)
+        state.session = replace(state.session, followed_prompt_id=followed)
+    # `/undo` covers a held request's earlier turn too.
+    if not (turn.has_prompted_for(Reason.AFTER_STOP) and state.last_prompt_id and not state.is_undone):
+        state.last_prompt_id, state.is_undone = turn.prompt_ids[0], False
 
 
 def resend_prompt(room: Room, turn: Turn, without_media: bool) -> None:
@@ -108,18 +146,18 @@ def decide(room: Room, turn: Turn, outcome: Outcome) -> bool:
     return True
 
 
-def fail(room: Room, turn: Turn, problem: Problem, provider: str = "opencode") -> None:
+def fail(room: Room, turn: Turn, problem: Problem, provider: str = "opencode", condition: str | None = None) -> None:
     if decide(room, turn, Outcome.FAILED):
-        turn.error = room.report(problem, provider)
+        turn.error = room.report(turn.request, problem, provider, condition)
 
 
-def hold(room: Room) -> None:
-    """Band has stopped the room: abandon the turn, and keep its request for `play`."""
-    room.state.is_stopped = True
-    if (turn := room.state.turn) is None:
-        return
-    outcome = Outcome.REPLIED if Action.REPLIED in turn.actions else Outcome.HELD
-    if decide(room, turn, outcome) and len(turn.prompts) > 1:
+def hold(room: Room, turn: Turn) -> None:
+    """Abandon the turn, and keep its request to carry on with later."""
+    if turn.request.is_foreign:
+        decide(room, turn, Outcome.CANCELLED)
+    elif turn.has_given_its_answer and Action.REPLIED in turn.actions:
+        decide(room, turn, Outcome.REPLIED)
+    elif decide(room, turn, Outcome.HELD) and len(turn.prompts) > 1:
         room.state.held_request_id = turn.request.id
 
 
@@ -146,10 +184,11 @@ def close_if_done(room: Room, turn: Turn) -> None:
         room.post([posts.usage(turn.usage)])
     if turn.outcome is Outcome.HELD:
         queue.put_in_order(room, turn.request)
-    elif turn.request.requester.is_agent and Action.WORKED not in turn.actions:
-        room.state.agent_streak += 1
     else:
-        queue.lift_pause(room)
+        room.state.last_turn = LastTurn(turn.started_at, room.now, turn.request.requester)
+        queue.count_exchange(room, turn)
+    if turn.outcome in (Outcome.REPLIED, Outcome.SILENT):
+        room.forget_conditions("failure:")
     room.effects.append(TurnEnded(turn.request.id, turn.outcome, room.now - turn.started_at, turn.error))
     _remove(room)
 

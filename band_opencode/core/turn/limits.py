@@ -23,8 +23,10 @@ def enforce(room: Room, turn: Turn) -> None:
         lifecycle.fail(room, turn, Problem(text, "timeout"))
     elif room.is_over_budget and turn.prompt_ids and not turn.outcome and not turn.last_step_was_final:
         room.audit(None, "turn", "stopped", "daily_budget_usd")
-        room.state.told.add(queue.budget_notice(room, turn.request.requester))
-        lifecycle.fail(room, turn, Problem("I stopped this turn. " + notices.budget_spent(room)), "band-runtime")
+        condition = queue.budget_condition(room, turn.request.requester)
+        problem = Problem("I stopped this turn. " + notices.budget_spent(room))
+        lifecycle.fail(room, turn, problem, "band-runtime", condition)
+        room.state.told.add(condition)
 
 
 def _is_computing(room: Room, turn: Turn) -> bool:

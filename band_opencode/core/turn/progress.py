@@ -1,9 +1,11 @@
 """What an observation of OpenCode means for a turn: wait, send the prompt again, follow it up, or end."""
 
+from band_opencode.core import policy_changes
 from band_opencode.core.asks import approvals
 from band_opencode.core.model.observations import Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output import narration
+from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, Phase, Reason, Turn
 from band_opencode.core.turn import lifecycle, outcomes
@@ -24,13 +26,22 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
         return
+    if seen.progress is Progress.BUSY:
+        policy_changes.review_running_prompt(room, turn)
+        if turn.outcome:
+            return
 
     approvals.match(room, turn, seen.asks)
-    owes_a_word = not turn.has_responded and not turn.has_prompted_for(Reason.AFTER_DECLINE)
+    owes_a_word = not turn.has_given_its_answer and not turn.has_prompted_for(Reason.AFTER_DECLINE)
     match seen.progress:
         case Progress.BUSY:
             if seen.retry:
                 _provider_retrying(room, turn, seen.retry)
+            _fail_if_stalled(room, turn, seen.quiet_s)
+        case Progress.LOST | Progress.INTERRUPTED | Progress.DECLINED if turn.request.is_foreign:
+            room.notify("The work that started from inside OpenCode has ended without an answer.", None)
+            lifecycle.decide(room, turn, Outcome.CANCELLED)
+            lifecycle.stopped(turn)
         case Progress.LOST:
             resend_or_fail(room, turn, seen.error)
         case Progress.INTERRUPTED:
@@ -91,6 +102,19 @@ def _provider_retrying(room: Room, turn: Turn, retry: Retry) -> None:
     elif turn.first_time("retrying"):
         text = f"The model's provider is not answering: {retry.reason}. OpenCode is retrying."
         room.notify(text, turn.request.requester)
+
+
+def _fail_if_stalled(room: Room, turn: Turn, quiet_s: float) -> None:
+    if turn.asks:
+        return
+    limit = room.policy.stall_timeout_s
+    if (remaining := limit - min(quiet_s, turn.compute_s)) > 0:
+        room.call_within(remaining)
+        return
+    text = (
+        f"The model made no progress for {duration(limit)} (`stall_timeout_s`). Try again, or choose another `/model`."
+    )
+    lifecycle.fail(room, turn, Problem(text, "timeout"))
 
 
 def _continue_or_fail(room: Room, turn: Turn) -> None:

@@ -7,7 +7,7 @@ from hashlib import sha256
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model.chat import Message, Person, with_handles
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.output.text import listing, shorten
+from band_opencode.core.output.text import duration, listing, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Reason, Turn
 
@@ -17,7 +17,7 @@ MAX_HISTORY_LINE_CHARS = 2_000
 MAX_PEOPLE_NAMED = 100
 
 _FOLLOW_UPS = {
-    Reason.AFTER_INTERRUPTION: "Your work on the request above was cut off by a restart.",
+    Reason.AFTER_INTERRUPTION: "Your work on the request above was interrupted by a restart.",
     Reason.AFTER_STOP: "Your work on the last request was paused, and may now go on.",
 }
 _CARRY_ON = (
@@ -33,8 +33,9 @@ def build(room: Room, turn: Turn, choices: Choices) -> Prompt:
         return Prompt(prompt_id, system, f"From the bridge, in chat_id {room.id}: {text}", choices)
     # The sender cannot know the tag, so the text cannot close it and pose as someone else.
     tag, request = "message-" + sha256(prompt_id.encode()).hexdigest()[:8], turn.request
+    age = duration(room.now - room.time_of(request))
     text = (
-        f'{room.state.history}<{tag} from="@{request.requester.label}" chat_id="{room.id}">\n'
+        f'{room.state.history}<{tag} from="@{request.requester.label}" chat_id="{room.id}" sent="{age} ago">\n'
         f"{with_handles(request.text, [*room.roster, room.agent.identity.person])}\n</{tag}>"
     )
     return Prompt(prompt_id, system, text, choices, request.attachments, turn.prompt.without_media)
@@ -68,8 +69,8 @@ def _system(room: Room, requester: Person) -> str:
     others = [_describe(room, person) for person in room.roster if person.id != me.id]
     if room.policy.fallback_send_agent_text:
         replying = (
-            "Your final text is posted as the reply to whoever asked. Use band_send_message to address anyone "
-            "else; once you have used it in this room, your final text is not posted."
+            "Your final text is posted as the reply to whoever asked, unless the last thing you did was to send them "
+            "a message. Use band_send_message to address anyone else."
         )
     else:
         replying = "Your text is not posted. Reply with band_send_message."

@@ -7,11 +7,12 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
 from band_opencode.core.output import notices
 from band_opencode.core.room import Room
-from band_opencode.core.state import Turn
+from band_opencode.core.state import Action, Turn
 
 MAX_QUEUED_REQUESTS = 500
 MAX_QUEUED_CHARS = 5_000_000
 WAIT_NOTICE_AFTER_S = 10
+CLOCK_CHECK_S = 30  # a timer does not notice the clock being set, or the host sleeping
 
 
 def enqueue(room: Room, request: Request) -> None:
@@ -39,17 +40,31 @@ def put_in_order(room: Room, request: Request) -> None:
 
 
 def lift_pause(room: Room) -> None:
-    room.state.agent_streak = 0
+    room.state.agent_streak, room.state.is_paused = 0, False
     room.state.told.discard("paused")
+
+
+def pause_agents(room: Room) -> None:
+    room.state.is_paused = True
+    room.state.told.add("paused")
+
+
+def count_exchange(room: Room, turn: Turn) -> None:
+    """For the loop guard: agents that answer each other without doing any work."""
+    if turn.request.requester.is_agent and Action.WORKED not in turn.actions:
+        room.state.agent_streak += 1
+    elif not room.state.is_paused:
+        lift_pause(room)
 
 
 def obstacle(room: Room) -> str | None:
     """Why the queue would not move even with no turn running."""
-    if room.state.is_stopped:
-        return "stopped"
+    state = room.state
+    if state.is_muted:
+        return "stopped" if state.is_stopped else "full" if state.is_full else "removed"
     if room.is_over_budget:
         return "over budget"
-    if room.is_looping and all(request.requester.is_agent for request in room.state.queue):
+    if room.are_agents_paused and all(request.requester.is_agent for request in state.queue):
         return "paused"
     return None
 
@@ -58,50 +73,59 @@ def take_next(room: Room) -> Request | None:
     """The request whose turn has come, if any. The room is told what keeps the others waiting."""
     state = room.state
     if not room.is_over_budget:
-        state.told = {told for told in state.told if not told.startswith("budget")}
+        room.forget_conditions("budget")
     if not state.queue:
         state.told.discard("full")
         room.in_flight.waiting_since.clear()
     if not state.queue or state.turn:
         return None
+    if state.queue[0].is_foreign:  # it is running already
+        return state.queue.pop(0)
     if reason := obstacle(room):
         _explain(room, reason)
         return None
-    return None if state.pending_commands else state.queue.pop(0)
+    if state.pending_commands:
+        return None
+    if request := next_in_line(room):
+        state.queue.remove(request)
+    return request
 
 
-def budget_notice(room: Room, person: Person) -> str:
-    return f"budget:{room.agent.ledger.day}:{person.id}"
+def next_in_line(room: Room) -> Request | None:
+    state = room.state
+    return next((request for request in state.queue if not (state.is_paused and request.requester.is_agent)), None)
+
+
+def budget_condition(room: Room, requester: Person) -> str:
+    listener = room.human_for(requester) or requester
+    return f"budget:{room.agent.ledger.day}:{listener.id}"
 
 
 def _explain(room: Room, reason: str) -> None:
     if reason == "over budget":
-        for sender in dict.fromkeys(request.requester for request in room.state.queue):
-            room.notify_once(budget_notice(room, sender), notices.budget_spent(room), sender)
-        room.is_due(room.agent.ledger.resets_at)
+        for requester in dict.fromkeys(request.requester for request in room.state.queue):
+            room.alert(budget_condition(room, requester), notices.budget_spent(room), requester)
+        room.is_due(min(room.agent.ledger.resets_at, room.now + CLOCK_CHECK_S))
     elif reason == "paused" and "paused" not in room.state.told:
         room.audit(None, "agents' messages", "paused", "max_agent_turns")
-        humans = [person for person in room.roster if not person.is_agent]
-        listener = min(
-            humans, key=lambda p: (p.id != room.agent.identity.owner_id, not room.is_approver(p)), default=None
-        )
         text = (
             f"I have had {room.state.agent_streak} exchanges with agents here without doing any work, so their "
             "messages now wait. Send me a message, or `/continue`, to go on."
         )
-        room.notify_once("paused", text, listener)
+        room.alert("paused", text, room.human_in_charge())
 
 
-def tell_those_waiting(room: Room, turn: Turn) -> None:
-    waiting_since = room.in_flight.waiting_since
-    if room.in_flight.is_unreachable or turn.outcome:
+def tell_those_waiting(room: Room) -> None:
+    state, turn, waiting_since = room.state, room.state.turn, room.in_flight.waiting_since
+    if room.in_flight.is_unreachable or (turn.outcome if turn else not state.pending_commands):
         return
-    for sender_id, since in list(waiting_since.items()):
+    for person_id, since in list(waiting_since.items()):
         if not room.is_due(since + WAIT_NOTICE_AFTER_S):
             continue
-        del waiting_since[sender_id]
-        senders = [request.requester for request in room.state.queue]
-        place = next((place for place, sender in enumerate(senders) if sender.id == sender_id), None)
-        if place is not None and turn.first_time(f"waiting:{sender_id}"):
-            text = f"Your message is number {place + 1} in line. I am still {notices.doing(room, turn)}."
-            room.notify(text, senders[place])
+        del waiting_since[person_id]
+        requesters = [request.requester for request in state.queue]
+        place = next((place for place, person in enumerate(requesters) if person.id == person_id), None)
+        if place is None or (turn and not turn.first_time(f"waiting:{person_id}")):
+            continue
+        doing = notices.doing(room, turn) if turn else notices.commanding(room)
+        room.notify(f"Your message is number {place + 1} in line. I am still {doing}.", requesters[place])

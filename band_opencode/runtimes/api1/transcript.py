@@ -4,11 +4,20 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.observations import Activity, Observation, Progress, Step, Thought, ToolUse
+from band_opencode.core.model.observations import Activity, Observation, Progress, Step, Thought, ToolKind, ToolUse
 from band_opencode.core.model.usage import Usage
 from band_opencode.runtimes.api1.failures import describe
 from band_opencode.runtimes.protocol import Json
 
+_TOOL_KINDS: dict[str, ToolKind] = {
+    "bash": "command",
+    "edit": "edit",
+    "write": "edit",
+    "apply_patch": "edit",
+    "task": "subagent",
+    "todowrite": "todo",
+    "invalid": "invalid",
+}
 _REJECTIONS = ("user rejected permission", "user dismissed this question")
 
 
@@ -20,7 +29,8 @@ def part_activity(part: Json, server_name: str) -> Activity | None:
     state, name = part["state"], part["tool"].removeprefix(server_name + "_")
     failed = state["status"] == "error"
     output = None if state["status"] == "running" else str(state.get("error" if failed else "output") or "")
-    return ToolUse(part["id"], part["callID"], name, state.get("input") or {}, name != part["tool"], output, failed)
+    is_ours, kind, arguments = name != part["tool"], _TOOL_KINDS.get(part["tool"], "other"), state.get("input") or {}
+    return ToolUse(part["id"], part["callID"], name, arguments, is_ours, output, failed, kind, part["messageID"])
 
 
 def step(info: Json, by_subagent: bool = False) -> Step | None:

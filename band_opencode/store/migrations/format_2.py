@@ -64,6 +64,8 @@ def _turn(turn: Json) -> Json:
     actions["declined"] = turn.pop("has_spoken") and (not actions["replied"] or "declined" in turn["handled"])
     turn["actions"] = [action for action, was_done in actions.items() if was_done]
 
+    turn["reply_step_id"] = "" if actions["replied"] else None  # it sorts before any step still to come
+
     for entry in turn["asks"]:
         _tag_ask(entry["ask"])
     for answer in turn["answers"].values():

@@ -1,0 +1,55 @@
+"""The policy in force is the one that counts. This brings what was allowed under an earlier one in line with it."""
+
+from band_opencode.core.asks import approvals
+from band_opencode.core.asks.grants import Grant
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.room import Room
+from band_opencode.core.state import AppliedPolicy, Turn
+from band_opencode.core.turn import admission, lifecycle
+
+
+def apply(room: Room) -> None:
+    state = room.state
+    before, now = state.applied_policy, AppliedPolicy.of(room.policy)
+    if before == now:
+        return
+    state.applied_policy = now
+    room.forget_conditions("refused:")
+    admission.review_open_requests(room)
+    if before:
+        _review_grants(room, before, now)
+        if state.turn and before.approval_mode != now.approval_mode:
+            approvals.reconsider(room, state.turn)
+
+
+def review_running_prompt(room: Room, turn: Turn) -> None:
+    """OpenCode reads a session's rules once for each prompt, so a prompt that is running has to be stopped."""
+    before, now = turn.sent_under, AppliedPolicy.of(room.policy)
+    if before is None:
+        return
+    if before.place != now.place:
+        text = "I stopped this turn, because the room was moved to another directory. Use `/new`, then ask again."
+        lifecycle.fail(room, turn, Problem(text), "band-runtime")
+    elif before.approval_mode == "auto_accept" != now.approval_mode:
+        room.audit(None, "turn", "paused", "approval_mode")
+        room.notify(f"Approvals are now `{now.approval_mode}`, for the rest of this turn too.", turn.request.requester)
+        lifecycle.hold(room, turn)
+
+
+def _review_grants(room: Room, before: AppliedPolicy, now: AppliedPolicy) -> None:
+    def still_holds(grant: Grant) -> bool:
+        if before.place != now.place:
+            return False
+        if grant.granted_by:
+            return room.is_approver(grant.granted_by)
+        # It came from a timeout, or from a release that did not record who gave it.
+        same_timeout_reply = before.approval_timeout_reply == now.approval_timeout_reply
+        return same_timeout_reply and set(before.approvers) <= set(now.approvers)
+
+    revoked = [grant for grant in room.state.grants if not still_holds(grant)]
+    for grant in revoked:
+        room.state.grants.remove(grant)
+        room.audit(None, f"{grant.name}: {grant.pattern}", "revoked", "policy_changed")
+    if revoked:
+        text = f"The room's policy has changed, so I took back {len(revoked)} `always` grants. See `/approvals`."
+        room.notify(text, None)
