@@ -52,7 +52,10 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
 
     async with AsyncExitStack() as stack:
         journals = {name: _open_journal(stack, settings, name) for name in settings.agents}
-        custom_tools = {name: load_custom_tools(agent.custom_tools) for name, agent in settings.agents.items()}
+        custom_tools = {
+            name: load_custom_tools(agent.custom_tools, agent.mcp_server_name)
+            for name, agent in settings.agents.items()
+        }
         runtimes = Runtimes(settings, secrets, partial(metrics.reconnected, None, "opencode"), private_server=serve)
         await stack.enter_async_context(aclosing(runtimes))
         # Opening the configured ones now stops the daemon on a faulty set-up, before any room depends on it.
@@ -71,9 +74,9 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
         agents = [AgentRunner(a, journals[name], custom_tools[name], shared) for name, a in settings.agents.items()]
 
         def status() -> DaemonStatus:
-            link = runtimes.shared_server_state
+            link, stuck = runtimes.shared_server_state, runtimes.stuck_directories
             reports = tuple(agent.status(time.time()) for agent in agents)
-            return DaemonStatus(os.getpid(), __version__, started_at, link, reports, len(asyncio.all_tasks()))
+            return DaemonStatus(os.getpid(), __version__, started_at, link, reports, len(asyncio.all_tasks()), stuck)
 
         running = await stack.enter_async_context(_in_background(_run_agents(agents, runtimes)))
         stopping = await stack.enter_async_context(_in_background(stop.wait()))

@@ -69,6 +69,10 @@ def describe(daemon: DaemonStatus, now: float) -> str:
         _table([_AGENT_HEADINGS, *map(_agent_row, daemon.agents)]),
         _table([_ROOM_HEADINGS, *rooms]) if rooms else "",
         "\n".join(f"{agent.name}: {_cell(agent.problem)}" for agent in daemon.agents if agent.problem),
+        "\n".join(
+            f"OpenCode is stuck in {_cell(directory)}. If that lasts, restart OpenCode."
+            for directory in daemon.stuck_directories
+        ),
     ]
     return "\n\n".join(filter(None, parts))
 

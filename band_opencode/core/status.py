@@ -50,3 +50,4 @@ class DaemonStatus:
     opencode: LinkState  # "off" when no agent uses the shared server
     agents: tuple[AgentStatus, ...]
     tasks: int = 0  # in the event loop; a count that only grows is a leak
+    stuck_directories: tuple[str, ...] = ()  # the shared server keeps refusing these, even while its link is up

@@ -64,11 +64,11 @@ def _gauges(status: DaemonStatus) -> CollectorRegistry:
         gauge = Gauge(name, meaning, ["agent"], **ours)
         for agent in status.agents:
             gauge.labels(agent.name).set(read(agent))
-    link_up = Gauge("link_up", "1 while the link is connected.", ["agent", "link"], **ours)
+    link_up = Gauge("link_up", "1 while the link is connected and usable.", ["agent", "link"], **ours)
     for agent in status.agents:
         link_up.labels(agent.name, "band").set(agent.band == "up")
     if status.opencode != "off":
-        link_up.labels("", "opencode").set(status.opencode == "up")
+        link_up.labels("", "opencode").set(status.opencode == "up" and not status.stuck_directories)
     start_time = Gauge("start_time_seconds", "When the daemon started.", ["version"], **ours)
     start_time.labels(status.version).set(status.started_at)
     return registry

@@ -8,6 +8,8 @@ def not_ready(status: DaemonStatus) -> list[str]:
     reasons = [f"{agent.name}: Band is {agent.band}" for agent in status.agents if agent.band != "up"]
     if status.opencode not in ("up", "off"):
         reasons.append(f"OpenCode is {status.opencode}")
+    if stuck := len(status.stuck_directories):
+        reasons.append(f"OpenCode is stuck in {stuck} of its directories")
     return reasons
 
 

@@ -10,6 +10,7 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import LinkState
+from band_opencode.runtimes.api1 import recovery
 from band_opencode.runtimes.api1.api import Api
 from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.server import Server
@@ -49,6 +50,11 @@ class Runtimes:
     def shared_server_state(self) -> LinkState:
         return self._shared_server.stream.state if self._shared_server else "off"
 
+    @property
+    def stuck_directories(self) -> tuple[str, ...]:
+        known = self._shared_server.api.directories if self._shared_server else {}
+        return tuple(sorted({instance.directory for instance, health in known.items() if health.is_stuck}))
+
     def open(self, names: Iterable[str]) -> None:
         """Open those that are not open yet. Raises `SetupError` for one that cannot work until a person acts."""
         wanted = set(names) - set(self._opened)
@@ -74,15 +80,18 @@ class Runtimes:
         await self._cleanup.aclose()
 
     def _open_serve(self) -> RuntimeFactory:
-        if self._has_private_server:
-            private = PrivateServer(self._settings.child_environment())
+        private = PrivateServer(self._settings.child_environment()) if self._has_private_server else None
+        if private:
             self._secrets.add(private.password)
-            self._tasks.supervise("opencode serve", private.run)
             api = Api(self._connections, private.url, private.username, private.password)
         else:
             api = configured_api(self._connections, self._settings)
         server = self._shared_server = Server(api, self._secrets, self._on_reconnect)
         self._tasks.supervise("opencode's event stream", server.stream.run)
+        self._tasks.supervise("opencode's failing directories", partial(recovery.retry_failing_directories, api))
+        if private:
+            watchdog = partial(recovery.until_it_needs_replacing, server)
+            self._tasks.supervise("opencode serve", partial(private.run, watchdog))
         return partial(ServeRuntime, server, self._tasks, self._settings.opencode.worktree_idle_s)
 
     def _open_acp(self) -> RuntimeFactory:

@@ -18,23 +18,29 @@ from typing import Any
 import structlog
 
 from band_opencode.core.errors import SetupError
+from band_opencode.runtimes.protocol import server_name
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.groups import GROUPS
 from band_opencode.tools.tool import Call, Tool, parameters_of
 
 log = structlog.get_logger()
 
-MAX_NAME_LENGTH = 50  # with the server's prefix, the 64 that providers allow
+MAX_FULL_NAME_LENGTH = 64  # providers refuse every prompt that offers a tool with a longer one
 MAX_CALLS_PER_TOOL = 64
 MAX_CALLS_PER_TOOL_AND_ROOM = 8
 
 
-def load_custom_tools(entries: Sequence[str]) -> list[Tool]:
+def longest_name(prefix: str) -> int:
+    """The model knows a tool by its server's name and its own. `prefix` is the agent's `mcp_server_name`."""
+    return MAX_FULL_NAME_LENGTH - len(f"{server_name(prefix, 'any agent')}_")
+
+
+def load_custom_tools(entries: Sequence[str], prefix: str = "band") -> list[Tool]:
     """Each entry is `module:function`."""
     taken = {tool.name for group in GROUPS.values() for tool in group}
     tools = []
     for entry in entries:
-        tool = _load(entry)
+        tool = _load(entry, longest_name(prefix))
         if tool.name in taken:
             raise _bad(entry, f"another tool is named {tool.name}. Rename the function, or list it only once")
         taken.add(tool.name)
@@ -42,12 +48,16 @@ def load_custom_tools(entries: Sequence[str]) -> list[Tool]:
     return tools
 
 
-def _load(entry: str) -> Tool:
+def _load(entry: str, max_length: int) -> Tool:
     module, _, name = (part.strip() for part in entry.partition(":"))
     if not module or not name:
         raise _bad(entry, 'write it as "module:function"')
-    if not re.fullmatch(rf"\w{{1,{MAX_NAME_LENGTH}}}", name, re.ASCII):
-        raise _bad(entry, f"name the function with at most {MAX_NAME_LENGTH} ASCII letters, digits and underscores")
+    if not re.fullmatch(rf"\w{{1,{max_length}}}", name, re.ASCII):
+        raise _bad(
+            entry,
+            f"name the function with at most {max_length} ASCII letters, digits and underscores, "
+            f"so that with `mcp_server_name` it fits the {MAX_FULL_NAME_LENGTH} characters that providers allow",
+        )
     try:
         function = getattr(importlib.import_module(module), name, None)
     except (Exception, SystemExit) as error:

@@ -122,6 +122,29 @@ async def test_a_missing_directory_passes_once_it_is_made(doctor, url, tmp_path)
     assert list(await doctor(url, directory="later")) == ["warn tools"]
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "mistake"),
+    [
+        (".opencode/agents/finder.md", "---\ntools: hunter2, Read\n---\n", "tools: Expected object"),
+        ("opencode.json", '{"key": "hunter2" oops', "InvalidSymbol at line 1"),
+        ("opencode.json", '{"model": "{file:absent}"}', "bad file reference"),
+    ],
+)
+async def test_an_invalid_project_config_is_named_and_not_quoted(doctor, url, tmp_path, name, content, mistake):
+    file = tmp_path / "broken" / name
+    file.parent.mkdir(parents=True)
+    file.write_text(content)
+    [(check, detail)] = (await doctor(url, directory="broken")).items()
+    assert (check, str(file) in detail, mistake in detail) == ("fail opencode config", True, True)
+    assert "hunter2" not in detail
+
+
+async def test_opencode_2_is_named(doctor):
+    answers = {"/global/health": response(200, b"<html>"), "/api/info": response(200, b'{"version": "2.2.5"}')}
+    async with RawServer(answers) as newer:
+        assert "is OpenCode 2.2.5" in (await doctor(newer.url))["fail opencode version"]
+
+
 async def test_refusals(doctor, server, band, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("BAND_OPENCODE_STATE_DIR", str(tmp_path / "file/state"))
@@ -144,7 +167,7 @@ async def test_refusals(doctor, server, band, tmp_path, monkeypatch):
 )
 async def test_something_else_at_the_url_is_described(doctor, answer, cause, monkeypatch):
     monkeypatch.setattr("band_opencode.cli.doctor.opencode.HEALTH_TIMEOUT_S", 5 if answer else 1)
-    async with RawServer({"/global/health": answer}) as other:
+    async with RawServer({"/global/health": answer, "/api/info": answer}) as other:
         assert (await doctor(other.url))["fail opencode"].startswith(f"Not found at {other.url}: {cause}. Start")
 
 

@@ -90,3 +90,24 @@ async def test_undo_straight_after_stop_reverts_what_the_stopped_step_did(world)
     chat.say("/stop")
     assert (await chat.ask("/undo")).startswith("Undid the last turn, and reverted:\n- `mistake` (no patch)")
     assert not (world.project / "mistake").exists()
+
+
+@pytest.mark.both_runtimes
+async def test_undo_refuses_to_delete_what_a_turn_pulled_and_reverts_what_one_committed(world):
+    world.make_repository()
+    theirs = world.folder / "theirs"
+    git(world.project, "clone", "-q", ".", theirs)
+    (theirs / "pulled.txt").write_text("theirs\n")
+    git(theirs, "add", ".")
+    git(theirs, "commit", "-qm", "Their work")
+    chat = await world.start(approval_mode="auto_accept")
+    await chat.ask("update", bash("git pull ../theirs"), Say("Pulled."))
+    refusal = await chat.command("/undo")
+    assert "I undid nothing" in refusal and "`pulled.txt`" in refusal
+    assert await chat.command("/redo") == "There is nothing to redo."
+
+    commit = "git add . && git -c user.name=A -c user.email=a@example.invalid commit -m Mine"
+    await chat.ask("work", bash(f"git checkout -b work && echo mine > mine.txt && {commit}"), Say("Committed."))
+    assert git(world.project, "log", "-1", "--format=%s") == "Mine\n"
+    assert (await chat.command("/undo")).startswith("Undid the last turn, and reverted:\n- `mine.txt`")
+    assert sorted(path.name for path in world.project.glob("*.txt")) == ["notes.txt", "pulled.txt"]

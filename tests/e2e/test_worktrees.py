@@ -111,3 +111,24 @@ async def test_read_only_is_refused_with_the_reason_and_the_alternative(world):
     assert "OpenCode cannot enforce it" in line
     assert '"worktree"' in line
     assert await world.api("GET", "/session") == []
+
+
+@pytest.mark.both_runtimes
+@pytest.mark.parametrize("isolation", ["shared", "worktree"])
+async def test_a_directory_that_goes_between_prompts_is_not_made_again_by_a_write(world, isolation):
+    world.make_repository()
+    chat = await world.start(isolation=isolation, approval_mode="auto_accept")
+    place, moved = Path(await run(chat, "pwd")), world.folder / "moved"
+    if isolation == "shared":
+        place.rename(moved)
+    else:
+        git(world.project, "worktree", "remove", place)
+    row = chat.say("write", Call("write", {"filePath": str(place / "new.txt"), "content": "x"}), Say("Written."))
+    assert (await chat.settled(row), place.exists()) == ("failed", False)
+    assert f"OpenCode cannot open `{place}`" in chat.texts("error")[0]
+
+    if isolation == "shared":
+        moved.rename(place)
+    else:
+        await chat.command("/new")
+    assert await run(chat, "cat notes.txt") == "one"

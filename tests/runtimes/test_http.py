@@ -102,6 +102,18 @@ async def test_a_call_that_is_cancelled_at_any_step_ends():
             assert call.cancelled(), steps
 
 
+async def test_a_cancelled_caller_does_not_hang_up_on_a_route_that_loads():
+    async with serving({"/config/providers": b"", "/hangs": b""}) as (server, instance):
+        await instance.api.health()
+        for path in ("/config/providers", "/hangs"):
+            call = asyncio.create_task(instance.get(path))
+            await until(lambda path=path: path in server.paths)
+            call.cancel()
+            await asyncio.wait([call])
+        await until(lambda: len(server.connections) < 2)
+        assert len(server.connections) == 1
+
+
 async def test_events_arrive_whole_past_deltas_damage_and_an_oversized_one(monkeypatch):
     monkeypatch.setattr(stream_module, "MAX_EVENT_BYTES", 1000)
     sent = [

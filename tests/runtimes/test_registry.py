@@ -4,6 +4,7 @@ import os
 from contextlib import aclosing
 from unittest.mock import Mock
 
+import psutil
 import pytest
 from structlog.testing import capture_logs
 
@@ -11,9 +12,11 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1 import stream
+from band_opencode.runtimes.api1 import health, recovery, stream
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.process import private_server
 from band_opencode.runtimes.registry import Runtimes
+from band_opencode.sandbox.model import Gate, ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
 from band_opencode.settings.resolved import OpenCodeSettings
 from tests.support.raw_http import RawServer, until
@@ -80,3 +83,49 @@ async def test_an_os_error_while_restarting_the_private_server_is_logged_and_out
         assert runtimes.shared_server_state == "up"
     errors = [(line["event"], line.get("task")) for line in logs if line["log_level"] == "error"]
     assert errors == [("opencode serve exited; starting it again", None), (RESTARTED, "opencode serve")]
+
+
+def private_process(url):
+    [server] = [
+        process
+        for process in psutil.Process().children(recursive=True)
+        if process.name().startswith("opencode") and url.rpartition(":")[2] in process.cmdline()
+    ]
+    return server
+
+
+@pytest.mark.opencode
+async def test_a_private_server_is_replaced_when_stuck_but_not_under_a_turn_and_when_frozen(tmp_path, monkeypatch):
+    monkeypatch.setattr(recovery, "CHECK_EVERY_S", 0.05)
+    monkeypatch.setattr(health, "WORK_SHOWS_WITHIN_S", 0)
+    async with ScriptedModel() as model:
+        environment = opencode_environment(tmp_path / "home", model.base_url)
+        async with open_runtimes(tmp_path, environment=environment, private=True) as runtimes:
+            server = runtimes.for_room(room_on("serve")).server
+            await runtimes.wait_for_private_server()
+            first, working, gate = private_process(server.api.base_url), Instance(server.api, str(tmp_path)), Gate()
+            session = await working.post("/session", {"title": "busy"})
+            parts = [{"type": "text", "text": model.script(gate)}]
+            await working.post(f"/session/{session['id']}/prompt_async", {"parts": parts})
+            await until(lambda: gate.reached)
+
+            # A real 503 takes a rare race, so its record is written here.
+            checks = Mock(wraps=recovery._is_idle)
+            monkeypatch.setattr(recovery, "_is_idle", checks)
+            stuck = Instance(server.api, str(tmp_path / "stuck"))
+            stuck.health.failing = health.Failing("GET", "/mcp", {}, 0, float("inf"))
+            await until(lambda: checks.call_count > 3)
+            assert (first.is_running(), runtimes.stuck_directories) == (True, (stuck.directory,))
+            gate.open()
+            await until(lambda: not first.is_running())
+            await until(lambda: server.stream.state == "down")
+            monkeypatch.setattr(stream, "MAX_SILENCE_S", 0.5)
+            await until(lambda: server.stream.state == "up")
+            assert runtimes.stuck_directories == ()
+
+            second = private_process(server.api.base_url)
+            second.suspend()
+            with monkeypatch.context() as impatient:
+                impatient.setattr(recovery, "FROZEN_AFTER_S", 1)
+                await until(lambda: not second.is_running())
+            await until(lambda: server.stream.state == "up")

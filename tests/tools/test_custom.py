@@ -92,6 +92,13 @@ def test_a_bad_entry_stops_the_start_with_one_line(module, names, problem):
     assert "\n" not in str(error.value)
 
 
+def test_every_full_name_fits_with_the_longest_prefix(module):
+    prefix = "p" * 16
+    with pytest.raises(SetupError, match="at most 38"):
+        load_custom_tools([f"operator_tools:{'x' * 39}"], prefix)
+    assert max(len(tool.name) for group in custom.GROUPS.values() for tool in group) <= custom.longest_name(prefix)
+
+
 @pytest.mark.parametrize("name", ["crash", "leave", "leave_async", "exhausted"])
 async def test_a_tool_that_raises_gives_an_error_without_internals(bench, module, name):
     await bench.equip(custom=load(name))

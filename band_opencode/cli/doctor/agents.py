@@ -36,7 +36,7 @@ async def _key(settings: Settings, agent: AgentSettings) -> list[Finding]:
 def _custom_tools(agent: AgentSettings) -> Iterator[Finding]:
     check = f"{agent.name} custom tools"
     try:
-        if tools := load_custom_tools(agent.custom_tools):
+        if tools := load_custom_tools(agent.custom_tools, agent.mcp_server_name):
             yield ok(check, ", ".join(tool.name for tool in tools))
     except SetupError as error:
         yield fail(check, str(error))

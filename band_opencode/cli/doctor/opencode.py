@@ -12,13 +12,12 @@ from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.cli.doctor.server import cause_of, private_server
 from band_opencode.cli.doctor.tool_trial import ToolTrial
 from band_opencode.core.errors import SetupError
-from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.launcher import CONFIG, operator_config
-from band_opencode.runtimes.api1.api import Api, Instance, NoAnswer, Refused
+from band_opencode.runtimes.api1.api import Api, BadConfig, Instance, Refused, WrongVersion
 from band_opencode.runtimes.api1.connections import Connections
-from band_opencode.runtimes.api1.directories import unload
 from band_opencode.runtimes.api1.project import Config, Project
 from band_opencode.runtimes.registry import configured_api
 from band_opencode.settings import AgentSettings, Settings
@@ -76,12 +75,16 @@ async def _server(
         try:
             async for finding in _directory(project, here, tools, is_shared=is_shared):
                 yield finding
+        except BadConfig as problem:
+            yield fail("opencode config", str(problem))
         except Problem as problem:
             cause = cause_of(problem)
             yield fail("directory", f"OpenCode failed in {directory}: {cause}. Run `opencode` there to see why.")
 
 
 def _unreachable(api: Api, problem: Problem) -> Finding:
+    if isinstance(problem, WrongVersion):
+        return fail("opencode version", str(problem))
     if isinstance(problem, Refused) and problem.status == 401:
         refusal = "refused the password" if api.has_password else "wants a password"
         return fail("opencode password", f"The server {refusal}. Put its own in opencode.password_file.")
@@ -116,7 +119,7 @@ async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_
     if not await _can_open(instance):
         yield fail(
             "directory",
-            f"OpenCode cannot open {directory}. Create it, let OpenCode's user in, and check any opencode.json there.",
+            f"OpenCode cannot open {directory}. Create it, and let OpenCode's user in.",
         )
         return
     wants_worktrees = any(policy.isolation == "worktree" for _, policy in uses)
@@ -138,10 +141,10 @@ async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_
 async def _can_open(instance: Instance) -> bool:
     try:
         await instance.get("/file", path=".")
-    except NoAnswer:
+    except (Unreachable, BadConfig):
         raise
     except Problem:
-        await unload(instance)  # or every turn there would fail, even after the folder is made
+        await instance.unload()  # or every turn there would fail, even after the folder is made
         return False
     return True
 

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from band_opencode.background.tasks import Tasks
 from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1.api import Api, NoAnswer, Refused
+from band_opencode.runtimes.api1.api import Api, NoAnswer, Refused, WrongVersion
 from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.process.private_server import PrivateServer
 
@@ -40,7 +40,8 @@ async def _until_listening(api: Api) -> None:
         async with asyncio.timeout(START_TIMEOUT_S):
             while True:
                 with suppress(Problem):
-                    await api.health(PROBE_TIMEOUT_S)
+                    with suppress(WrongVersion):  # it is listening, and the checks report that
+                        await api.health(PROBE_TIMEOUT_S)
                     return
                 await asyncio.sleep(0.1)
     raise SetupError(f"OpenCode did not start in {START_TIMEOUT_S} s. Run `opencode serve` by hand to see why.")

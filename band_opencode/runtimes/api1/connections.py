@@ -1,13 +1,17 @@
 """HTTP connections to OpenCode, which all of the process's servers share."""
 
+import asyncio
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from typing import Any, TypeVar
 
 import httpx
 
 MAX_IDLE = 32
 KEEP_ALIVE_S = 4
+
+T = TypeVar("T")
 
 
 class Connections:
@@ -21,6 +25,7 @@ class Connections:
     def __init__(self) -> None:
         self._tls = ssl.create_default_context()  # too slow to make for each client
         self._idle: list[httpx.AsyncClient] = []
+        self._unfinished: set[asyncio.Task[Any]] = set()
 
     @asynccontextmanager
     async def borrow(self) -> AsyncIterator[httpx.AsyncClient]:
@@ -35,7 +40,22 @@ class Connections:
         if len(self._idle) > MAX_IDLE:
             await self._idle.pop(0).aclose()
 
+    async def see_through(self, call: Coroutine[Any, Any, T]) -> T:
+        """The call goes on to its answer or its deadline, even if the caller is cancelled."""
+        task = asyncio.create_task(call)
+        self._unfinished.add(task)
+        task.add_done_callback(self._forget)
+        return await asyncio.shield(task)
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._unfinished.discard(task)
+        if not task.cancelled():
+            task.exception()  # nobody may be left to read it
+
     async def aclose(self) -> None:
+        for task in self._unfinished:
+            task.cancel()
+        await asyncio.gather(*self._unfinished, return_exceptions=True)
         while self._idle:
             await self._idle.pop().aclose()
 

@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import PurePosixPath
 
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.output.text import code
 from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.api1.project import require
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.protocol import RoomContext
 
@@ -17,13 +17,13 @@ CHECKOUT_WAIT_S = 60
 
 async def locate(server: Server, context: RoomContext) -> Instance:
     configured = Instance(server.api, context.policy.directory, context.policy.workspace)
-    await _require(configured, "The operator should check `directory` in the config.")
+    await require(configured, "The operator should check `directory` in the config.")
     paths = await configured.get("/path")  # with symbolic links resolved, as sessions record it
     instance = replace(configured, directory=paths["directory"])
     if context.policy.isolation == "shared":
         return instance
     if (await instance.get("/project/current")).get("vcs") != "git":
-        await unload(instance)
+        await instance.unload()
         raise Problem(
             f"{code(instance.directory, 300)} is not a git repository, so this room cannot have a worktree. "
             'The operator should make it one, or set `isolation = "shared"`.'
@@ -36,9 +36,9 @@ async def locate(server: Server, context: RoomContext) -> Instance:
     root = existing[0] if existing else await _create_worktree(server, instance, name)
     inside = PurePosixPath(instance.directory).relative_to(paths["worktree"])
     worktree = replace(instance, directory=str(root / inside))
-    await _require(worktree, "This room's worktree has only what was committed when it was made.")
+    await require(worktree, "This room's worktree has only what was committed when it was made.")
     if await _denies(instance) - await _denies(worktree):
-        await unload(worktree)
+        await worktree.unload()
         raise Problem(
             "The project's OpenCode config has deny rules that this room's worktree lacks, so I will not work there. "
             "The operator should put them in the server's config, or commit them to the worktree's branch."
@@ -52,20 +52,7 @@ async def _denies(instance: Instance) -> set[tuple[str, str]]:
 
 
 async def unload(instance: Instance) -> None:
-    """Have OpenCode forget a directory, unless something runs there. It remembers a fault even after its repair."""
-    with suppress(Problem):
-        if not await instance.get("/session/status"):
-            await instance.post("/instance/dispose")
-
-
-async def _require(instance: Instance, remedy: str) -> None:
-    try:
-        await instance.get("/file", path=".")
-    except Unreachable:
-        raise
-    except Problem as problem:
-        await unload(instance)
-        raise Problem(f"OpenCode cannot open {code(instance.directory, 300)}. {remedy}", problem.code) from problem
+    await instance.unload()
 
 
 async def _create_worktree(server: Server, instance: Instance, name: str) -> str:
@@ -79,7 +66,7 @@ async def _create_worktree(server: Server, instance: Instance, name: str) -> str
     except Unreachable:
         raise
     except Problem as problem:
-        await unload(instance)
+        await instance.unload()
         raise Problem(f"I could not make this room's worktree. The repository needs a commit. {problem}") from problem
     finally:
         del server.worktree_waiters[name]

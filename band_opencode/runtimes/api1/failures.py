@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.output.text import shorten
+from band_opencode.core.output.text import code, shorten
 
 _LOGIN = "The operator should run `opencode auth login` on the host."
 _KNOWN = {
@@ -17,6 +17,20 @@ _KNOWN = {
 def plain(detail: str) -> str:
     first_line = detail.strip()[:2000].partition("\n")[0]
     return shorten(re.sub(r"\w+://\S+", "[address]", first_line), 300).rstrip(". ")
+
+
+def describe_bad_config(data: dict[str, Any]) -> str:
+    """OpenCode quotes the file, which may hold keys, so only the place and kind of the mistake are passed on."""
+    message = str(data.get("message") or "")
+    if issues := data.get("issues"):
+        message = f"{'.'.join(map(str, issues[0].get('path', ())))}: {issues[0].get('message')}"
+    elif "--- Errors ---" in message:
+        message = message.rpartition("--- Errors ---")[2]
+    mistake = plain(message.partition(", got ")[0]) or "it cannot be read"
+    return (
+        f"OpenCode's config {code(str(data.get('path')), 300)} is invalid: {code(mistake, 300)}. Repair that file. "
+        "An `opencode serve` that the operator runs must then be restarted, because it remembers the error."
+    )
 
 
 def describe(error: dict[str, Any]) -> Problem:

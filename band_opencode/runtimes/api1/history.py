@@ -9,13 +9,17 @@ from itertools import accumulate, groupby
 from typing import Any
 
 from band_opencode.core.model.observations import FileChange
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.usage import Usage
-from band_opencode.runtimes.api1 import messages, prompts, transcript
+from band_opencode.core.output.text import code, listing
+from band_opencode.runtimes.api1 import commits, messages, prompts, transcript
 from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.project import require
 
 COMPACT_TIMEOUT_S = 600
 DIFF_WAIT_S = 4
 CONTEXT_LINES = 3
+MAX_FILES_NAMED = 5
 _PATCH_LINE = re.compile(r"^[ +-].*\n(?:\\.*\n)?", re.MULTILINE)  # with its "\ No newline", if it has one
 
 
@@ -87,11 +91,27 @@ def bare_patch(patch: str) -> str:
 
 
 async def undo(instance: Instance, session_id: str, prompt_id: str) -> None:
+    await require(instance)
     message_id = await _message_id(instance, session_id, prompt_id)
+    await _refuse_if_pulled(instance, await messages.since(instance, session_id, message_id))
     await instance.post(route("session", session_id, "revert"), {"messageID": message_id})
 
 
+async def _refuse_if_pulled(instance: Instance, turn: list[dict[str, Any]]) -> None:
+    """OpenCode puts back every file that changed during a turn, whatever changed it."""
+    if not (touched := _touched(turn)):
+        return
+    began_at = turn[0]["info"]["time"]["created"] / 1000
+    if at_risk := sorted(touched & await commits.files_brought_since(instance, began_at)):
+        named = listing([code(path) for path in at_risk[:MAX_FILES_NAMED]], total=len(at_risk))
+        raise Problem(
+            "I undid nothing: a pull, merge or checkout has brought in other commits since that turn began, "
+            f"and undoing it would discard their changes to {named}. Ask me to revert the part that you do not want."
+        )
+
+
 async def redo(instance: Instance, session_id: str) -> None:
+    await require(instance)
     await instance.post(route("session", session_id, "unrevert"))
 
 

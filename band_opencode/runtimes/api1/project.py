@@ -7,14 +7,20 @@ from dataclasses import dataclass
 import structlog
 
 from band_opencode.core.model.choices import Catalog, Model
-from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.api1.api import BadConfig, Instance
 from band_opencode.runtimes.api1.failures import plain
 from band_opencode.runtimes.api1.permissions import Rule
 from band_opencode.runtimes.protocol import Json, ToolServer
 
 log = structlog.get_logger()
+
+MOVED = (
+    "It may have been removed or renamed. If it was this room's worktree, `/new` makes another. "
+    "Otherwise the operator should put it back, or correct `directory` in the config."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +55,17 @@ async def connect_tools(instance: Instance, name: str, url: str, token: str) -> 
     remote = {"type": "remote", "url": url, "headers": {"Authorization": f"Bearer {token}"}, "oauth": False}
     result: Json = (await instance.post("/mcp", {"name": name, "config": remote})).get(name, {})
     return result
+
+
+async def require(instance: Instance, remedy: str = MOVED) -> None:
+    """OpenCode goes on working in a directory that is gone, and its first write there makes the path again."""
+    try:
+        await instance.get("/file", path=".")
+    except (Unreachable, BadConfig):
+        raise
+    except Problem as problem:
+        await instance.unload()
+        raise Problem(f"OpenCode cannot open {code(instance.directory, 300)}. {remedy}", problem.code) from problem
 
 
 class Project:
@@ -86,9 +103,14 @@ class Project:
     async def keep_tools(self, tools: ToolServer) -> None:
         """For a turn under way: check again only if OpenCode may have forgotten them."""
         if tools.name not in self._verified:
-            await self.ensure_tools(tools)
+            await self._connect(tools)
 
     async def ensure_tools(self, tools: ToolServer) -> None:
+        """Before each prompt. The directory must still be there, too."""
+        await require(self.instance)
+        await self._connect(tools)
+
+    async def _connect(self, tools: ToolServer) -> None:
         url = await tools.url()
         if not await self._has(tools, url):
             async with self._lock:

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Awaitable, Callable
 
 import structlog
 
@@ -12,6 +13,8 @@ from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Ad
 log = structlog.get_logger()
 
 SHORTEST_RESTART_DELAY_S = 0.5
+
+Watchdog = Callable[[], Awaitable[str]]  # returns, with the reason, when the process has to be replaced
 
 
 class PrivateServer:
@@ -26,18 +29,30 @@ class PrivateServer:
         self._command = (program, "serve", *address.arguments)
         self._environment = environment | address.variables
 
-    async def run(self) -> None:
+    async def run(self, watchdog: Watchdog = asyncio.Future) -> None:
         """Starts it again whenever it exits. A failure to start it is left to this task's supervisor."""
         backoff = Backoff()
         while True:
-            exit_code = await self._run_once()
+            exit_code = await self._run_once(watchdog)
             delay_s = backoff.next_delay(SHORTEST_RESTART_DELAY_S)
             log.error("opencode serve exited; starting it again", exit_code=exit_code, in_s=round(delay_s, 1))
             await asyncio.sleep(delay_s)
 
-    async def _run_once(self) -> int:
+    async def _run_once(self, watchdog: Watchdog) -> int | None:
         async with guarded(self._command, self._environment, stdio=asyncio.subprocess.DEVNULL) as process:
-            assert process.stderr
-            while output := await process.stderr.read(4096):
-                log.warning("opencode serve says", output=output.decode(errors="replace").strip())
-            return await process.wait()
+            exited, verdict = asyncio.create_task(_log_until_exit(process)), asyncio.ensure_future(watchdog())
+            try:
+                await asyncio.wait([exited, verdict], return_when=asyncio.FIRST_COMPLETED)
+                if verdict.done():
+                    log.error("replacing opencode serve", cause=verdict.result())
+            finally:
+                exited.cancel()
+                verdict.cancel()
+        return process.returncode
+
+
+async def _log_until_exit(process: asyncio.subprocess.Process) -> None:
+    assert process.stderr
+    while output := await process.stderr.read(4096):
+        log.warning("opencode serve says", output=output.decode(errors="replace").strip())
+    await process.wait()
