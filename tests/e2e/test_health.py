@@ -24,7 +24,10 @@ async def test_an_invalid_config_is_named_and_its_repair_is_enough(world, flags)
     await world.start_again(*flags)
     chat = world.chat
     assert await chat.settled(chat.say("hello")) == "failed"
-    assert f"`{finder}` is invalid: `tools: Expected object" in chat.texts("error")[0]
+    if flags:
+        assert f"`{finder}` is invalid: `tools: Expected object" in chat.texts("error")[0]
+    else:  # `opencode acp` exits over it
+        assert str(finder) in world.daemon.logged("opencode acp did not start")[0]["output"]
 
     finder.write_text("---\ndescription: Finds\n---\nFind things.\n")
     if flags:
