@@ -129,7 +129,7 @@ async def test_a_reload_cuts_a_turn_once_and_a_second_one_fails_it(world):
     await chat.hears("Request 1")
     await world.api("POST", "/instance/dispose")
     await world.until(lambda: stall.reached)
-    assert "cut off by a restart" in world.requests(row)[-1].user_text
+    assert "interrupted by a restart" in world.requests(row)[-1].user_text
     await world.api("POST", "/instance/dispose")
 
     assert await chat.ended(row) == "failed"
