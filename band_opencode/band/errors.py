@@ -11,6 +11,7 @@ from band_opencode.core.secrets import Secrets
 
 MAX_REASON_LENGTH = 300
 MAX_RETRY_AFTER_S = 3600.0
+_SMALLEST_TIMESTAMP = 1e9  # a smaller number is a count of seconds
 
 
 class BandError(Exception):
@@ -43,16 +44,24 @@ class RoomStopped(BandError):
     """Someone stopped the agent in this room. Nothing was recorded."""
 
 
-class KeyRefused(BandError):
-    """Band does not know the API key."""
+class RoomFull(BandError):
+    """The room has reached its limit of rows. Nothing was posted."""
+
+
+class KeyRefused(Unavailable):
+    """Band does not know the API key. That can pass, so it is final only once `/me` has confirmed it."""
 
 
 class Refused(BandError):
-    """The same request would be refused again."""
+    """Band itself, and not something in front of it, turned the request down."""
 
     @property
     def is_about_mentions(self) -> bool:
         return self.status == 422 and "mention" in f"{self.code} {self}".lower()
+
+
+class NotInRoom(Refused):
+    """The agent was removed from the room, or the room is gone."""
 
 
 def error_from(status: int, headers: Mapping[str, str], body: Any, api_key: str) -> BandError:
@@ -63,26 +72,40 @@ def error_from(status: int, headers: Mapping[str, str], body: Any, api_key: str)
     words = "it redirects, so check the configured address" if 300 <= status < 400 else _words(fields)
     summary = f"Band answered {status}" + (f" {code}" if code else "")
     reason = _tidy(f"{summary}: {words}" if words else summary, secrets)
-    if status == 401:
-        return KeyRefused(reason, status, code)
-    if status == 403 and "execution is stopped" in words.lower():
-        return RoomStopped(reason, status, code)
     if 400 <= status < 500 and status not in (408, 429):
+        if code is None:
+            advice = "If this lasts, check the configured address and any proxy"
+            return Unavailable(f"The answer was {status}, without Band's error body. {advice}", status)
+        if status == 401:
+            return KeyRefused(reason, status, code, maybe_done=False)
+        if status == 403 and "execution is stopped" in words.lower():
+            return RoomStopped(reason, status, code)
         return Refused(reason, status, code)
-    retry_after = wait_seconds(fields.get("retry_after", headers.get("Retry-After")))
-    return Unavailable(reason, status, code, retry_after=retry_after, maybe_done=status != 429)
+    return Unavailable(reason, status, code, retry_after=_pause(status, fields, headers), maybe_done=status != 429)
 
 
-def wait_seconds(value: object) -> float | None:
-    """A `Retry-After` value, which is either seconds or a date."""
+def _pause(status: int, fields: dict[str, Any], headers: Mapping[str, str]) -> float | None:
+    reset = headers.get("X-Ratelimit-Reset") if status == 429 else None
+    asked = fields.get("retry_after", headers.get("Retry-After", reset))
+    return wait_seconds(asked, now=parse_date(headers.get("Date")))
+
+
+def wait_seconds(value: object, now: float | None = None) -> float | None:
+    """A pause that is given in seconds, or by its end as a timestamp or a date. `now` is the sender's clock."""
     try:
         seconds = float(str(value))
     except ValueError:
-        try:
-            seconds = parsedate_to_datetime(str(value)).timestamp() - time.time()
-        except (ValueError, OverflowError):
-            return None
+        seconds = parse_date(value) or math.nan
+    if seconds >= _SMALLEST_TIMESTAMP:
+        seconds -= now or time.time()
     return None if math.isnan(seconds) else min(max(seconds, 0.0), MAX_RETRY_AFTER_S)
+
+
+def parse_date(header: object) -> float | None:
+    try:
+        return parsedate_to_datetime(str(header)).timestamp()
+    except (ValueError, OverflowError):
+        return None
 
 
 def _error_fields(body: Any) -> dict[str, Any]:

@@ -53,6 +53,10 @@ class Channels:
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
+    @property
+    def is_open(self) -> bool:
+        return not self._ended.done()
+
     async def run(self) -> NoReturn:
         """Raises whatever ends the connection first."""
         for job in (self._read(), self._write(), self._beat()):
@@ -73,12 +77,12 @@ class Channels:
         task.add_done_callback(self._job_done)
 
     def end(self, cause: BaseException) -> None:
-        if not self._ended.done():
+        if self.is_open:
             self._ended.set_result(cause)
 
     async def join(self, *topics: str) -> bool:
         """Sends the joins at once, in order, and skips topics that are joined or being joined."""
-        if self._ended.done():
+        if not self.is_open:
             return False
         for topic in topics:
             if topic not in self._channels:

@@ -13,7 +13,18 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from band_opencode.band import wire
-from band_opencode.band.errors import BandError, Refused, RoomStopped, Unavailable, error_from
+from band_opencode.band.clock import BandClock
+from band_opencode.band.errors import (
+    BandError,
+    KeyRefused,
+    NotInRoom,
+    Refused,
+    RoomFull,
+    RoomStopped,
+    Unavailable,
+    error_from,
+    parse_date,
+)
 from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session, read_at_most
 from band_opencode.band.wire import ContextPage, Delivery, Row
 from band_opencode.core.model.chat import Attachment, Identity, Person
@@ -40,6 +51,8 @@ class BandRest:
     """One agent's client. Every method raises only `BandError`."""
 
     def __init__(self, session: Session, rest_url: str, api_key: str) -> None:
+        self.clock = BandClock()
+        self.key_is_in_doubt = asyncio.Event()
         self._session = session
         self._root = f"{rest_url.rstrip('/')}/api/v1/agent"
         self._slots = asyncio.Semaphore(MAX_REQUESTS_AT_ONCE)
@@ -50,17 +63,20 @@ class BandRest:
         return _data(wire.Me, await self.request("GET", "me")).to_identity()
 
     async def room_ids(self) -> list[str]:
-        found: dict[str, None] = {}
-        for number in range(1, MAX_PAGES + 1):
-            page = _read(wire.Page, await self.request("GET", "chats", query={"page": number, "page_size": 100}))
-            known = len(found)
-            found.update((_read(wire.Record, room).id, None) for room in page.data)
-            if len(found) == known or number == page.paging.total_pages:
-                return list(found)
-        raise _endless()
+        return list(await self._numbered_pages("chats"))
+
+    async def peers(self) -> list[Person]:
+        return [_read(wire.Participant, peer).to_person() for peer in (await self._numbered_pages("peers")).values()]
 
     async def participants(self, room_id: str) -> tuple[Person, ...]:
-        page = _read(wire.Page, await self.request("GET", "chats", room_id, "participants"))
+        try:
+            page = _read(wire.Page, await self.request("GET", "chats", room_id, "participants"))
+        except Refused as refusal:
+            if refusal.status in (403, 404):
+                raise NotInRoom(str(refusal), refusal.status, refusal.code) from None
+            raise
+        if not page.data:  # as it can be just after the agent is added
+            raise Unavailable("Band lists nobody in the room yet", maybe_done=False)
         return tuple(_read(wire.Participant, member).to_person() for member in page.data)
 
     async def outstanding(
@@ -98,9 +114,7 @@ class BandRest:
         message: dict[str, Any] = {"content": content, "mentions": [{"id": id} for id in dict.fromkeys(mention_ids)]}
         if attachment_ids:
             message["attachment_ids"] = list(attachment_ids)
-        return _data(
-            wire.Record, await self.request("POST", "chats", room_id, "messages", body={"message": message})
-        ).id
+        return await self._post(room_id, "messages", {"message": message})
 
     async def post_event(
         self, room_id: str, message_type: str, content: str, metadata: Mapping[str, Any] | None = None
@@ -108,19 +122,21 @@ class BandRest:
         event: dict[str, Any] = {"content": content, "message_type": message_type}
         if metadata:
             event["metadata"] = dict(metadata)
-        return _data(wire.Record, await self.request("POST", "chats", room_id, "events", body={"event": event})).id
+        return await self._post(room_id, "events", {"event": event})
 
     async def report_activity(
         self, room_id: str, working: bool, kind: str = "reasoning", name: str | None = None
-    ) -> None:
-        """Never raises: the next report replaces one that was lost."""
+    ) -> bool:
+        """False if Band shows the agent as stopped. Never raises: the next report replaces one that was lost."""
         report: dict[str, Any] = {"working": working}
         if working:
             report["activity"] = {"kind": kind}
             if kind == "tool_call":
                 report["activity"]["name"] = re.sub(r"[^A-Za-z0-9_.:/@-]+", "_", name or "tool")[:128]
         with contextlib.suppress(BandError):
-            await self._call("POST", ("chats", room_id, "activity"), body=report, timeout=ACTIVITY_TIMEOUT_S)
+            answer = await self._call("POST", ("chats", room_id, "activity"), body=report, timeout=ACTIVITY_TIMEOUT_S)
+            return not (working and _denies(answer, "working"))
+        return True
 
     async def context_page(self, room_id: str, cursor: str | None) -> ContextPage:
         return await self._rows(("chats", room_id, "context"), {"limit": 100, "cursor": cursor})
@@ -145,17 +161,43 @@ class BandRest:
         """Call any JSON route, given as its path's segments, and return the whole answer: `data`, `metadata`."""
         return await self._call(method, path, query=query, body=body) or {}
 
+    async def _post(self, room_id: str, route: str, body: Mapping[str, Any]) -> str:
+        try:
+            answer = await self.request("POST", "chats", room_id, route, body=body)
+        except Refused as refusal:
+            if refusal.code == "limit_reached":
+                raise RoomFull(str(refusal), refusal.status, refusal.code) from None
+            raise
+        _require_success(answer)
+        return _data(wire.Record, answer).id
+
     async def _mark(self, room_id: str, message_id: str, status: str, body: Mapping[str, Any] | None = None) -> None:
-        if await self._call("POST", ("chats", room_id, "messages", message_id, status), body=body) is None:
+        answer = await self._call("POST", ("chats", room_id, "messages", message_id, status), body=body)
+        if answer is None:
             raise RoomStopped("The agent is stopped in this room", 204)
+        _require_success(answer)
+
+    async def _numbered_pages(self, route: str) -> dict[str, Any]:
+        """Every record of a list, by id."""
+        found: dict[str, Any] = {}
+        for number in range(1, MAX_PAGES + 1):
+            page = _read(wire.Page, await self.request("GET", route, query={"page": number, "page_size": 100}))
+            known = len(found)
+            found.update((_read(wire.Record, record).id, record) for record in page.data)
+            if len(found) == known or number == page.paging.total_pages:
+                return found
+        raise _endless()
 
     async def _since(self, room_id: str, earliest: float) -> AsyncIterator[Row]:
-        newest_first = []
+        rows, previous_at = [], 0.0
         async for row in self._unprocessed(room_id, "desc", 20):
-            if row.sent_at < earliest:
+            if row.sent_at >= earliest:
+                rows.append(row)
+            elif row.sent_at < previous_at:  # an older server ignores the order that is asked for
                 break
-            newest_first.append(row)
-        for row in reversed(newest_first):
+            previous_at = row.sent_at
+        rows.reverse()  # for those sent at the same instant
+        for row in sorted(rows, key=lambda row: row.sent_at):
             yield row
 
     async def _unprocessed(self, room_id: str, order: str, limit: int) -> AsyncIterator[Row]:
@@ -221,9 +263,12 @@ class BandRest:
         if (remaining := self._quiet_until - time.monotonic()) > 0:
             reason = f"Band asked for a pause, with {remaining:.0f} s left"
             raise Unavailable(reason, 429, retry_after=remaining, maybe_done=False)
+        began_at = time.monotonic()
         response, raw = await self._exchange(request, timeout, limit[0] if limit else MAX_RESPONSE_BYTES)
         if not response.is_success:
             raise self._failure(response, raw)
+        if date := parse_date(response.headers.get("Date")):
+            self.clock.answered(date, time.monotonic() - began_at)
         if raw is None:
             raise limit[1] if limit else Unavailable("Band's answer was too large")
         return None if response.status_code == 204 else raw
@@ -252,6 +297,8 @@ class BandRest:
         error = error_from(response.status_code, response.headers, wire.parse_json(raw or b""), self._api_key)
         if isinstance(error, Unavailable) and error.status == 429 and error.retry_after:
             self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)
+        if isinstance(error, KeyRefused):
+            self.key_is_in_doubt.set()
         return error
 
 
@@ -275,6 +322,16 @@ def _read(model: type[Model], value: Any) -> Model:
 
 def _data(model: type[Model], answer: Any) -> Model:
     return _read(model, answer.get("data") if isinstance(answer, dict) else None)
+
+
+def _denies(answer: dict[str, Any] | None, field: str) -> bool:
+    data = answer and answer.get("data")
+    return isinstance(data, dict) and data.get(field) is False
+
+
+def _require_success(answer: dict[str, Any]) -> None:
+    if _denies(answer, "success"):
+        raise Unavailable("Band answered that it did not succeed", 200)
 
 
 def _unreadable() -> Unavailable:

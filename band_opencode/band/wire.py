@@ -143,11 +143,19 @@ def parse_row(data: Any) -> Row | None:
         id=row.id,
         type=row.message_type,
         content=row.content,
-        sender=Person(row.sender_id, row.sender_name or "", is_agent=_is_agent(row.sender_type)),
+        sender=Person(row.sender_id, row.sender_name or "", _sender_handle(row), _is_agent(row.sender_type)),
         sent_at=at.replace(tzinfo=at.tzinfo or UTC).timestamp() if at else time.time(),
         metadata=row.metadata if isinstance(row.metadata, dict) else {},
         attachments=tuple(file.to_attachment() for file in row.attachments or ()),
     )
+
+
+def _sender_handle(row: _Row) -> str | None:
+    """Only Band writes a message's `delegation`. An event's metadata is whatever its sender chose."""
+    match row.message_type, row.metadata:
+        case "text", {"delegation": {"originator": {"uuid": row.sender_id, "handle": str(handle)}}}:
+            return handle or None
+    return None
 
 
 def parse_json(raw: str | bytes) -> Any:

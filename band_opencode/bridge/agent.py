@@ -2,29 +2,32 @@
 
 import asyncio
 import hmac
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from hashlib import sha256
-from typing import Any
+from typing import Any, NoReturn
 from urllib.parse import urlsplit
 
 import structlog
 
 from band_opencode.background.tasks import Tasks
-from band_opencode.band.errors import KeyRefused, Refused
+from band_opencode.band.errors import KeyRefused, Refused, Unavailable
 from band_opencode.band.http import Session
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
-from band_opencode.bridge.outbox import Outbox
+from band_opencode.bridge.handles import Handles
+from band_opencode.bridge.outbox import Finding, Outbox
 from band_opencode.bridge.pacing import Pacer, retry_band
+from band_opencode.bridge.refusals import insist_on_identity
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
 from band_opencode.core.errors import SetupError
-from band_opencode.core.events import Control, Hint, Tick
+from band_opencode.core.events import Hint, Tick
 from band_opencode.core.model.chat import Identity
 from band_opencode.core.room import Agent
 from band_opencode.core.secrets import Secrets
@@ -68,6 +71,7 @@ class AgentRunner:
         # Derived, so that a turn which outlives a restart can still call its tools.
         self._token = hmac.new(self._key.encode(), b"band-opencode tools", sha256).hexdigest()
         self._identity: Identity | None = None
+        self._sign_in_trouble: str | None = None
 
     async def run(self) -> None:
         """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
@@ -80,10 +84,10 @@ class AgentRunner:
             if self._journal.rooms_with_work():
                 tasks.run_to_end("starting the tool endpoint", self._services.tools.url)
             tasks.supervise("band socket", self._rooms.socket.run)
+            tasks.supervise("key checks", self._check_key_when_in_doubt)
             every_s = shared.settings.band.idle_check_s
             tasks.supervise("idle checks", partial(self._rooms.check_idle_rooms, every_s, shared.pacer))
-            error = await asyncio.shield(tasks.failure)
-            raise self._refused_key() if isinstance(error, KeyRefused) else error
+            raise await asyncio.shield(tasks.failure)
         finally:
             shared.endpoint.remove(self._token)
             for driver in self._rooms.drivers.values():
@@ -98,7 +102,7 @@ class AgentRunner:
             self.name,
             self._identity.person.handle if self._identity else None,
             "off" if self.problem else rooms.socket.state if rooms else "connecting",
-            self.problem,
+            self.problem or self._sign_in_trouble,
             len(rooms.joined) if rooms else 0,
             tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
             self._journal.outbox.total(),
@@ -107,14 +111,7 @@ class AgentRunner:
         )
 
     async def _sign_in(self) -> Identity:
-        try:
-            identity = await retry_band("signing in", self._rest.me)
-        except KeyRefused:
-            raise self._refused_key() from None
-        except Refused as refusal:
-            raise SetupError(
-                f"{refusal} for agent {self.name}. Check `rest_url`, and that the key is an agent's."
-            ) from None
+        identity = await retry_band("signing in", self._ask_identity)
         agent_id = identity.person.id
         if self._settings.agent_id and self._settings.agent_id.lower() != agent_id.lower():
             raise SetupError(f"The key of agent {self.name} belongs to {agent_id}. Correct `agent_id`, or remove it.")
@@ -123,8 +120,36 @@ class AgentRunner:
                 f"The state file of agent {self.name} belongs to another Band agent. "
                 "Give this one a new name in the config, or move that file away."
             )
-        self._journal.set_fact("agent_id", agent_id)
+        if self._journal.fact("agent_id") is None:  # the state file is new
+            self._journal.set_fact("first_started_at", str(time.time()))
+            self._journal.set_fact("agent_id", agent_id)
         return identity
+
+    async def _ask_identity(self) -> Identity:
+        try:
+            identity = await insist_on_identity(self._rest)
+        except KeyRefused:
+            raise self._refused_key() from None
+        except Refused as refusal:
+            raise SetupError(
+                f"{refusal} for agent {self.name}. Check `rest_url`, and that the key is an agent's."
+            ) from None
+        except Unavailable as error:
+            self._sign_in_trouble = f"Still trying to sign in at `rest_url`. {error}."
+            raise
+        self._sign_in_trouble = None
+        return identity
+
+    async def _check_key_when_in_doubt(self) -> NoReturn:
+        while True:
+            await self._rest.key_is_in_doubt.wait()
+            try:
+                await insist_on_identity(self._rest)
+            except KeyRefused:
+                raise self._refused_key() from None
+            except (Refused, Unavailable) as error:
+                log.warning("could not check the agent's key", cause=str(error))
+            self._rest.key_is_in_doubt.clear()
 
     def _refused_key(self) -> SetupError:
         return SetupError(f"Band refused the key of agent {self.name}. Copy a new one from the agent's page on Band.")
@@ -145,19 +170,33 @@ class AgentRunner:
         room_history = RoomHistory(rest, journal, identity.person.id, name)
         self._services = Services(
             self.name,
-            Agent(identity, name, journal, journal.ledger, settings.daily_budget_usd, CHAT_TOOL_NAMES, shared.secrets),
+            Agent(
+                identity,
+                name,
+                journal,
+                journal.ledger,
+                settings.daily_budget_usd,
+                CHAT_TOOL_NAMES,
+                shared.secrets,
+                first_started_at=float(journal.fact("first_started_at") or 0),
+                band_ahead_s=rest.clock.ahead_s,
+            ),
             rest,
             room_history,
+            Handles(rest, identity),
             journal,
-            Outbox(journal.outbox, rest, room_history, identity, self._found_stopped),
+            Outbox(journal.outbox, rest, room_history, identity, self._found),
             shared.runtime,
             tools,
             RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
-            Tasks(KeyRefused),
+            Tasks(),
             shared.metrics,
+            on_found=self._found,
             on_budget_spent=lambda: self._rooms.tell_busy(Tick()),
         )
-        open_socket = partial(BandSocket, shared.http, shared.settings.band.ws_url, self._key, identity.person.id)
+        open_socket = partial(
+            BandSocket, shared.http, shared.settings.band.ws_url, self._key, identity.person.id, rest.clock
+        )
         self._rooms = Rooms(self._services, settings.policy_for, open_socket)
         self._identity = identity
 
@@ -178,5 +217,5 @@ class AgentRunner:
         turn = driver.room.state.turn
         return TurnCaller(driver, self._services, turn.number) if turn else None
 
-    def _found_stopped(self, room_id: str) -> None:
-        self._rooms.driver(room_id).tell(Control("stop"))
+    def _found(self, room_id: str, finding: Finding) -> None:
+        self._rooms.found(room_id, finding)

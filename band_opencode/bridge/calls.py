@@ -6,8 +6,8 @@ from typing import assert_never
 
 import structlog
 
-from band_opencode.band.errors import Refused, Unavailable
-from band_opencode.bridge.pacing import retry_band
+from band_opencode.band.errors import NotInRoom, Refused
+from band_opencode.bridge.refusals import insist
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
@@ -25,13 +25,7 @@ DOWNLOAD_WAIT_S = 60
 async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: Services) -> ev.CallResult:
     match call:
         case fx.Recall():
-            try:
-                return ev.Recalled(
-                    call.turn, *await retry_band("history", partial(services.room_history.recall, room_id))
-                )
-            except Refused as refusal:
-                log.warning("band refused a room's history", cause=str(refusal))
-                return ev.Recalled(call.turn, (), None)
+            return await _recall(call, room_id, services)
         case fx.Prepare():
             return ev.Prepared(call.turn, *await runtime.prepare(call.session, call.choices), call.choices)
         case fx.Send():
@@ -54,14 +48,26 @@ async def perform_job(job: Job, runtime: RoomRuntime) -> ev.JobDone:
     return ev.JobDone(await runtime.perform(job))
 
 
+async def _recall(call: fx.Recall, room_id: str, services: Services) -> ev.Recalled:
+    read = partial(services.room_history.recall, room_id)
+    try:
+        return ev.Recalled(call.turn, *await insist("history", read, services.rest, room_id))
+    except NotInRoom:
+        services.on_found(room_id, "removed")  # which holds the turn, so that it ignores this result
+    except Refused as refusal:
+        log.warning("band refused a room's history", cause=str(refusal))
+    return ev.Recalled(call.turn, (), None)
+
+
 async def _fetch(attachment: Attachment, room_id: str, services: Services) -> attachments.File:
     limit = attachments.size_limit(attachment)
     if attachment.size > limit:
         return attachments.File(attachment, None)
     try:
         async with asyncio.timeout(DOWNLOAD_WAIT_S):
-            data = await retry_band("a file", partial(services.rest.download, room_id, attachment.id, limit))
-    except (Refused, Unavailable, TimeoutError) as error:
+            download = partial(services.rest.download, room_id, attachment.id, limit)
+            data = await insist("a file", download, services.rest, room_id)
+    except (Refused, TimeoutError) as error:
         log.warning("could not download an attachment", cause=str(error) or "timeout")
         return attachments.File(attachment, None)
     return attachments.File(attachment, data)

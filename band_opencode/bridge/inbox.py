@@ -2,17 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import structlog
 
-from band_opencode.band.errors import Refused, RoomStopped
-from band_opencode.bridge.pacing import retry_band
+from band_opencode.band.errors import NotInRoom, Refused, RoomStopped
+from band_opencode.bridge.refusals import insist
 from band_opencode.bridge.services import Services
 from band_opencode.core.effects import Claim
 from band_opencode.core.events import Claimed, Event, Received, RosterRead
-from band_opencode.core.model.chat import Attachment, Message
+from band_opencode.core.model.chat import Attachment, Message, Person
 from band_opencode.core.room import Room
 
 log = structlog.get_logger()
@@ -34,8 +34,8 @@ class Inbox:
         self._is_behind = False
 
     def pushed(self, message: Message) -> None:
-        if self._roster_read_at and self._knows(message):
-            self._tell(Received(message))
+        if self._knows(message):  # by an old roster too, so that a `/stop` never waits for a new one
+            self._receive(message)
         else:
             self.catch_up_soon(with_roster=True)  # Band still has it, so there is no need for a buffer here
 
@@ -60,7 +60,7 @@ class Inbox:
         try:
             while True:
                 self._is_behind = False
-                await retry_band("the backlog", partial(self.catch_up, with_roster))
+                await self._insist("the backlog", partial(self.catch_up, with_roster))
                 if not self._is_behind:
                     break
                 with_roster = self._roster_read_at is None and self._room.state.has_work
@@ -85,10 +85,10 @@ class Inbox:
         async for delivery in services.rest.outstanding(self._room.id, agent_id, newer_than=newest):
             message = delivery.message
             if not delivery.failed and message.id not in services.journal:
-                if not has_read_roster and (roster or not self._is_roster_fresh() or not self._knows(message)):
+                if not has_read_roster and not self._knows(message):
                     await (roster or self._read_roster())
                     has_read_roster = True
-                self._tell(Received(message))
+                self._receive(message)
                 await asyncio.sleep(0)  # a flood must not hold up other rooms
             elif message.attachments and self._is_waiting(message.id):
                 self._attachments[message.id] = message.attachments
@@ -102,8 +102,8 @@ class Inbox:
         """Listing the room at the same time costs no wait, and finds any older message whose push was missed."""
         rest, room_id = self._services.rest, self._room.id
         results = await asyncio.gather(
-            retry_band("a claim", partial(rest.claim, room_id, claim.message_id)),
-            retry_band("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
+            self._insist("a claim", partial(rest.claim, room_id, claim.message_id)),
+            self._insist("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
             return_exceptions=True,
         )
         attachments = self._attachments.get(claim.message_id, ())
@@ -112,16 +112,35 @@ class Inbox:
             return Claimed(claim.turn, "stopped")
         if isinstance(results[0], Refused):
             log.warning("band refused a claim", cause=str(results[0]))
-            return Claimed(claim.turn, "gone" if results[0].status == 404 else "refused", refusal=str(results[0]))
+            is_gone = isinstance(results[0], NotInRoom) or results[0].status == 404  # a removal has held the turn
+            return Claimed(claim.turn, "gone" if is_gone else "refused", refusal=str(results[0]))
         for result in results:
             if isinstance(result, BaseException) and not isinstance(result, Refused):
                 raise result
         return Claimed(claim.turn, "ours", attachments)
 
+    async def _insist(self, what: str, call: Callable[[], Awaitable[None]]) -> None:
+        try:
+            await insist(what, call, self._services.rest, self._room.id)
+        except NotInRoom:
+            self._services.on_found(self._room.id, "removed")
+            raise
+
+    def _receive(self, message: Message) -> None:
+        handles, roster = self._services.handles, self._room.roster
+        handles.learn([message.sender])
+        if not all(person.handle for person in roster):
+            self._set_roster(handles.fill(roster))
+        self._tell(Received(message))
+
     async def _read_roster(self) -> None:
         changes = self._roster_changes
         people = await self._services.rest.participants(self._room.id)
+        people = await self._services.handles.complete(people, before=self._room.roster)
         self._roster_read_at = time.monotonic() if changes == self._roster_changes else None
+        self._set_roster(people)
+
+    def _set_roster(self, people: tuple[Person, ...]) -> None:
         if people != self._room.roster:
             self._tell(RosterRead(people))
 

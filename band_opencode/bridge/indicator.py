@@ -4,7 +4,6 @@ import asyncio
 from functools import partial
 
 from band_opencode.background.tasks import run_to_end
-from band_opencode.bridge.pacing import ENDS_AGENT
 from band_opencode.bridge.services import Services
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
@@ -29,7 +28,7 @@ class Indicator:
 
     async def _show(self) -> None:
         try:
-            await run_to_end("working indicator", self._renew, ENDS_AGENT)
+            await run_to_end("working indicator", self._renew)
         finally:
             self._showing = self._work_ends = None
 
@@ -38,7 +37,9 @@ class Indicator:
         while narration.indicator(self._room):
             while shown := narration.indicator(self._room):
                 self._work_ends = loop.create_future()
-                await report(True, *shown)
+                was_stopped = self._room.state.is_stopped  # then a play may overtake the answer
+                if not await report(True, *shown) and not was_stopped:
+                    self._services.on_found(self._room.id, "stop")
                 pause_s = PARKED_RENEW_EVERY_S if shown[0] == "permission" else RENEW_EVERY_S
                 await asyncio.wait([self._work_ends], timeout=pause_s)
             await report(False)

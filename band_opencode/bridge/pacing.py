@@ -7,13 +7,10 @@ from typing import TypeVar
 import structlog
 
 from band_opencode.background.retry import Backoff
-from band_opencode.band.errors import KeyRefused, Unavailable
-from band_opencode.core.errors import FatalError
+from band_opencode.band.errors import Unavailable
 
 log = structlog.get_logger()
 T = TypeVar("T")
-
-ENDS_AGENT = (FatalError, KeyRefused)
 
 
 async def retry_band(what: str, call: Callable[[], Awaitable[T]]) -> T:

@@ -13,7 +13,7 @@ from band_opencode.core.turn.prompting import MAX_HISTORY_MESSAGES
 from band_opencode.store.journal import Journal
 from band_opencode.store.outbox import Pending
 
-MAX_CLOCK_SKEW_S = 600  # between Band's clock and ours
+CLOCK_MARGIN_S = 600  # the host's clock may have been set since the attempt
 
 
 class RoomHistory:
@@ -42,8 +42,8 @@ class RoomHistory:
     async def find(self, post: Pending, item: Say | Note) -> str | None:
         """The id of a post whose outcome is unknown, if it did land. Rows that we hold receipts for are not it."""
         type, content = ("text", item.text) if isinstance(item, Say) else (item.type, item.content)
-        earliest, wanted = (post.attempted_at or 0) - MAX_CLOCK_SKEW_S, _without_mentions(content)
-        found = None
+        earliest = (post.attempted_at or 0) + self._rest.clock.ahead_s() - CLOCK_MARGIN_S
+        wanted, found = _without_mentions(content), None
         async for row in self._rows(post.room_id, post.attempt_cursor):
             is_candidate = row.sender.id == self._agent_id and row.type == type and row.sent_at >= earliest
             if is_candidate and _without_mentions(row.content) == wanted and row.id not in self._journal:

@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 import structlog
 
-from band_opencode.band.errors import Refused, RoomStopped, Unavailable
+from band_opencode.band.errors import NotInRoom, Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, ControlMode, Listener
 from band_opencode.bridge.driver import RoomDriver
+from band_opencode.bridge.outbox import Finding
 from band_opencode.bridge.pacing import Pacer, retry_band
+from band_opencode.bridge.refusals import insist
 from band_opencode.bridge.services import Services
 from band_opencode.core.events import Control, Event, Tick
 from band_opencode.core.model.chat import Message
@@ -42,6 +45,14 @@ class Rooms:
             if driver.room.state.turn:
                 driver.tell(event)
 
+    def found(self, room_id: str, finding: Finding) -> None:
+        driver = self.driver(room_id)
+        if finding == "removed":
+            self.socket.unfollow(room_id)
+            self.room_removed(room_id)
+        elif finding != "not_full" or driver.room.state.is_full:
+            driver.tell(Control(finding))
+
     def recover(self) -> None:
         """Take up what the last run left, without waiting for the socket."""
         for room_id in self._services.journal.outbox.rooms():
@@ -58,6 +69,7 @@ class Rooms:
     async def check_idle_rooms(self, every_s: float, pacer: Pacer) -> None:
         """Pushes can be missed, and nothing is replayed."""
         while True:
+            self._services.outbox.expire()
             room_ids = list(self.joined)
             for room_id in [*room_ids, None]:
                 await pacer.wait(every_s / (len(room_ids) + 1))
@@ -69,7 +81,7 @@ class Rooms:
             return
         driver = self.driver(room_id)
         await self.socket.follow(room_id)
-        self._services.outbox.retry_if_stopped(room_id)
+        self._services.outbox.probe(room_id)
         await self._notice_missed_play(driver)
         await driver.inbox.catch_up()
 
@@ -88,18 +100,18 @@ class Rooms:
     async def _match_listing(self, rejoin: bool) -> None:
         known = set(self.joined)
         listed = await self._services.rest.room_ids()
-        for room_id in known.difference(listed):
-            with suppress(Unavailable):
-                await self._confirm_removed(room_id)
-        await asyncio.gather(*(self._join(room_id) for room_id in listed if rejoin or room_id not in self.joined))
+        await asyncio.gather(
+            *(self._join(room_id) for room_id in listed if rejoin or room_id not in self.joined),
+            *map(self._confirm_removed, known.difference(listed)),
+        )
 
     async def _confirm_removed(self, room_id: str) -> None:
         """A room can slip between the pages of a listing."""
+        rest = self._services.rest
         try:
-            await self._services.rest.participants(room_id)
-        except Refused:
-            self.socket.unfollow(room_id)
-            self.room_removed(room_id)
+            await insist("the roster", partial(rest.participants, room_id), rest, room_id)
+        except NotInRoom:
+            self.found(room_id, "removed")
 
     async def _join(self, room_id: str) -> None:
         self.joined.add(room_id)
@@ -110,12 +122,19 @@ class Rooms:
                     await self._catch_up(self.driver(room_id))
 
     async def _catch_up(self, driver: RoomDriver) -> None:
+        self._services.outbox.resume(driver.room.id)
+        if driver.room.state.is_removed:
+            driver.tell(Control("added"))
         driver.inbox.roster_changed()
         try:
             await driver.inbox.catch_up()
             await self._notice_missed_play(driver)
         except (Unavailable, Refused):
             driver.inbox.catch_up_soon()
+
+    async def _follow(self, room_id: str) -> None:
+        if room_id in self.joined:
+            await self.socket.follow(room_id)
 
     async def _rejoin_all(self) -> None:
         await retry_band("the list of rooms", lambda: self._match_listing(rejoin=True))
@@ -125,7 +144,12 @@ class Rooms:
         if self._listing:
             self._listing.cancel()
             self._services.metrics.reconnected(self._services.name, "band")
+        for room_id in self.joined:  # ahead of the listing, so that a `/stop` does not wait for it
+            self._services.tasks.spawn(self._follow(room_id), room=room_id)
         self._listing = self._services.tasks.run_to_end("joining rooms", self._rejoin_all)
+
+    def upgrade_forbidden(self) -> None:
+        self._services.rest.key_is_in_doubt.set()
 
     def room_added(self, room_id: str) -> None:
         self._services.tasks.spawn(self._join(room_id), room=room_id)
@@ -138,7 +162,7 @@ class Rooms:
         if driver := self.drivers.get(room_id):
             driver.tell(Control("removed"))
             driver.inbox.removed()
-            self._services.outbox.retry_if_stopped(room_id)
+            self._services.outbox.wake(room_id)  # what waited for another reason now waits for this one
 
     def message(self, room_id: str, message: Message) -> None:
         self.driver(room_id).inbox.pushed(message)
@@ -150,5 +174,5 @@ class Rooms:
         for target in self.joined.intersection([room_id]) if room_id else list(self.joined):
             self.driver(target).tell(Control(mode))
             if mode == "play":
-                self._services.outbox.retry_if_stopped(target)
+                self._services.outbox.wake(target)
                 self.room_added(target)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from band_opencode.background.tasks import Tasks
 from band_opencode.band.rest import BandRest
-from band_opencode.bridge.outbox import Outbox
+from band_opencode.bridge.handles import Handles
+from band_opencode.bridge.outbox import Finding, Outbox
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.core.room import Agent
@@ -20,6 +21,7 @@ class Services:
     agent: Agent
     rest: BandRest
     room_history: RoomHistory
+    handles: Handles
     journal: Journal
     outbox: Outbox
     runtime: RuntimeFactory
@@ -27,4 +29,5 @@ class Services:
     calls: RunningCalls
     tasks: Tasks
     metrics: Metrics
+    on_found: Callable[[str, Finding], None]  # what an answer from Band showed about a room
     on_budget_spent: Callable[[], None]

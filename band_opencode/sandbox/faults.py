@@ -34,6 +34,7 @@ class _Rule:
     method: str
     path_regex: str
     times: int | None = None
+    containing: str = ""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -67,7 +68,11 @@ def _take(rules: list[R], request: LoggedRequest) -> R | None:
     """Use up one go of the oldest rule that matches."""
     rules[:] = [rule for rule in rules if rule.times != 0]
     for rule in rules:
-        if rule.method.upper() in ("*", request.method) and re.search(rule.path_regex, request.path):
+        if (
+            rule.method.upper() in ("*", request.method)
+            and re.search(rule.path_regex, request.path)
+            and (not rule.containing or rule.containing in str(request.body))
+        ):
             if rule.times is not None:
                 rule.times -= 1
             return rule
@@ -107,13 +112,21 @@ class Faults:
         times: int | None = 1,
         retry_after: float | None = None,
         body: Any = None,
+        headers: dict[str, str] | None = None,
+        containing: str = "",
     ) -> None:
-        """Answer with `status` instead of carrying the request out. A string body goes as text, others as JSON."""
+        """Answer with `status` instead of carrying the request out. A string body goes as text, others as JSON.
+
+        With `containing`, only requests that have that text in their body are failed.
+        """
         if body is None:
             body = {"error": {"code": "injected_fault", "message": f"Injected {status}", "request_id": "sandbox"}}
-        headers = {} if retry_after is None else {"Retry-After": f"{retry_after:g}"}
+        if retry_after is not None:
+            headers = {**(headers or {}), "Retry-After": f"{retry_after:g}"}
         response = (PlainTextResponse if isinstance(body, str) else JSONResponse)(body, status, headers)
-        self._failures.append(_Failure(method=method, path_regex=path_regex, times=times, response=response))
+        self._failures.append(
+            _Failure(method=method, path_regex=path_regex, times=times, containing=containing, response=response)
+        )
 
     def lose_response(self, method: str, path_regex: str, times: int | None = 1) -> None:
         """Carry the request out, then cut the connection."""

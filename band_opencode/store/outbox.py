@@ -1,10 +1,11 @@
 """Posts that Band has not confirmed yet. Each room has two lanes: narration, and everything else."""
 
+import json
 import sqlite3
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from band_opencode.core.output.posts import Item, Settle, is_narration
+from band_opencode.core.output.posts import Item, Note, Settle, is_narration
 from band_opencode.store.database import Database
 from band_opencode.store.records import ITEM
 
@@ -80,6 +81,31 @@ class OutboxTable:
             db.execute("INSERT INTO unsettled VALUES (?)", (message_id,))
             self.add(db, room_id, Settle(message_id), now)
         return True
+
+    def discard_room(self, room_id: str) -> None:
+        """Drop a room's posts, and keep only a note of which messages they would have settled."""
+        rows = self._db.rows("SELECT item FROM outbox WHERE room_id = ?", room_id)
+        items = [self._db.parse(ITEM, item) for (item,) in rows]
+        message_ids = [item.message_id for item in items if isinstance(item, Settle)]
+        document = json.dumps([*(self._discarded(room_id) or ()), *message_ids])
+        with self._db.transaction() as db:
+            db.execute("DELETE FROM outbox WHERE room_id = ?", (room_id,))
+            if not all(map(is_narration, items)):
+                db.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", (f"discarded:{room_id}", document))
+
+    def report_discarded(self, room_id: str, notice: Note, now: float) -> None:
+        """If the room's posts were discarded, queue the notice and fail their messages with it."""
+        if (message_ids := self._discarded(room_id)) is None:
+            return
+        with self._db.transaction() as db:
+            db.execute("DELETE FROM facts WHERE key = ?", (f"discarded:{room_id}",))
+            self.add(db, room_id, notice, now)
+            for message_id in message_ids:
+                self.add(db, room_id, Settle(message_id, notice.content), now)
+
+    def _discarded(self, room_id: str) -> list[str] | None:
+        rows = self._db.rows("SELECT value FROM facts WHERE key = ?", f"discarded:{room_id}")
+        return json.loads(rows[0][0]) if rows else None
 
     def finish(self, post: Pending, receipt: str | None = None, instead: Iterable[Item] = ()) -> None:
         with self._db.transaction() as db:

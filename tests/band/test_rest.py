@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from band_opencode.band import http as http_module
 from band_opencode.band import rest as rest_module
-from band_opencode.band.errors import KeyRefused, Refused, RoomStopped, Unavailable, wait_seconds
+from band_opencode.band.errors import KeyRefused, Refused, RoomFull, RoomStopped, Unavailable, wait_seconds
 from band_opencode.band.http import choose_proxy, open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.core.model.chat import Identity, Person, without_address
@@ -197,6 +197,49 @@ async def test_calls_resume_after_the_pause(world):
         await world.rest.me()
     await asyncio.sleep(error.value.retry_after + 0.005)
     assert await post(world) == world.room.rows[0].id
+
+
+@pytest.mark.parametrize("reset", ["90", "2000000090"])
+async def test_a_rate_limits_reset_is_a_pause_by_bands_clock(world, reset):
+    headers = {"X-RateLimit-Reset": reset, "Date": formatdate(2_000_000_000, usegmt=True)}
+    world.band.faults.fail("GET", "/me$", 429, headers=headers)
+    with pytest.raises(Unavailable) as error:
+        await world.rest.me()
+    assert error.value.retry_after == 90
+
+
+async def test_an_answer_that_denies_success_is_none(world):
+    row = world.say("hi")
+    world.band.faults.fail("POST", "", 200, times=3, body={"data": {"id": "x", "success": False}})
+    for call in (post(world), world.rest.claim(world.room.id, row.id), world.rest.settle(world.room.id, row.id, None)):
+        with pytest.raises(Unavailable, match="did not succeed"):
+            await call
+
+
+async def test_only_a_posts_limit_is_a_full_room(world):
+    world.band.faults.fail("POST", "", 403, times=2, body={"error": {"code": "limit_reached"}})
+    with pytest.raises(RoomFull):
+        await post(world)
+    with pytest.raises(Refused):
+        await world.rest.claim(world.room.id, "any")
+
+
+async def test_recent_messages_are_found_on_a_server_that_lists_oldest_first(world):
+    rows = [world.say("hi").to_json() | {"inserted_at": f"2026-01-0{day}T00:00:00Z"} for day in range(1, 5)]
+    world.band.faults.fail("GET", "/messages$", 200, body={"data": rows})
+    found = await outstanding(world, newer_than=datetime.fromisoformat(rows[2]["inserted_at"]).timestamp())
+    assert [each.message.id for each in found] == [row["id"] for row in rows[2:]]
+
+
+async def test_bands_clock_is_known_from_one_answer_and_follows_a_jump_of_the_hosts(world, monkeypatch):
+    await world.rest.me()
+    assert world.rest.clock.ahead_s() == 0
+    world.band.clock_ahead_s = -30
+    await world.rest.me()
+    assert world.rest.clock.ahead_s() == pytest.approx(-30, abs=3)
+    real_time = time.time
+    monkeypatch.setattr(time, "time", lambda: real_time() - 3600)
+    assert world.rest.clock.ahead_s() == pytest.approx(3570, abs=3)
 
 
 def test_retry_after_in_all_its_forms():

@@ -29,7 +29,9 @@ class Recorder:
 @contextlib.asynccontextmanager
 async def running(world, url=None):
     world.heard = Recorder()
-    world.socket = BandSocket(world.session, url or world.band.ws_url, world.agent.api_key, world.agent.id, world.heard)
+    world.socket = BandSocket(
+        world.session, url or world.band.ws_url, world.agent.api_key, world.agent.id, world.rest.clock, world.heard
+    )
     world.task = asyncio.create_task(world.socket.run())
     try:
         yield
@@ -177,11 +179,33 @@ async def test_it_waits_as_long_as_band_asks(world, how):
     assert logs[0]["retry_in_s"] == 77
 
 
-async def test_a_refused_key_is_final(world):
-    world.band.revoke_key(world.agent)
+async def test_a_forbidden_upgrade_is_reported_and_tried_again(world):
+    world.band.faults.fail("GET", "websocket", 403, body="")
     async with running(world):
-        with pytest.raises(SetupError, match="API key"):
-            await world.task
+        assert [await world.heard.next() for _ in range(2)] == [("upgrade_forbidden",), ("connected",)]
+
+
+async def test_a_refused_join_is_tried_until_it_works(live):
+    room = live.band.add_room(live.agent)
+    assert await live.heard.next() == ("room_added", room.id)
+    live.band.sockets.room_joins_to_crash = 3
+    assert not await live.socket.follow(room.id)
+    assert await live.heard.next() == ("room_rejoined", room.id)
+    assert live.band.listening(live.agent, room)
+
+
+async def test_a_close_with_1001_ends_the_agent_only_if_another_process_holds_it(live, monkeypatch):
+    monkeypatch.setattr("band_opencode.band.socket.CONFLICTS_TO_BELIEVE", 2)
+    monkeypatch.setattr("band_opencode.band.socket.CONFLICT_RECHECK_S", 0)
+    live.band.sockets.announces_supersede = False
+    live.band.supersede(live.agent)
+    assert await live.heard.next() == ("connected",)
+
+    evicted = live.task
+    async with running(live):
+        with pytest.raises(SetupError, match="Another process took over"):
+            await asyncio.wait_for(evicted, 10)
+        assert (live.socket.state, live.heard.calls.qsize()) == ("up", 1)
 
 
 async def test_a_supersede_is_final_unless_band_says_otherwise(live):

@@ -39,7 +39,7 @@ async def test_agents_join_all_their_rooms_and_follow_them_as_they_come_and_go(w
     row = added.say("in a new room", gate)
     await world.until(lambda: gate.reached)
     world.band.leave(added.room, world.agent)
-    assert await added.ended(row) == "cancelled"
+    assert await added.ended(row) == "held"
     assert world.opencode.busy_sessions == []
     await world.until(lambda: not world.band.listening(world.agent, added.room))
     assert added.texts() == added.texts("error") == []

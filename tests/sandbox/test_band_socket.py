@@ -144,7 +144,7 @@ async def test_the_newest_connection_wins(band, agent, room):
         async with dial(band, agent) as second:
             *_, event, notice = await receive(first)
             assert (event, notice["retryable"]) == ("supersede", False)
-            assert await close_code(first) == 1000
+            assert await close_code(first) == 1001
             await join(second, f"chat_room:{room.id}")
             assert band.listening(agent, room)
 
@@ -157,7 +157,8 @@ async def test_refused_upgrades(band, agent, query, status):
         with pytest.raises(InvalidStatus) as refused:
             await dial(band, agent, f"vsn=2.0.0&{query}")
     assert refused.value.response.status_code == status
-    assert json.loads(refused.value.response.body)["error"]["code"]
+    body = refused.value.response.body
+    assert not body if status == 403 else json.loads(body)["error"]["code"]
 
 
 async def test_a_wrong_protocol_or_silence_ends_the_socket(band, agent):

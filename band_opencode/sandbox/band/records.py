@@ -18,8 +18,8 @@ def new_id() -> str:
     return str(uuid.uuid4())
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def now(ahead_s: float = 0) -> str:
+    return datetime.fromtimestamp(time.time() + ahead_s, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 class Refusal(Exception):
@@ -56,6 +56,7 @@ class Member:
     id: str = field(default_factory=new_id)
     api_key: str = field(default_factory=lambda: f"sandbox-{uuid.uuid4().hex}", repr=False)
     inserted_at: str = field(default_factory=now, repr=False)
+    is_handle_in_rosters: bool = field(default=True, repr=False)
 
     def to_json(self) -> Json:
         return {"id": self.id, "name": self.name, "handle": self.handle, "type": self.type}
@@ -184,7 +185,8 @@ class Room:
             view.unprocessed.add(row)
 
     def participant_json(self, member: Member) -> Json:
-        return member.to_json() | {"role": self.roles[member.id], "status": "active"}
+        handle = member.handle if member.is_handle_in_rosters else None
+        return member.to_json() | {"handle": handle, "role": self.roles[member.id], "status": "active"}
 
     def to_json(self) -> Json:
         times = {"inserted_at": self.inserted_at, "updated_at": self.inserted_at}

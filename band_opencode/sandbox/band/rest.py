@@ -3,9 +3,11 @@
 import base64
 import bisect
 import math
+import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from email.utils import formatdate
 from typing import Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -101,11 +103,13 @@ def route(world: World, method: str, path: str, handler: Handler) -> Route:
                 raise Refusal(401, "unauthorized", "Invalid or missing API key")
             if caller.type != "Agent":
                 raise Refusal(403, "forbidden", "This route needs an agent's key")
-            return handler(Call(world, caller, request, payload))
+            response = handler(Call(world, caller, request, payload))
         except Refusal as refusal:
-            return JSONResponse(refusal.body, refusal.status)
+            response = JSONResponse(refusal.body, refusal.status)
         finally:
             world.changes.notify()
+        response.headers["Date"] = formatdate(time.time() + world.clock_ahead_s, usegmt=True)
+        return response
 
     return Route(f"/api/v1/agent{path}", endpoint, methods=[method])
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, Response
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from band_opencode.sandbox.band.records import Json, Member, Refusal, new_id
@@ -63,6 +63,9 @@ class Sockets:
     def __init__(self, world: World, one_way_s: Callable[[], float]) -> None:
         self.silence_limit_s = 45.0
         self.pushes_to_drop = 0
+        self.room_joins_to_crash = 0
+        self.announces_supersede = True
+        """On Band, the close can outrun the event."""
         # Band's sources disagree on these two, so a client has to cope with either setting.
         self.pushes_carry_join_ref = True
         self.pushes_carry_attachments = True
@@ -107,15 +110,19 @@ class Sockets:
             "retryable": False,
             "correlation_id": new_id(),
         }
-        self.push(agent, f"agent_control:{agent.id}", "supersede", notice)
+        if self.announces_supersede:
+            self.push(agent, f"agent_control:{agent.id}", "supersede", notice)
         if connection := self._connections.pop(agent.id, None):
-            connection.close(1000)
+            connection.close(1001)
 
     async def serve(self, socket: WebSocket) -> None:
         try:
             agent = self._admit(socket)
         except Refusal as refusal:
-            await socket.send_denial_response(JSONResponse(refusal.body, refusal.status))
+            is_bare = refusal.status == 403
+            await socket.send_denial_response(
+                Response(None, 403) if is_bare else JSONResponse(refusal.body, refusal.status)
+            )
             return
         await socket.accept()
         if socket.query_params.get("vsn") != "2.0.0":
@@ -191,6 +198,9 @@ class Sockets:
         kind, _, subject = topic.partition(":")
         if kind in _AGENT_TOPICS:
             return None if subject == agent.id else "unauthorized"
+        if kind in _ROOM_TOPICS and self.room_joins_to_crash:
+            self.room_joins_to_crash -= 1
+            return "join crashed"
         if kind in _ROOM_TOPICS:
             return None if subject in self._world.rooms_of(agent) else "unauthorized"
         return "unmatched topic"

@@ -17,6 +17,7 @@ from band_opencode.sandbox.band.records import (
     Status,
     new_id,
     not_found,
+    now,
 )
 from band_opencode.sandbox.hosting import Changes
 
@@ -35,6 +36,8 @@ class World:
         self.activity: dict[tuple[str, str], Json] = {}
         """The body of the latest working report, by agent id and room id."""
         self.on_row: Callable[[Room, Row], object] | None = None
+        self.clock_ahead_s = 0.0
+        """Of the host's clock, in the times of rows and in `Date` headers."""
         self.changes = Changes()
         self.push = push
         self._by_key: dict[str, Member] = {}
@@ -106,6 +109,14 @@ class World:
         row.mentions = [target.id for target in targets]
         row.attachments = list(attachments)
         row.deliveries = {target.id: Delivery() for target in mentions if target.type == "Agent"}
+        if sender.type == "User" and any(target.owner not in (None, sender) for target in mentions):
+            originator = {"uuid": sender.id, "handle": sender.handle, "display_name": sender.name}
+            row.metadata["delegation"] = {
+                "version": 1,
+                "message_id": row.id,
+                "minted_at": now(),
+                "originator": originator,
+            }
         return self._store(room, row)
 
     def add_event(self, room: Room, agent: Member, type: str, content: str, metadata: Json | None = None) -> Row:
@@ -158,6 +169,7 @@ class World:
     def _store(self, room: Room, row: Row) -> Row:
         if row.sender_id not in room.members:
             raise not_found("Chat room")
+        row.inserted_at = now(self.clock_ahead_s)
         room.append(row)
         for agent_id in row.deliveries:
             self.push(room.members[agent_id], f"chat_room:{room.id}", "message_created", row.to_json())
