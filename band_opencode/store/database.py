@@ -123,6 +123,11 @@ class Database:
 
 
 def _flush(log: Path) -> None:
-    """Commits are in the write-ahead log. SQLite flushes the main file itself, before it reuses the log."""
+    """Commits are in the write-ahead log, so flushing that is enough.
+
+    SQLite itself flushes the folder of a new file or log, the main file before it reuses the log, and the reused
+    log's header. The last two happen inside a commit, once in 4 MB. They stay on the event loop, because no commit
+    may overlap them, so the loop would wait for a thread just the same.
+    """
     with log.open("rb") as file:
         os.fsync(file.fileno())

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import bridges, compare, replay, runtimes, scale
+from benchmarks.bench import bridges, compare, flush, replay, runtimes, scale
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 SCALE = {run.__name__: run for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized)}
@@ -36,14 +36,21 @@ async def by_runtime():
     print("| | `run --serve` | `acp` |\n|---|---|---|", *rows, "", sep="\n", flush=True)
 
 
+async def on_disk():
+    rows = (f"| {what} | {figures} |" for what, figures in (await flush.measure()).items())
+    print("| | Median | 99th percentile | Slowest |\n|---|---|---|---|", *rows, "", sep="\n", flush=True)
+
+
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sdk-python", type=Path, required=True, help="the Python of a venv that has band-sdk")
-    parser.add_argument("--only", action="append", choices=["compare", "runtimes", *SCALE])
+    parser.add_argument("--only", action="append", choices=["compare", "runtimes", "flush", *SCALE])
     args = parser.parse_args()
-    parts = args.only or ["compare", "runtimes", *SCALE]
+    parts = args.only or ["compare", "runtimes", "flush", *SCALE]
     if "runtimes" in parts:
         await by_runtime()
+    if "flush" in parts:
+        await on_disk()
     tables = [side_by_side(args.sdk_python.absolute())] if "compare" in parts else []
     if names := [name for name in parts if name in SCALE]:
         tables.append(at_scale(names))
