@@ -23,8 +23,10 @@ check: lint
 bench: setup .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
 
+# RUNTIME=acp, SIZE=short, SEED=2, OPENCODE_VERSION=..., ARGS=--help
 chaos: setup
-	$(BIN)/python -m benchmarks.chaos --seed $(or $(SEED),1)
+	$(BIN)/python -m benchmarks.chaos --runtime $(or $(RUNTIME),serve) --size $(or $(SIZE),full) \
+		--seed $(or $(SEED),1) $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

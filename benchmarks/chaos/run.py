@@ -8,9 +8,11 @@ from itertools import cycle, islice
 from pathlib import Path
 from random import Random
 
-from benchmarks.chaos.faults import DECK
+from benchmarks.chaos.faults import DECKS, Fault
+from benchmarks.chaos.origins import ORIGINS
+from benchmarks.chaos.runtimes import STAGES
 from benchmarks.chaos.stage import Stage
-from benchmarks.chaos.verdict import Verdict, judge
+from benchmarks.chaos.verdict import Lane, Verdict, judge
 
 OVERLAP = 0.35  # the share of faults that the next one does not wait for
 BACKLOG_WAIT_S = 10
@@ -20,21 +22,41 @@ QUIET_S = 1  # for a second copy to show itself
 
 @dataclass(frozen=True)
 class Plan:
+    runtime: str
+    rooms: int
+    messages: int
+    faults: int
     seed: int = 1
     agents: int = 3
-    rooms: int = 12
-    messages: int = 300
-    faults: int = 3 * len(DECK)
     time_limit_s: int = 1200
+    only: tuple[str, ...] = ()  # names of faults
+
+    @property
+    def deck(self) -> list[Fault]:
+        return [fault for fault in DECKS[self.runtime] if not self.only or fault.__name__ in self.only]
+
+
+PLANS = {
+    "full": {
+        "serve": Plan("serve", rooms=12, messages=300, faults=3 * len(DECKS["serve"])),
+        # One room more than there are processes, each of which takes seconds to start.
+        "acp": Plan("acp", rooms=4, messages=120, faults=2 * len(DECKS["acp"])),
+    },
+    "short": {
+        "serve": Plan("serve", rooms=3, messages=20, faults=8, time_limit_s=240),
+        "acp": Plan("acp", rooms=3, messages=12, faults=4, time_limit_s=240),
+    },
+}
 
 
 async def run(plan: Plan, folder: Path, report: Callable[[str], object]) -> Verdict:
-    async with Stage(folder, plan.agents, plan.rooms) as stage:
+    random = Random(plan.seed)
+    async with STAGES[plan.runtime](folder, plan.agents, plan.rooms) as stage:
         try:
             async with asyncio.timeout(plan.time_limit_s):
-                await _storm(stage, plan, report)
+                await _storm(stage, plan, random, report)
                 for lane in stage.lanes:  # every room must still work afterwards
-                    stage.send(lane)
+                    await _send(stage, lane, random)
                 await stage.band.until(lambda: all(lane.is_idle for lane in stage.lanes), DRAIN_TIMEOUT_S)
         except TimeoutError:
             stage.mishaps.append("the run was out of time")
@@ -46,9 +68,14 @@ async def run(plan: Plan, folder: Path, report: Callable[[str], object]) -> Verd
         return verdict
 
 
-async def _storm(stage: Stage, plan: Plan, report: Callable[[str], object]) -> None:
-    random, messages, sent = Random(plan.seed), plan.messages - plan.rooms, 0
-    faults = list(islice(cycle(DECK), plan.faults))
+async def _send(stage: Stage, lane: Lane, random: Random) -> None:
+    async with stage.sending:
+        await random.choice(ORIGINS)(stage, lane, stage.new_job(lane))
+
+
+async def _storm(stage: Stage, plan: Plan, random: Random, report: Callable[[str], object]) -> None:
+    messages, sent = plan.messages - plan.rooms, 0
+    faults = list(islice(cycle(plan.deck), plan.faults))
     random.shuffle(faults)
 
     def backlog() -> int:
@@ -59,8 +86,7 @@ async def _storm(stage: Stage, plan: Plan, report: Callable[[str], object]) -> N
             with suppress(TimeoutError):  # or most messages would sit out the faults in a queue
                 await stage.band.until(lambda: backlog() <= plan.rooms // 2, BACKLOG_WAIT_S)
             while sent < messages * number // len(faults):
-                async with stage.sending:
-                    stage.send(random.choice(stage.lanes))
+                await _send(stage, random.choice(stage.lanes), random)
                 sent += 1
             await asyncio.sleep(random.uniform(0, 1))
             report(f"{number:3}/{len(faults)} {fault.__name__.replace('_', ' ')}, with {backlog()} messages open")

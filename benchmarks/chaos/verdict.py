@@ -18,7 +18,7 @@ class Lane:
     room: Room
     agent: Member
     log: Path
-    jobs: dict[str, Row] = field(default_factory=dict)  # in the order sent
+    jobs: dict[str, float] = field(default_factory=dict)  # when each was sent, in that order
 
     @property
     def posts(self) -> list[Row]:
@@ -75,9 +75,9 @@ def judge(lanes: Sequence[Lane], cuts: Sequence[float]) -> Verdict:
     verdict = Verdict()
     for lane in lanes:
         outcomes, effects = lane.outcomes(), lane.log.read_text().split()
-        for name, message in lane.jobs.items():
+        for name, sent_at in lane.jobs.items():
             rows = [row for job, row in outcomes if job == name]
-            _judge_job(verdict, name, message, rows, effects.count(name), cuts)
+            _judge_job(verdict, name, sent_at, rows, effects.count(name), cuts)
         verdict.doubled += [f"an outcome for no job: {row.text}" for name, row in outcomes if name not in lane.jobs]
         narration = Counter(row.text for row in lane.posts if row.type in ("tool_call", "tool_result"))
         verdict.doubled += [f"{count} copies of {text[:100]}" for text, count in narration.items() if count > 1]
@@ -87,7 +87,7 @@ def judge(lanes: Sequence[Lane], cuts: Sequence[float]) -> Verdict:
     return verdict
 
 
-def _judge_job(verdict: Verdict, name: str, message: Row, rows: list[Row], runs: int, cuts: Sequence[float]) -> None:
+def _judge_job(verdict: Verdict, name: str, sent_at: float, rows: list[Row], runs: int, cuts: Sequence[float]) -> None:
     if len(rows) > 1 or runs > 1:
         verdict.doubled.append(f"{name} has {len(rows)} outcomes, and its command ran {runs} times")
     elif not rows:
@@ -96,7 +96,7 @@ def _judge_job(verdict: Verdict, name: str, message: Row, rows: list[Row], runs:
         verdict.replied += 1
     elif rows[0].type == "text":
         verdict.lost.append(f"{name} was answered, but its command never ran")
-    elif "cut off twice" in rows[0].text and sum(message.at < at < rows[0].at for at in cuts) >= 2:
+    elif "cut off twice" in rows[0].text and sum(sent_at < at < rows[0].at for at in cuts) >= 2:
         verdict.failed += 1
     else:  # otherwise a bridge that failed every message would pass
         verdict.lost.append(f"{name} failed with no fault to excuse it: {rows[0].text}")

@@ -13,7 +13,7 @@ CUT_TWICE = "OpenCode was cut off twice in this turn."
 
 @pytest.mark.opencode
 async def test_a_short_chaos_run_keeps_the_promise(tmp_path):
-    plan = Plan(seed=1, rooms=3, messages=12, faults=4, time_limit_s=150)
+    plan = Plan("serve", rooms=3, messages=12, faults=4, time_limit_s=150)
     verdict = await run(plan, tmp_path, print)
     assert verdict.is_clean, str(verdict)
     assert verdict.replied == plan.messages
@@ -41,7 +41,8 @@ def test_the_check_finds_each_way_to_break_the_promise(tmp_path, posts, effects,
     owner = band.add_user("Olive")
     agent = band.add_agent("Coder", owner)
     lane = Lane(band.add_room(owner, agent), agent, tmp_path / "room.log")
-    lane.jobs = {name: band.say(lane.room, owner, name, [agent]) for name in "ab"}
+    messages = {name: band.say(lane.room, owner, name, [agent]) for name in "ab"}
+    lane.jobs = {name: message.at for name, message in messages.items()}
     cut_at = [time.monotonic()] * cuts
     lane.log.write_text(effects)
     for text in posts:
@@ -50,7 +51,7 @@ def test_the_check_finds_each_way_to_break_the_promise(tmp_path, posts, effects,
         else:
             band.add_event(lane.room, agent, "error", text)
     for name in settled:
-        lane.jobs[name].deliveries[agent.id].status = "processed"
+        messages[name].deliveries[agent.id].status = "processed"
 
     verdict = judge([lane], cut_at)
     assert {kind: len(found) for kind, found in verdict.findings.items() if found} == findings
