@@ -42,6 +42,7 @@ class RoomDriver:
         self._clock_origin = _clock_origin()
         self._is_closed = False
         self._is_broken = False
+        self._watch_if_idle()
 
     def tell(self, event: ev.Event) -> list[int]:
         """Apply an event, commit, and start its effects. Returns the outbox ids of what it posted."""
@@ -189,9 +190,13 @@ class RoomDriver:
         if room.deadline < math.inf:
             self._timer = loop.call_later(max(room.deadline - time.time(), 0.001), self.tell, ev.Tick())
         self._abandon_stale_call()
-        if not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling):
-            self._runtime.release()
+        self._watch_if_idle()
         self._indicator.update()
+
+    def _watch_if_idle(self) -> None:
+        room = self.room
+        if not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling):
+            self._runtime.idle()
 
     def _abandon_stale_call(self) -> None:
         """A call whose turn is gone may be waiting for a long time: for Band, or for a process of its own."""

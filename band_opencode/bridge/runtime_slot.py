@@ -1,11 +1,13 @@
 """A room's runtime: opened on first use, and replaced when the room's policy has changed."""
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from band_opencode.bridge.services import Services
 from band_opencode.core.effects import Call, Prepare
 from band_opencode.core.events import Event
 from band_opencode.core.jobs import Job
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Room
 from band_opencode.core.state import Phase
@@ -21,17 +23,29 @@ class RuntimeSlot:
         self._opened_with: Policy | None = None
 
     def for_work(self, work: Call | Job) -> RoomRuntime:
+        return self._open(may_replace=self._has_it_alone(work))
+
+    def idle(self) -> None:
+        """The room has nothing for OpenCode to do, but someone else may prompt its session."""
+        state = self._room.state
+        session = None if state.is_removed else state.session
+        if session:
+            with suppress(Problem):  # the next turn reports it
+                self._open(may_replace=True)
+        if self._runtime:
+            self._runtime.release()
+            self._runtime.watch(session)
+
+    def _open(self, may_replace: bool) -> RoomRuntime:
         room, services, policy = self._room, self._services, self._policy()
-        if self._runtime is None or (self._opened_with != policy and self._has_it_alone(work)):
-            self.release()
+        if self._runtime is None or (may_replace and self._opened_with != policy):
+            if self._runtime:
+                self._runtime.release()
+                self._runtime.watch(None)
             title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
             self._runtime = services.runtime(RoomContext(room.id, title, policy, services.tools, self._tell))
             self._opened_with = policy
         return self._runtime
-
-    def release(self) -> None:
-        if self._runtime:
-            self._runtime.release()
 
     def _policy(self) -> Policy:
         """A prompt that may be running stays with its OpenCode, across a restart too. Another would run it again."""

@@ -67,6 +67,12 @@ class RoomRuntime(Protocol):
     def release(self) -> None:
         """The room has nothing for OpenCode to do, until the next call."""
 
+    def watch(self, session: Session | None) -> None:
+        """The room is idle: send a `ForeignPrompt` if someone else prompts this session. None ends that.
+
+        It is called often and for every room, so it neither polls nor starts a process. `prepare` finds what it missed.
+        """
+
 
 @runtime_checkable
 class JobRunner(Protocol):

@@ -118,6 +118,9 @@ class ScriptedModel:
 
         yield frame({"role": "assistant"})
         for delta in _deltas(answer, request):
+            if isinstance(answer, Say) and answer.pause_s:
+                yield ": ping\n\n"
+                await asyncio.sleep(answer.pause_s)
             yield frame(delta)
         prompt, completion = self.usage
         usage = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}

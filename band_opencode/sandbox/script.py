@@ -62,6 +62,7 @@ class Say:
     text: str
     reasoning: str | None = None
     finish: str = "stop"
+    pause_s: float = 0  # before each word, while the stream carries only a ping
 
 
 @dataclass(frozen=True)

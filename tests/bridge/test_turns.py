@@ -1,6 +1,6 @@
 """How a turn starts, is held and ends."""
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.sandbox.model import Call, Gate, Say
 from tests.support.world import bash
 
 
@@ -28,6 +28,26 @@ async def test_a_turn_past_its_timeout_fails_once_and_the_next_runs(world):
     assert await chat.settled(chat.say("hang", Gate())) == "failed"
     assert await chat.ask("next", Say("Next.")) == "Next."
     assert [row.metadata["failure"]["code"] for row in chat.rows("error")] == ["timeout"]
+
+
+async def test_the_room_gets_the_models_real_answer(world):
+    chat = await world.start(approval_mode="auto_accept", stall_timeout_s=1)
+    on_it = Call("band_send_message", {"chat_id": chat.id, "content": "On it.", "mentions": ["olive"]})
+    await chat.ask("work", on_it, bash("true"), Say("<think>Hmm.</think>The result."))
+    assert chat.texts() == ["On it.", "The result."]
+    assert "output limit" in await chat.ask("much", Say("Half a", finish="length"))
+    assert await chat.settled(chat.say("hang", Gate())) == "failed"
+    assert "stall_timeout_s" in chat.texts("error")[0]
+
+
+async def test_someone_elses_prompt_is_followed_after_a_restart_and_times_out(world):
+    chat = await world.start(turn_timeout_s=1)
+    await chat.ask("hello", Say("Hi."))
+    await world.restart()
+    (session,) = world.opencode.sessions.values()
+    session.prompt(world.model.script(Gate()))
+    await chat.hears("Work that started by itself has failed")
+    await world.until(lambda: not session.running)
 
 
 async def test_models_are_checked_against_the_catalog(world):

@@ -1,3 +1,7 @@
+from contextlib import aclosing
+
+from band_opencode.runtimes.api1 import api, messages
+from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
 from tests.support.world import bash
 
@@ -34,7 +38,7 @@ async def test_a_turn_is_claimed_narrated_answered_and_settled(world):
 
 async def test_each_way_of_ending_has_one_outcome(world):
     chat = await world.start(approval_mode="auto_accept")
-    send = Call("band_send_message", {"chat_id": chat.id, "content": "By tool.", "mentions": ["gus"]})
+    send = Call("band_send_message", {"chat_id": chat.id, "content": "By tool.", "mentions": ["olive"]})
     subagent = {"description": "d", "subagent_type": "general", "prompt": world.model.script(Say("Subagent text."))}
     rows = [
         chat.say("reply by tool", send, Say("Not posted.")),
@@ -79,3 +83,26 @@ async def test_a_compaction_summary_is_not_the_reply(world):
     messages = await world.api("GET", f"/session/{chat.session_ids()[0]}/message")
     assert any(message["info"].get("summary") is True for message in messages)
     assert chat.texts() == ["The real answer."]
+
+
+async def test_a_turn_that_writes_large_files_is_answered_and_read_without_them(world):
+    world.make_repository()
+    chat = await world.start(approval_mode="auto_accept")
+    await chat.ask("write", bash("yes a-line-of-text | head -c 1000000 > big.txt"), Say("Written."))
+    session_id = chat.session_ids()[0]
+    while len(str(await world.api("GET", f"/session/{session_id}/message"))) < 1_000_000:
+        pass  # the diff is worked out in the background
+    async with aclosing(Connections()) as connections:
+        server = api.Api(connections, world.opencode.url, "opencode", world.opencode.password)
+        stored = await messages.back_to(api.Instance(server, str(world.project)), session_id, "")
+    assert [(diff["file"], diff["patch"]) for diff in stored[0]["info"]["summary"]["diffs"]] == [("big.txt", "")]
+    assert chat.texts() == ["Written."]
+
+
+async def test_a_slow_stream_is_no_stall_and_a_subagents_silent_one_is(world):
+    chat = await world.start(approval_mode="auto_accept", stall_timeout_s=4)
+    assert await chat.ask("slowly", Say("word " * 25, pause_s=0.2)) == ("word " * 25).strip()
+    silent = world.model.script(Say("Never.", pause_s=600))
+    row = chat.say("delegate", Call("task", {"description": "d", "subagent_type": "general", "prompt": silent}))
+    assert await chat.settled(row) == "failed"
+    assert "stall_timeout_s" in chat.texts("error")[0]

@@ -185,10 +185,35 @@ async def test_the_last_words_are_the_text_and_all_that_was_done_is_activity(roo
     pushed = [news.activity for news in room.news if isinstance(news, Progressed) and news.prompt_id == room.prompt.id]
     latest = {activity.id: activity for activity in (*pushed, *seen.activity)}.values()
     (use,), (thought,), steps = ([a for a in latest if isinstance(a, kind)] for kind in (ToolUse, Thought, Step))
-    assert use == ToolUse(use.id, use.call_id, "echo", {"word": "hi"}, is_ours=True, output="hi")
+    assert use == ToolUse(use.id, use.call_id, "echo", {"word": "hi"}, is_ours=True, output="hi", step_id=steps[0].id)
     assert thought.text == "Hmm."
     usage = Usage(100, 10, cost_usd=pytest.approx(0.00012))
     assert [(step.usage, step.is_final) for step in steps] == [(usage, False), (usage, True)]
+
+
+async def test_text_before_mere_bookkeeping_is_the_answer_and_one_cut_short_is_marked(room):
+    def tick_off(text=None):
+        return Call("todowrite", {"todos": [{"content": "a", "status": "completed", "priority": "low"}]}, text)
+
+    await room.start(tick_off("The answer."), tick_off(), gate := Gate(Say("")))
+    await room.model.until(lambda: gate.reached)
+    await room.observe()  # the next reading starts further on
+    gate.open()
+    seen = await room.reaches(Progress.ENDED)
+    assert (seen.text, seen.is_truncated) == ("The answer.", False)
+    assert (await room.run(tick_off("A plan."), Call("echo", {"word": "hi"}, "Let me look."), Say(""))).text == ""
+    seen = await room.run(Say("The first half", finish="length"))
+    assert (seen.text, seen.is_truncated) == ("The first half", True)
+
+
+async def test_a_silent_model_is_quiet_and_an_ask_or_a_running_tool_is_not(room):
+    await room.start(bash("touch began; until [ -e done ]; do sleep 0.05; done"), Gate())
+    (ask,) = await room.asks()
+    assert (await room.observe()).quiet_s == 0
+    await room.answer(PermissionAnswer(ask.id, "once"))
+    assert (await room.sees(lambda seen: not seen.asks and (room.project / "began").exists())).quiet_s == 0
+    (room.project / "done").touch()
+    assert (await room.sees(lambda seen: seen.quiet_s > 0.2)).progress is Progress.BUSY
 
 
 async def test_a_providers_refusal_ends_the_prompt_and_its_overload_is_retried(room):

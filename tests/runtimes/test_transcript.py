@@ -142,6 +142,38 @@ def test_somebody_elses_prompt_after_our_answer_is_left_out():
     assert transcript.ours(messages) == messages[:3]
 
 
+def followed_by_another(case):
+    theirs = recorded("plain_answer")
+    for number, message in enumerate(theirs):
+        message["info"]["id"] = f"msg_z{number}"
+        message["info"]["time"]["created"] += 3_600_000
+    return recorded(case) + theirs
+
+
+@pytest.mark.parametrize("case", [case for case in (*ENDINGS, *FAILURES) if case != "another_prompt_after_ours"])
+def test_however_ours_ended_a_later_prompt_is_foreign_and_its_answer_is_not_ours(case):
+    messages = followed_by_another(case)
+    assert transcript.ours(messages) == recorded(case)
+    assert list(transcript.foreign_prompts(messages, ids(messages)[0])) == [("msg_z0", "[script 1]")]
+
+
+def test_a_prompt_that_is_labelled_empty_or_unanswered_is_not_foreign():
+    labelled, empty, unanswered = (followed_by_another("tool_steps") for _ in range(3))
+    labelled[-2]["parts"][0]["text"] = "[band-opencode msg_1]"
+    empty[-2]["parts"] = []
+    for messages in (labelled, empty, unanswered[:-1]):
+        assert not list(transcript.foreign_prompts(messages, ids(messages)[0]))
+
+
+@pytest.mark.parametrize(("case", "count"), [("plain_answer", 1), ("tool_steps", 2), ("reject_with_feedback", 2)])
+def test_a_prompt_that_joins_a_run_is_not_foreign(case, count):
+    messages, joining = recorded(case), followed_by_another(case)[-2]
+    joining["info"]["time"] = messages[0]["info"]["time"]
+    messages.insert(count, joining)
+    assert not list(transcript.foreign_prompts(messages, ids(messages)[0]))
+    assert transcript.ours(messages) == messages
+
+
 def test_a_prompt_that_joins_our_run_between_steps_does_not_cut_off_the_answer():
     prompt, step, answer, their_prompt, _ = recorded("another_prompt_after_ours")
     assert ending([prompt, step, their_prompt, answer]) == (Progress.ENDED, "Ours.", None)

@@ -16,7 +16,8 @@ from uuid import uuid4
 
 from band_opencode.core import jobs
 from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, Question
-from band_opencode.core.events import Hint, Progressed
+from band_opencode.core.effects import Prompt
+from band_opencode.core.events import ForeignPrompt, Hint, Progressed
 from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices, Model
 from band_opencode.core.model.observations import Observation, Progress, Retry, Step, Thought, ToolUse
@@ -82,6 +83,22 @@ class FakeSession:
         self.context = None  # of the room that used it last
         self.runs = {}  # by prompt id
         self.messages, self.undone = [], []  # as the model is sent them
+        self.foreign_prompts = []
+        self.watched = None  # the room's record of this session, while the room is idle
+
+    def prompt(self, text):
+        """As someone other than the bridge."""
+        prompt = Prompt(new_id("msg"), "", text, Choices())
+        self.runs[prompt.id] = Run(self, prompt)
+        self.foreign_prompts.append(ForeignPrompt(self.id, prompt.id, text))
+        if self.watched:
+            self.announce(self.watched)
+
+    def announce(self, session):
+        for prompt in self.foreign_prompts:
+            after_id = session.followed_prompt_id
+            if prompt.id > after_id and (after_id or self.runs[prompt.id] is self.running):
+                asyncio.get_running_loop().call_soon(self.context.notify, prompt)
 
     @property
     def running(self):
@@ -94,6 +111,9 @@ class FakeRuntime:
 
     async def prepare(self, session, choices):
         stored = await self._find(session)
+        if stored:
+            stored.announce(session)
+            await asyncio.sleep(0)
         CATALOG.check(choices)
         stored = stored or self._opencode.create_session()
         if stored.running:
@@ -102,6 +122,7 @@ class FakeRuntime:
 
     async def send(self, session, prompt, files):
         stored = await self._find(session)
+        stored.watched = None
         if self._opencode.prompts_to_lose:
             self._opencode.prompts_to_lose -= 1
             self._context.notify(Hint())
@@ -110,7 +131,8 @@ class FakeRuntime:
             stored.runs[prompt.id] = Run(stored, replace(prompt, text=prompt.text + about_files))
 
     async def observe(self, session, prompt_id):
-        run = (await self._find(session)).runs.get(prompt_id)
+        stored = await self._find(session)
+        run, stored.watched = stored.runs.get(prompt_id), None
         return run.observe() if run else Observation(Progress.LOST)
 
     async def answer(self, session, answer):
@@ -123,6 +145,11 @@ class FakeRuntime:
 
     def release(self):
         pass
+
+    def watch(self, session):
+        if session and (stored := self._opencode.sessions.get(session.id)):
+            stored.context, stored.watched = self._context, session
+            stored.announce(session)
 
     async def perform(self, job):
         stored = await self._find(job.session)
@@ -168,13 +195,15 @@ class Run:
         self._request = {"role": "user", "content": prompt.text}
         self._activity, self._asks = {}, {}
         self._is_declined = False
+        self._quiet_since = None  # while it waits for the model
         session.messages.append(self._request)
         session.undone = []
         # With a context of its own, the task is not taken for one of the bridge's.
         self._task = asyncio.create_task(self._play(), context=contextvars.Context())
 
     def observe(self):
-        return replace(self.seen, asks=tuple(self._asks), activity=tuple(self._activity.values()))
+        quiet_s = time.monotonic() - self._quiet_since if self._quiet_since else 0
+        return replace(self.seen, quiet_s=quiet_s, asks=tuple(self._asks), activity=tuple(self._activity.values()))
 
     def answer(self, answer):
         if not (ask := next((ask for ask in self._asks if ask.id == answer.ask_id), None)):
@@ -192,8 +221,11 @@ class Run:
             self._update(progress=Progress.INTERRUPTED, retry=None)
 
     async def _play(self):
+        before_bookkeeping = []
         while not self._is_declined:
+            self._quiet_since = time.monotonic()
             answer = await self._call_model()
+            self._quiet_since = None
             if isinstance(answer, Fail):
                 error = {"name": "APIError", "data": {"statusCode": answer.status, "message": answer.message}}
                 return self._update(progress=Progress.ENDED, error=describe(error))
@@ -203,10 +235,14 @@ class Run:
                 if answer.reasoning:
                     self._report(Thought(new_id("prt"), answer.reasoning))
                 self._report(Step(new_id("msg"), usage, is_final=True))
-                return self._update(progress=Progress.ENDED, text=answer.text)
+                text = answer.text or "\n\n".join(filter(None, before_bookkeeping))
+                return self._update(progress=Progress.ENDED, text=text, is_truncated=answer.finish == "length")
+            calls = answer.calls if isinstance(answer, Calls) else [answer]
+            only_keeps_books = all(call.tool == "todowrite" for call in calls)
+            before_bookkeeping = [*before_bookkeeping, *(call.text for call in calls)] if only_keeps_books else []
             step_id = new_id("msg")
             async with asyncio.TaskGroup() as group:
-                for call in answer.calls if isinstance(answer, Calls) else [answer]:
+                for call in calls:
                     group.create_task(self._use_tool(call, step_id))
             self._report(Step(step_id, usage))
         return self._update(progress=Progress.DECLINED)

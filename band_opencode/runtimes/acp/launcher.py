@@ -96,7 +96,7 @@ class Launcher:
         stack.callback(stream.cancel)
         stack.callback(watchdog.cancel)
         log.info("opencode acp started", pid=process.pid)
-        return AcpSession(link, server, context, system_file)
+        return AcpSession(link, server, tasks, context, system_file)
 
 
 def operator_config(text: str) -> dict[str, Any]:

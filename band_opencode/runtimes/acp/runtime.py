@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import structlog
 
@@ -25,6 +25,7 @@ from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
 
+LAST_LOOK_S = 2  # at a process that may have hung
 LOCK_WAIT_S = 5  # how long a change waits for the write lock
 
 
@@ -40,6 +41,11 @@ class AcpRuntime:
         self._calls = 0  # a command can be using the process beside the turn
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
+        self._is_stopped_for_good = False
+        if session and (acp := self._running()) and (acp.link.is_prompting or self._needs_replacing(acp, session)):
+            with suppress(Problem, TimeoutError):  # what follows would end someone else's work too
+                async with asyncio.timeout(LAST_LOOK_S):
+                    await acp.http.announce_foreign_prompts(session)
         if (acp := self._running()) and (self._needs_replacing(acp, session) or not await acp.link.cancel()):
             self._end_process()
         try:
@@ -82,7 +88,7 @@ class AcpRuntime:
         if (acp := self._running()) is None:
             self._is_stopped_for_good = True
         elif await acp.link.cancel():
-            await acp.http.tree(session).reject_leftovers()
+            await acp.http.abort(session)  # a prompt that did not come over ACP is not cancelled by it
         else:
             log.warning("opencode acp ignored a cancel; ending it")
             self._is_stopped_for_good = acp.http.is_prompt_stored  # otherwise a new process may tell if it began
@@ -135,6 +141,10 @@ class AcpRuntime:
             acp.http.stop_watching()
         if self._handle:
             self._handle.lease.release()
+
+    def watch(self, session: Session | None) -> None:
+        if acp := self._running():  # without a process, nothing can prompt the session
+            acp.http.watch(session)
 
     @asynccontextmanager
     async def _process(self, session: Session | None) -> AsyncIterator[AcpSession]:

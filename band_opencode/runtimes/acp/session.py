@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.asks.types import Answer, PermissionAnswer
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model import attachments
@@ -14,7 +15,7 @@ from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, UnknownChoice
 from band_opencode.core.state import Session
 from band_opencode.runtimes.acp.link import Broken, Link
-from band_opencode.runtimes.api1 import messages, prompts
+from band_opencode.runtimes.api1 import messages, prompts, transcript
 from band_opencode.runtimes.api1.api import route
 from band_opencode.runtimes.api1.project import Config
 from band_opencode.runtimes.api1.server import Server
@@ -26,9 +27,9 @@ OPTIONS_WAIT_S = 4
 
 
 class AcpSession:
-    def __init__(self, link: Link, server: Server, context: RoomContext, system_file: Path) -> None:
+    def __init__(self, link: Link, server: Server, tasks: Tasks, context: RoomContext, system_file: Path) -> None:
         self.link = link
-        self.http = SessionClient(server, context)
+        self.http = SessionClient(server, tasks, context)
         self.lacks_options = False
         self.has_bad_login = False  # a process keeps the credentials that it started with
         self._context = context
@@ -38,6 +39,8 @@ class AcpSession:
         http = self.http
         http.stop_watching()
         instance, stored = await http.room_instance(), await http.stored(session)
+        if session:
+            await http.announce_foreign_prompts(session)
         await http.check(stored, choices)
         session_id = await self.attach(session)
         await self.apply(choices)
@@ -104,7 +107,8 @@ class AcpSession:
         if link.is_prompting:
             return
         if earlier_id := await prompts.find(instance, session.id, prompt.id):
-            if any(m["info"]["role"] == "assistant" for m in await messages.since(instance, session.id, earlier_id)):
+            earlier = transcript.ours(await messages.since(instance, session.id, earlier_id))
+            if any(message["info"]["role"] == "assistant" for message in earlier):
                 return
             await instance.call("DELETE", route("session", session.id, "message", earlier_id))  # stored, never run
         await self.attach(session)  # these two do nothing, unless a command or a crash came after `prepare`
@@ -113,7 +117,7 @@ class AcpSession:
         about_files, media = attachments.present(files, model.media if model and not prompt.without_media else ())
         self._system_file.touch(mode=0o600)
         self._system_file.write_text(prompt.system, "utf-8")
-        self.http.watch(session, prompt.id, None)
+        self.http.watch_prompt(session, prompt.id, None)
         link.prompt(prompt.id, prompt.text + about_files, media)
 
     async def observe(self, session: Session, prompt_id: str) -> Observation:

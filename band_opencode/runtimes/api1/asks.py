@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from band_opencode.core.asks.types import Answer, Ask, AutoRule, Option, Permission, PermissionAnswer, Query, Question
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1 import permissions
+from band_opencode.runtimes.api1 import messages, permissions
 from band_opencode.runtimes.api1.api import Instance, NotFound, route
 from band_opencode.runtimes.api1.history import bare_patch
 from band_opencode.runtimes.api1.server import Server
@@ -34,12 +34,14 @@ async def _leave_note(instance: Instance, answer: PermissionAnswer) -> None:
         for ask in await instance.get("/permission"):
             if ask["id"] != answer.ask_id:
                 continue
-            messages = route("session", ask["sessionID"], "message")
-            newest = (await instance.get(messages, limit="1"))[0]["info"]
-            prompt_id, part_id = newest.get("parentID", newest["id"]), "prt_" + ask["id"].partition("_")[2]
+            if (newest := await messages.newest(instance, ask["sessionID"])) is None:
+                return
+            prompt_id, part_id = newest.get("parentID") or newest["id"], "prt_" + ask["id"].partition("_")[2]
             text = f"From the bridge, while you were working on this: {answer.feedback}"
             part = {"id": part_id, "sessionID": ask["sessionID"], "messageID": prompt_id, "type": "text", "text": text}
-            await instance.call("PATCH", messages + route(prompt_id, "part", part_id), part)
+            await instance.call(
+                "PATCH", route("session", ask["sessionID"], "message", prompt_id, "part", part_id), part
+            )
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,7 @@ class SessionTree:
             return {}, ""
         for wait_s in (0, 0.02, 0.2):  # the ask can come just before the arguments are stored
             await asyncio.sleep(wait_s)
-            message = await self.instance.get(route("session", ask["sessionID"], "message", tool["messageID"]))
+            message = await messages.one(self.instance, ask["sessionID"], tool["messageID"])
             for part in message["parts"]:
                 if part.get("callID") == tool["callID"] and part["state"]["status"] != "pending":
                     return part["state"]["input"], message["info"]["agent"]

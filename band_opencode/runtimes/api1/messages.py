@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-from band_opencode.core.model.observations import Step
 from band_opencode.core.model.problems import SessionGone
-from band_opencode.runtimes.api1 import transcript
+from band_opencode.runtimes.api1 import abridged, transcript
 from band_opencode.runtimes.api1.api import Instance, NotFound, route
 from band_opencode.runtimes.protocol import Json
 
@@ -12,37 +11,55 @@ FIRST_PAGE = 4  # covers most turns
 LATER_PAGES = 25
 
 
+async def one(instance: Instance, session_id: str, message_id: str) -> Json:
+    message: Json = (await abridged.get(instance, route("session", session_id, "message", message_id)))[0]
+    return message
+
+
+async def newest(instance: Instance, session_id: str) -> Json | None:
+    """The `info` of a session's last message."""
+    page, _ = await abridged.get(instance, route("session", session_id, "message"), limit="1")
+    return page[0]["info"] if page else None
+
+
+async def back_to(instance: Instance, session_id: str, message_id: str) -> list[Json]:
+    """All from that message on, or if it is not stored, from the one before its place."""
+    path = route("session", session_id, "message")
+    page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
+    return await _back_to(instance, path, page, cursor, lambda other_id: other_id <= message_id)
+
+
 async def since(instance: Instance, session_id: str, message_id: str) -> list[Json]:
     """That message and all after it. Empty if it was never stored."""
     path = route("session", session_id, "message")
-    page, cursor = await instance.call("GET", path, limit=str(FIRST_PAGE))
+    page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
     if all(message["info"]["id"] != message_id for message in page):
         try:
-            await instance.get(path + route(message_id))
+            await one(instance, session_id, message_id)
         except NotFound:
             return []
         # It is older than that page, or it was stored just after the page was read.
-        page, cursor = await instance.call("GET", path, limit=str(LATER_PAGES))
+        page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
     read = await _back_to(instance, path, page, cursor, lambda other_id: other_id == message_id)
     return read if read and read[0]["info"]["id"] == message_id else []  # never other turns' messages in its place
 
 
-async def subagent_steps(instance: Instance, messages: list[Json], prompt_id: str) -> list[Step]:
-    """What the subagents that these messages started, and theirs, have spent since a prompt."""
-    steps: list[Step | None] = []
+async def of_subagents(instance: Instance, messages: list[Json], prompt_id: str) -> list[Json]:
+    """What the subagents that these messages started, and theirs, have done since a prompt."""
+    found: list[Json] = []
     waiting, seen = transcript.subagent_sessions(messages), set[str]()
     while waiting:
         seen.add(session_id := waiting.pop())
         path = route("session", session_id, "message")
         try:
-            page, cursor = await instance.call("GET", path, limit=str(LATER_PAGES))
+            page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
         except SessionGone:
             continue
         read = await _back_to(instance, path, page, cursor, lambda other_id: other_id < prompt_id)
         theirs = [message for message in read if message["info"]["id"] > prompt_id]
-        steps += (transcript.step(message["info"], by_subagent=True) for message in theirs)
+        found += theirs
         waiting |= transcript.subagent_sessions(theirs) - seen
-    return [step for step in steps if step]
+    return found
 
 
 async def _back_to(
@@ -56,4 +73,4 @@ async def _back_to(
                 return newest_first[::-1]
         if not cursor:
             return newest_first[::-1]
-        page, cursor = await instance.call("GET", path, limit=str(LATER_PAGES), before=cursor)
+        page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES), before=cursor)

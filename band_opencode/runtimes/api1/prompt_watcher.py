@@ -29,18 +29,26 @@ class PromptWatcher:
         self._error: Problem | None = None  # an error that leaves no message behind comes only as an event
         self._with_open_asks: Observation | None = None  # the last one, if it had asks and no event has come since
         self._observed_at = 0.0
+        self._progressed_at = time.monotonic()
+        self._parent_id = message_id  # the prompt that this run's steps are known to answer
+        self._later_step_id: str | None = None  # the newest step that answers a later one
         tree.server.watchers[tree.session_id] = self._on_event
         self._project.running[tree.session_id] = context.tools.name
 
     def close(self) -> None:
-        self.tree.server.watchers.pop(self.tree.session_id, None)
+        if self.tree.server.watchers.get(self.tree.session_id) == self._on_event:
+            del self.tree.server.watchers[self.tree.session_id]
         self._project.running.pop(self.tree.session_id, None)
 
     def _on_event(self, type: str, properties: Json) -> None:
         self._with_open_asks = None
+        if self._may_be_progress(type, properties):
+            self._progressed_at = time.monotonic()
         is_root = properties.get("sessionID") == self.tree.session_id
         activity: Activity | None = None
         is_hint = type in _HINTS
+        if type == "message.updated" and is_root and self._is_first_step_for_another_prompt(properties["info"]):
+            self._later_step_id, is_hint = properties["info"]["id"], True
         # Ids ascend with time, which tells this prompt's messages from late events of an earlier one.
         if type == "message.part.updated" and (part := properties["part"])["messageID"] > self.prompt_id:
             activity = transcript.part_activity(part, self._context.tools.name) if is_root else None
@@ -51,10 +59,34 @@ class PromptWatcher:
             is_hint = properties["status"]["type"] == "retry" or (is_root and properties["status"]["type"] == "idle")
         elif type == "session.error" and is_root:
             self._error, is_hint = self._error or failures.describe(properties.get("error") or {}), True
-        if activity:
+        if activity and self._later_step_id:  # only the stored messages tell whose work it is
+            is_hint = True
+        elif activity:
             self._context.notify(Progressed(self.prompt_id, activity))
         if is_hint:
             self._context.notify(Hint())
+
+    def _is_first_step_for_another_prompt(self, info: Json) -> bool:
+        if info["role"] != "assistant" or info["parentID"] < self.prompt_id:
+            return False
+        previous, self._parent_id = self._parent_id, max(self._parent_id or "", info["parentID"])
+        return previous not in (None, self._parent_id)
+
+    def _may_be_progress(self, type: str, properties: Json) -> bool:
+        """Each retry of a provider opens a step and an empty text, which are no progress."""
+        if type == "message.part.updated":
+            part = properties["part"]
+            return part["type"] in ("tool", "step-finish") or bool(part.get("text"))
+        if type == "gap":
+            return properties["directory"] in (None, self._instance.directory)
+        return type == "message.part.delta" or type in _HINTS
+
+    def _quiet_s(self, observation: Observation, stored: list[Json]) -> float:
+        if observation.progress is not Progress.BUSY or self.tree.server.stream.state != "up":
+            return 0
+        if observation.asks or transcript.is_using_a_tool(stored):
+            return 0
+        return time.monotonic() - self._progressed_at
 
     async def observe(self) -> Observation:
         """A turn can wait long on a person. Routine observations then only check that its asks are the same."""
@@ -69,30 +101,40 @@ class PromptWatcher:
         return observation
 
     async def _read_state(self) -> Observation:
-        statuses, stored = await asyncio.gather(self._instance.get("/session/status"), self._read_messages())
-        if self.tree.session_id in statuses:
+        statuses, (stored, is_overtaken) = await asyncio.gather(
+            self._instance.get("/session/status"), self._read_messages()
+        )
+        if self.tree.session_id in statuses and not is_overtaken:
             observation = await self._while_busy(statuses)
         else:
             observation = transcript.conclude(stored)
             if observation.progress is not Progress.ENDED:  # the messages may be older than the status
-                observation = transcript.conclude(stored := await self._read_messages())
+                stored, is_overtaken = await self._read_messages()
+                observation = transcript.conclude(stored)
         if observation.progress is Progress.LOST:
-            observation = replace(observation, error=self._error)
+            observation = replace(observation, error=None if is_overtaken else self._error)
         elif observation.error:
-            await self._clean_up_after_failure()
+            await self._clean_up_after_failure(is_overtaken)
+        if any(message["info"]["id"] == self._later_step_id for message in stored):
+            self._later_step_id = None  # that prompt joined this run, or was compaction's
 
+        of_subagents = await messages.of_subagents(self._instance, stored, self.prompt_id)
         activity = [
-            *await messages.subagent_steps(self._instance, stored, self.prompt_id),
+            *filter(None, (transcript.step(message["info"], by_subagent=True) for message in of_subagents)),
             *transcript.activity(stored, self._context.tools.name),
         ]
+        observation = replace(observation, quiet_s=self._quiet_s(observation, stored + of_subagents))
         effective = transcript.effective(stored)
         model = (await self._project.config()).models.get(effective.model or "")
         limit = model.context_limit if model else None
         self._unread_from = transcript.last_finished_step(stored) or self._unread_from
         return replace(observation, activity=tuple(activity), effective=effective, context_limit=limit)
 
-    async def _read_messages(self) -> list[Json]:
-        return transcript.ours(await messages.since(self._instance, self.tree.session_id, self._unread_from))
+    async def _read_messages(self) -> tuple[list[Json], bool]:
+        """This prompt's messages, and whether a later prompt has begun a run of its own."""
+        stored = await messages.since(self._instance, self.tree.session_id, self._unread_from)
+        ours = transcript.ours(stored)
+        return ours, len(ours) < len(stored)
 
     async def _while_busy(self, statuses: dict[str, Json]) -> Observation:
         retry = None
@@ -105,9 +147,9 @@ class PromptWatcher:
             await self._project.keep_tools(self._context.tools)
         return Observation(Progress.BUSY, asks=await self.tree.pending(), retry=retry)
 
-    async def _clean_up_after_failure(self) -> None:
-        session = route("session", self.tree.session_id)
-        await self._instance.post(f"{session}/abort")  # until the failed run has wound down, a new prompt is lost
+    async def _clean_up_after_failure(self, is_overtaken: bool) -> None:
+        if not is_overtaken:  # until the failed run has wound down, a new prompt is lost
+            await self._instance.post(route("session", self.tree.session_id, "abort"))
         await drop_files(self.tree, self._message_id)
 
 
@@ -115,6 +157,6 @@ async def drop_files(tree: SessionTree, message_id: str) -> None:
     """If a provider rejected a prompt's file, it would reject every later turn too."""
     path = route("session", tree.session_id, "message", message_id)
     with suppress(NotFound):
-        for part in (await tree.instance.get(path))["parts"]:
+        for part in (await messages.one(tree.instance, tree.session_id, message_id))["parts"]:
             if part["type"] == "file":
                 await tree.instance.call("DELETE", path + route("part", part["id"]))

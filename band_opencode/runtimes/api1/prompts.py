@@ -8,6 +8,7 @@ from typing import Any
 
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model.attachments import File
+from band_opencode.runtimes.api1 import abridged, transcript
 from band_opencode.runtimes.api1.api import Instance, route
 
 SEARCH_PAGE = 10
@@ -20,15 +21,15 @@ def new_id() -> str:
 
 def label(prompt_id: str) -> str:
     """The first part of a prompt whose message id OpenCode chooses, as it does over ACP."""
-    return f"[band-opencode {prompt_id}]"
+    return f"{transcript.LABEL_START}{prompt_id}]"
 
 
 async def find(instance: Instance, session_id: str, prompt_id: str) -> str | None:
     """The id of a prompt's user message, whichever runtime sent it. None if it was never stored."""
     older: dict[str, str] = {}
     while True:
-        page, cursor = await instance.call(
-            "GET", route("session", session_id, "message"), None, None, limit=str(SEARCH_PAGE), **older
+        page, cursor = await abridged.get(
+            instance, route("session", session_id, "message"), limit=str(SEARCH_PAGE), **older
         )
         for message in page:
             info, texts = message["info"], [part.get("text") for part in message["parts"][:1]]

@@ -3,12 +3,13 @@
 import asyncio
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from band_opencode.core.model.problems import SessionGone
+from band_opencode.core.model.problems import Problem, SessionGone
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.api1.api import Api, Instance, route
 from band_opencode.runtimes.api1.project import Project
@@ -17,6 +18,7 @@ from band_opencode.runtimes.api1.stream import EventStream
 MAX_KNOWN_PARENTS = 10_000
 MAX_SUBAGENT_DEPTH = 20
 ASKS_CACHE_S = 3
+BUSY_CACHE_S = 1
 
 Watcher = Callable[[str, dict[str, Any]], None]  # an event's type and properties
 
@@ -32,6 +34,8 @@ class Server:
         self.has_connected = asyncio.Event()
         self._projects: dict[Instance, Project] = {}
         self._recent_asks: dict[Instance, tuple[float, dict[str, set[str]]]] = {}
+        self._recently_busy: dict[Instance, tuple[float, set[str]]] = {}
+        self._busy_locks: defaultdict[Instance, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._parents: dict[str, str | None] = {}
 
     def project(self, instance: Instance) -> Project:
@@ -59,6 +63,18 @@ class Server:
                 by_root.get(await self.root_of(instance, ask["sessionID"]), set()).add(ask["id"])
             self._recent_asks[instance] = now, by_root
         return by_root.get(session_id, set())
+
+    async def recently_busy(self, instance: Instance) -> set[str]:
+        """Ids of the sessions that were busy a moment ago. One reading, even a failed one, serves every room."""
+        async with self._busy_locks[instance]:
+            read_at, busy = self._recently_busy.get(instance, (-math.inf, set()))
+            if time.monotonic() - read_at > BUSY_CACHE_S:
+                try:
+                    busy = set(await instance.get("/session/status"))
+                except Problem:
+                    busy = set()
+                self._recently_busy[instance] = time.monotonic(), busy
+            return busy
 
     def _note_parent(self, session: dict[str, Any]) -> None:
         self._parents[session["id"]] = session.get("parentID")
@@ -89,5 +105,6 @@ class Server:
         for instance, project in self._projects.items():
             if directory in (None, instance.directory):
                 project.invalidate()
+        self._recently_busy.clear()
         for watcher in list(self.watchers.values()):
-            watcher("gap", {})
+            watcher("gap", {"directory": directory})

@@ -3,15 +3,17 @@
 import asyncio
 from contextlib import suppress
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
 from band_opencode.core.output.text import code
 from band_opencode.core.state import Session
-from band_opencode.runtimes.api1 import asks, directories, permissions, prompts
+from band_opencode.runtimes.api1 import asks, directories, foreign_prompts, permissions, prompts
 from band_opencode.runtimes.api1.api import Instance, route
 from band_opencode.runtimes.api1.asks import SessionTree
+from band_opencode.runtimes.api1.foreign_prompts import IdleWatcher
 from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.protocol import Json, RoomContext
@@ -23,12 +25,15 @@ def not_resumed(session: Session, cause: Problem) -> Problem:
 
 
 class SessionClient:
-    def __init__(self, server: Server, context: RoomContext) -> None:
+    def __init__(self, server: Server, tasks: Tasks, context: RoomContext) -> None:
         self.server = server
+        self._tasks = tasks
         self._context = context
         self._room_instance: Instance | None = None
         self._instance_lock = asyncio.Lock()
         self._watcher: PromptWatcher | None = None
+        self._idle_watcher: IdleWatcher | None = None
+        self._has_had_a_prompt = False  # since the room was last idle
         self._message_id: str | None = None  # of the watched prompt, once it is known
         self._session_without_asks: str | None = None  # the id of one that is known to have none left over
 
@@ -41,10 +46,45 @@ class SessionClient:
             return self._room_instance
 
     def instance(self, session: Session) -> Instance:
-        return Instance(self.server.api, session.directory, self._context.policy.workspace)
+        return self._instance_of(session)
+
+    def _instance_of(self, session: Session) -> Instance:
+        policy = self._context.policy
+        if not session.directory and self._room_instance:
+            return self._room_instance
+        return Instance(self.server.api, session.directory or policy.directory, policy.workspace)
 
     def tree(self, session: Session) -> SessionTree:
         return SessionTree(self.server, self.instance(session), session.id, self._context.tools.name)
+
+    # Between prompts
+
+    def watch(self, session: Session | None) -> None:
+        if self._idle_watcher and self._idle_watcher.session == session:
+            return
+        self.stop_watching()
+        if self._idle_watcher:
+            self._idle_watcher.close()
+            self._idle_watcher = None
+        if session is None:
+            return
+        instance, after_id = self._instance_of(session), self._newest_followed(session)
+        self._idle_watcher = IdleWatcher(self.server, self._tasks, self._context, instance, session, after_id)
+        if self._has_had_a_prompt and after_id:
+            self._idle_watcher.read()  # another may have come straight after it
+        else:
+            self._idle_watcher.read_if_busy()
+        self._has_had_a_prompt = False
+
+    async def announce_foreign_prompts(self, session: Session) -> None:
+        """In a session whose turns were never followed, only what is running counts."""
+        instance, after_id = self.instance(session), self._newest_followed(session)
+        if after_id or session.id in await instance.get("/session/status"):
+            await foreign_prompts.announce(instance, session.id, after_id, self._context)
+
+    def _newest_followed(self, session: Session) -> str:
+        """Over ACP, a prompt's message has a later id than the prompt itself."""
+        return max(session.followed_prompt_id, self._message_id or "") if session.followed_prompt_id else ""
 
     # Before a prompt
 
@@ -101,8 +141,9 @@ class SessionClient:
     def is_prompt_stored(self) -> bool:
         return self._message_id is not None
 
-    def watch(self, session: Session, prompt_id: str, message_id: str | None) -> PromptWatcher:
-        self.stop_watching()
+    def watch_prompt(self, session: Session, prompt_id: str, message_id: str | None) -> PromptWatcher:
+        self.watch(None)
+        self._has_had_a_prompt = True
         self._watcher = PromptWatcher(self.tree(session), self._context, prompt_id, message_id)
         self._message_id, self._session_without_asks = message_id, None
         return self._watcher
@@ -115,13 +156,17 @@ class SessionClient:
     async def observe(self, session: Session, prompt_id: str) -> Observation:
         watcher = self._watcher
         if watcher is None or watcher.prompt_id != prompt_id:
-            watcher = self.watch(session, prompt_id, None)
+            watcher = self.watch_prompt(session, prompt_id, None)
         if not self._message_id and (found := await prompts.find(self.instance(session), session.id, prompt_id)):
-            watcher = self.watch(session, prompt_id, found)
+            watcher = self.watch_prompt(session, prompt_id, found)
         observation = await watcher.observe()
         ended_well = observation.progress is Progress.ENDED and not observation.error
         self._session_without_asks = session.id if ended_well else None
         return observation
+
+    async def abort(self, session: Session) -> None:
+        await self.instance(session).post(route("session", session.id, "abort"))
+        await self.tree(session).reject_leftovers()
 
     async def answer(self, session: Session, answer: Answer) -> None:
         await asks.send_answer(self.instance(session), answer)

@@ -21,7 +21,8 @@ MAX_EVENT_BYTES = 4_000_000  # a larger one is skipped, and the next observation
 
 _END_OF_EVENT = b"\n\n"
 _TYPE = re.compile(r'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"([\w.]+)"')
-_IGNORED = frozenset({"message.part.delta", "sync", "server.heartbeat", "session.updated", "session.diff"})
+_SESSION = re.compile(r'"sessionID": ?"(\w+)"')
+_IGNORED = frozenset({"sync", "server.heartbeat", "session.updated", "session.diff"})
 
 
 class EventStream:
@@ -69,11 +70,16 @@ class EventStream:
                 self._dispatch(event.data)
 
     def _dispatch(self, data: str) -> None:
-        if not data or ((found := _TYPE.search(data)) and found[1] in _IGNORED):
-            return  # most events are token deltas, which are not worth parsing
+        type = found[1] if (found := _TYPE.search(data)) else None
+        if not data or type in _IGNORED:
+            return
         try:
-            event = decode(data.encode())
-            self._on_event(event["payload"]["type"], event["payload"].get("properties", {}), event.get("directory", ""))
+            if type != "message.part.delta":
+                event = decode(data.encode())
+                payload = event["payload"]
+                self._on_event(payload["type"], payload.get("properties", {}), event.get("directory", ""))
+            elif session := _SESSION.search(data):  # most events are token deltas, which are not worth parsing
+                self._on_event(type, {"sessionID": session[1]}, "")
         except Exception:
             log.exception("skipped an event from opencode")
 

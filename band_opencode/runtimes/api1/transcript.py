@@ -1,13 +1,16 @@
 """Reads OpenCode's stored messages: what the model did, and where its prompt stands."""
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import takewhile
 
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Activity, Observation, Progress, Step, Thought, ToolKind, ToolUse
 from band_opencode.core.model.usage import Usage
 from band_opencode.runtimes.api1.failures import describe
 from band_opencode.runtimes.protocol import Json
+
+LABEL_START = "[band-opencode "
+STARTS_WITHIN_MS = 2000  # a prompt that has had no step for longer than this never ran
 
 _TOOL_KINDS: dict[str, ToolKind] = {
     "bash": "command",
@@ -18,6 +21,7 @@ _TOOL_KINDS: dict[str, ToolKind] = {
     "todowrite": "todo",
     "invalid": "invalid",
 }
+_BOOKKEEPING = ("todowrite", "todoread")
 _REJECTIONS = ("user rejected permission", "user dismissed this question")
 
 
@@ -48,12 +52,60 @@ def step(info: Json, by_subagent: bool = False) -> Step | None:
 
 
 def ours(messages: list[Json]) -> list[Json]:
-    """Leave out what someone prompted in the same session after our prompt had its answer."""
-    for number, (before, message) in enumerate(pairwise(messages), 1):
-        is_compaction = any(part["type"] == "compaction" for part in message["parts"])
-        if _is_answer(before) and _is_final(before) and message["info"]["role"] == "user" and not is_compaction:
-            return messages[:number]
-    return messages
+    """Leave out what someone prompted in the same session after our prompt's run had ended."""
+    return _by_run(messages)[0]
+
+
+def foreign_prompts(messages: list[Json], after_id: str) -> Iterator[tuple[str, str]]:
+    """The id and text of each later prompt that began a run of its own, oldest first."""
+    for run in _by_run(messages):
+        if not any(map(_is_answer, run)):
+            continue  # it was only stored, or it is about to start
+        first = run[0]
+        if first["info"]["id"] > after_id and _is_prompt(first) and not _is_labelled(first):
+            texts = (part["text"] for part in first["parts"] if part["type"] == "text")
+            yield first["info"]["id"], _text(first) or "\n\n".join(texts)
+
+
+def _by_run(messages: list[Json]) -> list[list[Json]]:
+    """Split the messages at each prompt that did not join the run before it, and is not compaction's own."""
+    runs = [messages[:1]]
+    for number, message in enumerate(messages[1:], 1):
+        is_new = _is_prompt(message) and not _continues_compaction(runs[-1])
+        if is_new and (_is_labelled(message) or _had_ended(runs[-1], message, messages[number:])):
+            runs.append([])
+        runs[-1].append(message)
+    return runs
+
+
+def _continues_compaction(run: list[Json]) -> bool:
+    """After a compaction that it began itself, OpenCode adds a prompt to go on."""
+    if len(run) < 2 or run[-1]["info"].get("summary") is not True or run[-1]["info"].get("error"):
+        return False
+    return any(part["type"] == "compaction" and part.get("auto") for part in run[-2]["parts"])
+
+
+def _had_ended(run: list[Json], prompt: Json, later: list[Json]) -> bool:
+    last = next(filter(_is_assistant, reversed(run)), None)
+    if last is None:
+        return bool(prompt["info"]["time"]["created"] - run[-1]["info"]["time"]["created"] > STARTS_WITHIN_MS)
+    info = last["info"]
+    if info.get("error"):
+        return True
+    if not info["time"].get("completed"):
+        return any(map(_is_assistant, later))  # steps do not overlap, so this one was killed
+    errors = (part["state"].get("error", "") for part in _tool_parts(last))
+    was_declined = any(_is_rejection(error) and "following feedback" not in error for error in errors)
+    return was_declined or _is_final(last) or not info.get("finish")
+
+
+def is_using_a_tool(messages: Sequence[Json]) -> bool:
+    """`task` only waits for a subagent's model. A call's arguments stream in with no events, so that counts too."""
+    parts = (
+        part for message in messages if not message["info"]["time"].get("completed") for part in _tool_parts(message)
+    )
+    calls = ((part["tool"], part["state"]["status"]) for part in parts)
+    return any(status == "pending" or (status == "running" and tool != "task") for tool, status in calls)
 
 
 def activity(messages: Sequence[Json], server_name: str) -> Iterator[Activity]:
@@ -80,13 +132,14 @@ def last_finished_step(messages: Sequence[Json]) -> str | None:
     for message in filter(_is_answer, messages):
         if _is_final(message) or not message["info"]["time"].get("completed"):
             break
-        found = message["info"]["id"]
+        if not _only_keeps_books(message):
+            found = message["info"]["id"]
     return found
 
 
 def conclude(messages: Sequence[Json]) -> Observation:
     """Where a prompt stands, given its messages and a session that is not busy."""
-    assistants = [message for message in messages if message["info"]["role"] == "assistant"]
+    assistants = list(filter(_is_assistant, messages))
     if not assistants:
         return Observation(Progress.LOST)
     newest, answers = assistants[-1]["info"], list(filter(_is_answer, assistants))
@@ -97,15 +150,41 @@ def conclude(messages: Sequence[Json]) -> Observation:
         return Observation(Progress.ENDED, error=describe(error))
     if answers and _is_final(answers[-1]):
         # Compaction can follow one final answer and draw out another. The first is usually the one that matters.
-        texts = (_text(message) for message in answers if _is_final(message))
-        return Observation(Progress.ENDED, "\n\n".join(filter(None, texts)))
+        finals = [number for number, message in enumerate(answers) if _is_final(message)]
+        texts = (_text(answers[number]) or _text_before_bookkeeping(answers[:number]) for number in finals)
+        is_truncated = any(answers[number]["info"]["finish"] == "length" for number in finals)
+        return Observation(Progress.ENDED, "\n\n".join(filter(None, texts)), is_truncated=is_truncated)
     was_rejected = any(_is_rejection(part["state"].get("error", "")) for part in _tool_parts(assistants[-1]))
     is_whole = newest["time"].get("completed") and not error
     return Observation(Progress.DECLINED if was_rejected and is_whole else Progress.INTERRUPTED)
 
 
+def _text_before_bookkeeping(steps: Sequence[Json]) -> str:
+    """A model may write its answer, tick off its to-do list, and have nothing to add."""
+    closing = list(takewhile(_only_keeps_books, reversed(steps)))
+    return "\n\n".join(filter(None, map(_text, reversed(closing))))
+
+
+def _only_keeps_books(message: Json) -> bool:
+    tools = [part["tool"] for part in _tool_parts(message)]
+    return bool(tools) and all(tool in _BOOKKEEPING for tool in tools)
+
+
+def _is_prompt(message: Json) -> bool:
+    """The message that resets a session's rules has no parts."""
+    return message["info"]["role"] == "user" and any(part["type"] != "compaction" for part in message["parts"])
+
+
+def _is_labelled(message: Json) -> bool:
+    return any(part.get("text", "").startswith(LABEL_START) for part in message["parts"][:1])
+
+
+def _is_assistant(message: Json) -> bool:
+    return bool(message["info"]["role"] == "assistant")
+
+
 def _is_answer(message: Json) -> bool:
-    return message["info"]["role"] == "assistant" and not message["info"].get("summary")
+    return _is_assistant(message) and not message["info"].get("summary")
 
 
 def _is_final(message: Json) -> bool:

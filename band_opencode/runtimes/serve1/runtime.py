@@ -13,7 +13,7 @@ from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.state import Session
-from band_opencode.runtimes.api1 import directories, jobs, prompts
+from band_opencode.runtimes.api1 import directories, jobs, messages, prompts, transcript
 from band_opencode.runtimes.api1.api import Instance, route
 from band_opencode.runtimes.api1.prompt_watcher import drop_files
 from band_opencode.runtimes.api1.server import Server
@@ -25,10 +25,10 @@ log = structlog.get_logger()
 
 class ServeRuntime(SessionClient):
     def __init__(self, server: Server, tasks: Tasks, release_after_s: float, context: RoomContext) -> None:
-        super().__init__(server, context)
-        self._tasks = tasks
+        super().__init__(server, tasks, context)
         self._release_after_s = release_after_s
         self._catalog: Catalog | None = None  # as of the last `prepare`
+        self._new_prompt_id: str | None = None  # likewise
         self._release: asyncio.Task[None] | None = None
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
@@ -39,6 +39,8 @@ class ServeRuntime(SessionClient):
         stored, _ = await asyncio.gather(
             self.stored(session), self.server.project(instance).ensure_tools(self._context.tools)
         )
+        if session:
+            await self.announce_foreign_prompts(session)
         self._catalog = await self.check(stored, choices)
         if stored is None:
             stored = await instance.post(
@@ -46,21 +48,26 @@ class ServeRuntime(SessionClient):
             )
         else:
             await self.make_ready(stored, choices.mode)
-        return Session(stored["id"], instance.directory), prompts.new_id()
+        self._new_prompt_id = prompts.new_id()
+        return Session(stored["id"], instance.directory), self._new_prompt_id
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[attachments.File]) -> None:
         if self._catalog and not prompt.choices.model:
             prompt = replace(prompt, choices=prompt.choices.but("model", self._catalog.stand_in()))
-        tree = self.watch(session, prompt.id, prompt.id).tree
+        if prompt.id != self._new_prompt_id:
+            await self._remove_if_overtaken(session, prompt.id)
+        tree = self.watch_prompt(session, prompt.id, prompt.id).tree
         model = self._catalog.model_for(prompt.choices) if self._catalog else None
         if prompt.without_media:
             await drop_files(tree, prompt.id)
         about_files, media = attachments.present(files, model.media if model and not prompt.without_media else ())
         await tree.instance.post(route("session", session.id, "prompt_async"), prompts.body(prompt, about_files, media))
 
-    async def abort(self, session: Session) -> None:
-        await self.instance(session).post(route("session", session.id, "abort"))
-        await self.tree(session).reject_leftovers()
+    async def _remove_if_overtaken(self, session: Session, prompt_id: str) -> None:
+        """OpenCode runs only the newest prompt, so one that never ran has to be stored anew behind any others."""
+        stored = await messages.since(self.instance(session), session.id, prompt_id)
+        if len(transcript.ours(stored)) == 1 < len(stored):
+            await self.instance(session).call("DELETE", route("session", session.id, "message", prompt_id))
 
     async def perform(self, job: Job) -> object:
         return await jobs.perform(self, job)
