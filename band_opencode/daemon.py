@@ -1,6 +1,7 @@
 """Wires the process together, and takes it apart in the opposite order.
 
 daemon ─┬─ monitor: status socket, health, systemd
+        ├─ the control socket, and the webhooks' listener
         ├─ opencode's event stream (and, with --serve, the server itself)
         ├─ the `opencode acp` processes, each with its own event stream
         ├─ the MCP endpoint, from first use
@@ -28,8 +29,11 @@ from band_opencode.bridge.pacing import Pacer
 from band_opencode.core.errors import SetupError
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
+from band_opencode.ops import control
+from band_opencode.ops.local_socket import serve_locally
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.monitor import monitor
+from band_opencode.origins.control_socket import ControlSocket
 from band_opencode.runtimes.registry import Runtimes
 from band_opencode.settings import Settings
 from band_opencode.store.journal import Journal
@@ -78,6 +82,12 @@ async def run(settings: Settings, secrets: Secrets, serve: bool = False) -> None
             reports = tuple(agent.status(time.time()) for agent in agents)
             return DaemonStatus(os.getpid(), __version__, started_at, link, reports, len(asyncio.all_tasks()), stuck)
 
+        by_name = {agent.name: agent for agent in agents}
+        await stack.enter_async_context(serve_locally(settings.state_dir, control.KIND, ControlSocket(by_name).answer))
+        if settings.webhooks.listen:
+            from band_opencode.origins.webhooks import serve_webhooks  # most daemons never pay for its imports
+
+            await stack.enter_async_context(serve_webhooks(settings.webhooks.listen, by_name, secrets))
         running = await stack.enter_async_context(_in_background(_run_agents(agents, runtimes)))
         stopping = await stack.enter_async_context(_in_background(stop.wait()))
         async with monitor(state_dir=settings.state_dir, listen=settings.health.listen, status=status, metrics=metrics):

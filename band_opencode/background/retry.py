@@ -15,7 +15,7 @@ STABLE_AFTER_S = 10.0
 class Backoff:
     """Quick at first, at most 5 s during the first minute of trouble, and at most 20 s after that.
 
-    It starts over after a try that lasted 10 s. Each delay is cut by up to half, so that clients spread out.
+    It starts over after a try that worked for 10 s. Each delay is cut by up to half, so that clients spread out.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
@@ -24,10 +24,13 @@ class Backoff:
         self._trouble_began_at = 0.0
         self._try_began_at: float | None = None
 
-    def next_delay(self, at_least_s: float | None = None) -> float:
-        """Call it when a try has failed. `at_least_s` is a pause that the other side asked for."""
+    def next_delay(self, at_least_s: float | None = None, was_working: bool = True) -> float:
+        """Call it when a try has failed. `at_least_s` is a pause that the other side asked for.
+
+        A try that only waited for an answer passes `was_working=False`, so that a timeout does not count as lasting.
+        """
         now = self._clock()
-        if self._try_began_at is None or now - self._try_began_at >= STABLE_AFTER_S:
+        if self._try_began_at is None or (was_working and now - self._try_began_at >= STABLE_AFTER_S):
             self._trouble_began_at, self._delay_s = now, FIRST_DELAY_S
         else:
             is_early = now - self._trouble_began_at < EARLY_TROUBLE_S
@@ -36,5 +39,5 @@ class Backoff:
         self._try_began_at = now + delay_s
         return delay_s
 
-    async def wait(self, at_least_s: float | None = None) -> None:
-        await asyncio.sleep(self.next_delay(at_least_s))
+    async def wait(self, at_least_s: float | None = None, was_working: bool = True) -> None:
+        await asyncio.sleep(self.next_delay(at_least_s, was_working))

@@ -62,8 +62,9 @@ class BandRest:
     async def me(self) -> Identity:
         return _data(wire.Me, await self.request("GET", "me")).to_identity()
 
-    async def room_ids(self) -> list[str]:
-        return list(await self._numbered_pages("chats"))
+    async def rooms(self) -> dict[str, str]:
+        """Their titles, by id."""
+        return {room_id: wire.title_of(room) for room_id, room in (await self._numbered_pages("chats")).items()}
 
     async def peers(self) -> list[Person]:
         return [_read(wire.Participant, peer).to_person() for peer in (await self._numbered_pages("peers")).values()]

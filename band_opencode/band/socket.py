@@ -17,7 +17,7 @@ from band_opencode.band.errors import BandError, Unavailable, wait_seconds
 from band_opencode.band.http import Session
 from band_opencode.band.phoenix import Channels, ConnectionLost
 from band_opencode.band.upgrade import CLOSE_TIMEOUT_S, open_websocket
-from band_opencode.band.wire import parse_row
+from band_opencode.band.wire import parse_row, title_of
 from band_opencode.core.errors import SetupError
 from band_opencode.core.model.chat import Message
 from band_opencode.core.status import LinkState
@@ -46,7 +46,7 @@ class Listener(Protocol):
     def upgrade_forbidden(self) -> None:
         """Either the key is refused, or something in front of Band is in the way."""
 
-    def room_added(self, room_id: str) -> None: ...
+    def room_added(self, room_id: str, title: str) -> None: ...
 
     def room_removed(self, room_id: str) -> None:
         """The room is no longer followed."""
@@ -83,16 +83,20 @@ class BandSocket:
 
     async def run(self) -> NoReturn:
         """Ends only by cancellation, or with `SetupError` when connecting again would be wrong."""
-        self.state, backoff = "connecting", Backoff()
+        backoff = Backoff()
+        self.state = "connecting"
         try:
             while True:
                 lost = await self._connect_once()
-                delay = backoff.next_delay(at_least_s=lost.retry_after)
+                delay = backoff.next_delay(at_least_s=lost.retry_after, was_working=self._is_up())
                 log.warning("Band socket is down", reason=str(lost), retry_in_s=round(delay, 1))
                 self.state = "down"
                 await asyncio.sleep(delay)
         finally:
             self.state = "off"
+
+    def _is_up(self) -> bool:
+        return self.state == "up"
 
     async def follow(self, room_id: str) -> bool:
         """False if the socket is down, or Band refuses, which is tried again. It holds until the next `connected`."""
@@ -200,7 +204,7 @@ class BandSocket:
             case "agent_rooms", "room_removed", {"id": str(room_id)}:
                 self._on_room_gone(room_id)
             case "agent_rooms", "room_added", {"id": str(room_id)}:
-                _tell(self._listener.room_added, room_id)
+                _tell(self._listener.room_added, room_id, title_of(payload))
             case "agent_control", "agent.control", {"mode": "interrupt" | "stop" | "play"}:
                 self._on_control(payload)
             case "agent_control", "supersede", {"retryable": True}:

@@ -1,5 +1,7 @@
 """Opens a WebSocket to Band, or says why it could not."""
 
+import re
+
 import httpx
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
@@ -26,7 +28,7 @@ async def open_websocket(session: Session, url: str, api_key: str) -> ClientConn
             url,
             additional_headers={KEY_HEADER: api_key},
             user_agent_header=USER_AGENT,
-            proxy=session.proxy_for(httpx.URL(url)),
+            proxy=_with_password(session.proxy_for(httpx.URL(url))),
             ssl=session.tls_for(url),
             compression=None,
             ping_interval=None,  # Phoenix has heartbeats of its own
@@ -39,5 +41,10 @@ async def open_websocket(session: Session, url: str, api_key: str) -> ClientConn
         headers = {name.title(): value for name, value in response.headers.raw_items()}
         raise error_from(response.status_code, headers, parse_json(bytes(response.body)), api_key) from None
     # The library's own messages can hold a URL, so only the kind of error is passed on.
-    except (WebSocketException, OSError, httpx.InvalidURL, UnicodeError) as error:
+    except (WebSocketException, OSError, httpx.InvalidURL, UnicodeError, ImportError) as error:
         raise Unavailable(f"Band cannot be reached ({type(error).__name__})", maybe_done=False) from None
+
+
+def _with_password(proxy: str | None) -> str | None:
+    """The library refuses a proxy's login that is only a token."""
+    return proxy and re.sub(r"^(\w+://[^:@/]+)@", r"\1:@", proxy)

@@ -158,6 +158,11 @@ def _sender_handle(row: _Row) -> str | None:
     return None
 
 
+def title_of(room: dict[str, Any]) -> str:
+    title = room.get("title")
+    return " ".join(title.split())[:200] if isinstance(title, str) else ""
+
+
 def parse_json(raw: str | bytes) -> Any:
     """None if it is not JSON. Lone surrogates are replaced, since no database or log can encode them."""
     text = raw if isinstance(raw, str) else raw.decode(errors="replace")

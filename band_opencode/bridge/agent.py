@@ -4,13 +4,16 @@ import asyncio
 import hmac
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from typing import Any, NoReturn
 from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import structlog
+import tzlocal
 
 from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Refused, Unavailable
@@ -26,6 +29,7 @@ from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
+from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint, Tick
 from band_opencode.core.model.chat import Identity
@@ -42,6 +46,7 @@ from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
 
 log = structlog.get_logger()
 
+SIGN_IN_WAIT_S = 4
 FLUSH_TIMEOUT_S = 5  # with the rest of the shutdown, within 10 s
 
 
@@ -62,7 +67,7 @@ class AgentRunner:
     def __init__(self, settings: AgentSettings, journal: Journal, custom_tools: Sequence[Tool], shared: Shared) -> None:
         self.name = settings.name
         self.problem: str | None = None
-        self._settings = settings
+        self.settings = settings
         self._journal = journal
         self._custom_tools = custom_tools
         self._shared = shared
@@ -72,6 +77,8 @@ class AgentRunner:
         self._token = hmac.new(self._key.encode(), b"band-opencode tools", sha256).hexdigest()
         self._identity: Identity | None = None
         self._sign_in_trouble: str | None = None
+        self._is_wired = asyncio.Event()
+        journal.history.days_kept = settings.history_days
 
     async def run(self) -> None:
         """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
@@ -85,6 +92,7 @@ class AgentRunner:
                 tasks.run_to_end("starting the tool endpoint", self._services.tools.url)
             tasks.supervise("band socket", self._rooms.socket.run)
             tasks.supervise("key checks", self._check_key_when_in_doubt)
+            tasks.supervise("clock checks", self._rooms.watch_the_clock)
             every_s = shared.settings.band.idle_check_s
             tasks.supervise("idle checks", partial(self._rooms.check_idle_rooms, every_s, shared.pacer))
             raise await asyncio.shield(tasks.failure)
@@ -95,25 +103,34 @@ class AgentRunner:
             await tasks.close()
             await outbox.flush(FLUSH_TIMEOUT_S)
 
+    async def submissions(self) -> Submissions:
+        """Raises `NotNow` unless the agent has signed in, or does so in a moment."""
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._is_wired.wait(), SIGN_IN_WAIT_S)
+        if self.problem or not self._is_wired.is_set():
+            raise NotNow(f"Agent {self.name} is not connected to Band. `band-opencode status` says why.")
+        return Submissions(self._rooms, self._services)
+
     def status(self, now: float) -> AgentStatus:
         rooms = self._rooms if self._identity else None
         drivers = rooms.drivers.values() if rooms else ()
+        schedule_problems = " ".join(rooms.schedules.problems) if rooms else ""
         return AgentStatus(
             self.name,
             self._identity.person.handle if self._identity else None,
             "off" if self.problem else rooms.socket.state if rooms else "connecting",
-            self.problem or self._sign_in_trouble,
+            self.problem or self._sign_in_trouble or schedule_problems or None,
             len(rooms.joined) if rooms else 0,
             tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
             self._journal.outbox.total(),
             self._journal.ledger.today(now).cost_usd,
-            self._settings.daily_budget_usd,
+            self.settings.daily_budget_usd,
         )
 
     async def _sign_in(self) -> Identity:
         identity = await retry_band("signing in", self._ask_identity)
         agent_id = identity.person.id
-        if self._settings.agent_id and self._settings.agent_id.lower() != agent_id.lower():
+        if self.settings.agent_id and self.settings.agent_id.lower() != agent_id.lower():
             raise SetupError(f"The key of agent {self.name} belongs to {agent_id}. Correct `agent_id`, or remove it.")
         if self._journal.fact("agent_id") not in (None, agent_id):
             raise SetupError(
@@ -155,7 +172,7 @@ class AgentRunner:
         return SetupError(f"Band refused the key of agent {self.name}. Copy a new one from the agent's page on Band.")
 
     def _wire(self, identity: Identity) -> None:
-        settings, shared, journal, rest = self._settings, self._shared, self._journal, self._rest
+        settings, shared, journal, rest = self.settings, self._shared, self._journal, self._rest
         shared.secrets.add(self._token)
         toolbox = Toolbox(rest, identity, settings.capabilities, self._custom_tools, self._identify, shared.secrets)
         shared.endpoint.add(self._token, toolbox)
@@ -180,6 +197,8 @@ class AgentRunner:
                 shared.secrets,
                 first_started_at=float(journal.fact("first_started_at") or 0),
                 band_ahead_s=rest.clock.ahead_s,
+                host_timezone=_host_timezone(),
+                recent_history=journal.history.recent,
             ),
             rest,
             room_history,
@@ -197,8 +216,9 @@ class AgentRunner:
         open_socket = partial(
             BandSocket, shared.http, shared.settings.band.ws_url, self._key, identity.person.id, rest.clock
         )
-        self._rooms = Rooms(self._services, settings.policy_for, open_socket)
+        self._rooms = Rooms(self._services, settings, open_socket)
         self._identity = identity
+        self._is_wired.set()
 
     async def _serve_tools(self, fingerprint: str) -> str:
         """The last run's port is preferred, because its turns may still be running."""
@@ -219,3 +239,12 @@ class AgentRunner:
 
     def _found(self, room_id: str, finding: Finding) -> None:
         self._rooms.found(room_id, finding)
+
+
+@cache
+def _host_timezone() -> str:
+    try:
+        return ZoneInfo(tzlocal.get_localzone_name() or "UTC").key
+    except (LookupError, ValueError, OSError):
+        log.warning("the host's time zone has no name, so schedules use UTC unless `timezone` is set")
+        return "UTC"

@@ -6,8 +6,9 @@ from typing import Any
 
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
-from band_opencode.core.events import ToolEffect, ToolEvent, ToolMessage, ToolRefused
+from band_opencode.core.events import ToolEffect, ToolEvent, ToolMessage, ToolRefused, ToolWakeUp
 from band_opencode.core.model.chat import Person
+from band_opencode.core.schedules import wake_ups
 from band_opencode.tools.caller import ToolError
 
 RECEIPT_WAIT_S = 10
@@ -46,6 +47,12 @@ class TurnCaller:
 
     def created_room(self, room_id: str) -> None:
         self._driver.tell(ToolEffect(self._turn, "acted", room_id))
+
+    def wake_later(self, delay_s: float, note: str) -> None:
+        room = self._driver.room
+        if room.state.turn and (refusal := wake_ups.refusal(room, room.state.turn, note)):
+            raise ToolError(refusal)
+        self._driver.tell(ToolWakeUp(self._turn, delay_s, note))
 
     async def _post(self, action: ToolMessage | ToolEvent) -> str:
         if self._services.journal.outbox.depth(action.room_id, narration=False) >= MAX_WAITING_POSTS:

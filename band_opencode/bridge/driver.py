@@ -8,8 +8,7 @@ from functools import partial
 
 import structlog
 
-from band_opencode.band.errors import KeyRefused
-from band_opencode.bridge import calls
+from band_opencode.bridge import calls, reporting
 from band_opencode.bridge.inbox import Inbox
 from band_opencode.bridge.indicator import Indicator
 from band_opencode.bridge.runtime_slot import RuntimeSlot
@@ -23,9 +22,7 @@ from band_opencode.core.model.observations import Activity, ToolUse
 from band_opencode.core.model.problems import Bug, Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Room
-from band_opencode.core.state import Phase
 from band_opencode.core.status import RoomStatus
-from band_opencode.core.turn import queue
 
 log = structlog.get_logger()
 
@@ -39,7 +36,7 @@ class RoomDriver:
         self._timer: asyncio.TimerHandle | None = None
         self._turn_call: tuple[fx.Call, asyncio.Task[None]] | None = None
         self._indicator = Indicator(self.room, services)
-        self._clock_origin = _clock_origin()
+        self._clock_origin = clock_origin()
         self._is_closed = False
         self._is_broken = False
         self._watch_if_idle()
@@ -48,7 +45,7 @@ class RoomDriver:
         """Apply an event, commit, and start its effects. Returns the outbox ids of what it posted."""
         if self._is_closed or self._services.tasks.failure.done():
             return []
-        if abs(jump_s := _clock_origin() - self._clock_origin) > clock.JUMP_S:
+        if abs(jump_s := clock_origin() - self._clock_origin) > clock.JUMP_S:
             self._clock_origin += jump_s
             self.tell(ev.ClockJumped(jump_s))
         try:
@@ -68,6 +65,10 @@ class RoomDriver:
         self.room.policy = policy
         self.tell(ev.Tick())
 
+    def set_title(self, title: str) -> None:
+        """It is stored with the room's next event, so that listing thousands of rooms writes nothing."""
+        self.room.state.title = title
+
     def close(self) -> None:
         self._is_closed = True
         if self._timer:
@@ -78,16 +79,7 @@ class RoomDriver:
         return self._is_broken or self.room.state.has_work or self.room.state.is_stopped or self.room.state.is_full
 
     def status(self) -> RoomStatus:
-        state, turn = self.room.state, self.room.state.turn
-        return RoomStatus(
-            self.room.id,
-            "broken" if self._is_broken else _state_name(self.room),
-            state.session.id if state.session else None,
-            turn.started_at if turn else None,
-            turn.request.requester.label if turn else None,
-            len(turn.asks) if turn else 0,
-            len(state.queue),
-        )
+        return reporting.status_of(self.room, self._is_broken)
 
     def _decide(self, event: ev.Event) -> tuple[list[fx.Effect], list[int]]:
         room, journal, now = self.room, self._services.journal, time.time()
@@ -137,25 +129,12 @@ class RoomDriver:
             self._turn_call = (effect, task)
         elif isinstance(effect, Job):
             self._spawn(partial(self._perform, effect), ev.JobDone)
-        elif isinstance(effect, fx.Spent):
-            usage = effect.usage
-            services.metrics.spent(
-                services.name,
-                cost_usd=usage.cost_usd,
-                input_tokens=usage.input_tokens,
-                output_tokens=usage.output_tokens,
-            )
-            if self.room.is_over_budget:
-                asyncio.get_running_loop().call_soon(services.on_budget_spent)
-        elif isinstance(effect, fx.Audit):
-            facts = {"who": effect.who, "what": effect.what, "decision": effect.decision, "rule": effect.rule}
-            log.info("audit", **facts, **self._log_context())
-            if effect.ask_kind:
-                services.metrics.ask_resolved(services.name, effect.ask_kind, effect.decision)
-        elif isinstance(effect, fx.TurnEnded):
-            context, seconds = self._log_context() | {"turn": effect.request_id}, round(effect.duration_s, 2)
-            log.info("turn ended", outcome=effect.outcome.value, seconds=seconds, error=effect.error, **context)
-            services.metrics.turn_ended(services.name, effect.outcome.value, effect.duration_s)
+        elif isinstance(effect, fx.Finished):
+            services.request_finished.set()  # which wakes those who wait at this moment
+            services.request_finished.clear()
+        elif isinstance(effect, fx.Spent) and self.room.is_over_budget:
+            asyncio.get_running_loop().call_soon(services.on_budget_spent)
+        reporting.report(effect, services.name, self.room, services.metrics)
 
     async def _perform(self, work: fx.Call | Job) -> ev.Event:
         if fx.changes_opencode(work):
@@ -173,7 +152,7 @@ class RoomDriver:
                 event = await work()
             except Problem as problem:
                 event = on_problem(problem)
-            except (FatalError, KeyRefused):
+            except FatalError:
                 raise
             except Exception:
                 log.exception("a call failed unexpectedly")
@@ -210,20 +189,9 @@ class RoomDriver:
             task.add_done_callback(lambda _: task.cancelled() and self.tell(ev.CallFailed(call.turn, Bug())))
 
     def _log_context(self) -> dict[str, str | None]:
-        turn = self.room.state.turn
-        return {"agent": self._services.name, "room": self.room.id, "turn": turn.request.id if turn else None}
+        return reporting.log_context(self._services.name, self.room)
 
 
-def _state_name(room: Room) -> str:
-    if (turn := room.state.turn) is None:
-        return queue.obstacle(room) or "idle"
-    if room.in_flight.is_unreachable:
-        return "opencode down"
-    if turn.asks:
-        return "asking"
-    return Phase.PREPARING.value if turn.phase is Phase.RESENDING else turn.phase.value
-
-
-def _clock_origin() -> float:
+def clock_origin() -> float:
     """It stays the same unless the clock is set."""
     return time.time() - time.monotonic()

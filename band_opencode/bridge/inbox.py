@@ -101,12 +101,13 @@ class Inbox:
     async def claim(self, claim: Claim) -> Claimed:
         """Listing the room at the same time costs no wait, and finds any older message whose push was missed."""
         rest, room_id = self._services.rest, self._room.id
+        message_id = claim.message_id
         results = await asyncio.gather(
-            self._insist("a claim", partial(rest.claim, room_id, claim.message_id)),
+            self._insist("a claim", partial(rest.claim, room_id, message_id)) if message_id else asyncio.sleep(0),
             self._insist("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
             return_exceptions=True,
         )
-        attachments = self._attachments.get(claim.message_id, ())
+        attachments = self._attachments.get(message_id or "", ())
         self._attachments = {id: files for id, files in self._attachments.items() if self._is_waiting(id)}
         if isinstance(results[0], RoomStopped):
             return Claimed(claim.turn, "stopped")

@@ -23,7 +23,7 @@ async def retry_band(what: str, call: Callable[[], Awaitable[T]]) -> T:
             if not has_warned:
                 log.warning("band is unavailable; retrying", what=what, cause=str(error))
                 has_warned = True
-            await backoff.wait(at_least_s=error.retry_after)
+            await backoff.wait(at_least_s=error.retry_after, was_working=False)
 
 
 class Pacer:

@@ -1,6 +1,7 @@
 """An agent's rooms, kept in step with Band: joins them, routes their pushes, and looks for what was missed."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -9,35 +10,44 @@ import structlog
 
 from band_opencode.band.errors import NotInRoom, Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, ControlMode, Listener
-from band_opencode.bridge.driver import RoomDriver
+from band_opencode.bridge.driver import RoomDriver, clock_origin
 from band_opencode.bridge.outbox import Finding
 from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.refusals import insist
+from band_opencode.bridge.schedule_placement import SchedulePlacement
 from band_opencode.bridge.services import Services
+from band_opencode.bridge.titles import Titles
+from band_opencode.core import clock
 from band_opencode.core.events import Control, Event, Tick
 from band_opencode.core.model.chat import Message
-from band_opencode.core.policy import Policy
+from band_opencode.settings import AgentSettings
 
 log = structlog.get_logger()
 
 MAX_JOINS_AT_ONCE = 25
+CLOCK_CHECK_S = 15
 
 
 class Rooms:
     def __init__(
-        self, services: Services, policy_for: Callable[[str], Policy], open_socket: Callable[[Listener], BandSocket]
+        self, services: Services, settings: AgentSettings, open_socket: Callable[[Listener], BandSocket]
     ) -> None:
         self.drivers: dict[str, RoomDriver] = {}
         self.joined: set[str] = set()
+        self.titles = Titles()
+        self.listed = asyncio.Event()  # from then on, `titles` can be trusted
         self.socket = open_socket(self)
+        self.schedules = SchedulePlacement(
+            services.journal.rooms_with_schedules(), lambda room_id, event: self.driver(room_id).tell(event)
+        )
         self._services = services
-        self._policy_for = policy_for
+        self._settings = settings
         self._joining = asyncio.Semaphore(MAX_JOINS_AT_ONCE)
         self._listing: asyncio.Task[None] | None = None
 
     def driver(self, room_id: str) -> RoomDriver:
         if room_id not in self.drivers:
-            self.drivers[room_id] = RoomDriver(room_id, self._policy_for(room_id), self._services)
+            self.drivers[room_id] = RoomDriver(room_id, self._settings.policy_for(room_id), self._services)
         return self.drivers[room_id]
 
     def tell_busy(self, event: Event) -> None:
@@ -86,20 +96,46 @@ class Rooms:
         await driver.inbox.catch_up()
 
     async def _notice_missed_play(self, driver: RoomDriver) -> None:
-        """No route says whether a room is stopped, but a claim or the next message shows it."""
+        """No route says whether a room is stopped, but a claim, a working report or the next message shows it."""
         room, rest = driver.room, self._services.rest
         if not room.state.is_stopped:
             return
+        messages = [request for request in room.state.queue if request.origin.is_message]
         with suppress(RoomStopped, Refused):
-            if room.state.queue:  # `/next` would not show a message that was settled when it asked for approval
-                await rest.claim(room.id, room.state.queue[0].id)
-            elif not await rest.has_next(room.id):
+            if messages:  # `/next` would not show one that was settled when it asked for approval
+                await rest.claim(room.id, messages[0].id)
+            elif not await (
+                rest.report_activity(room.id, working=True) if room.state.queue else rest.has_next(room.id)
+            ):
                 return
             driver.tell(Control("play"))
 
+    async def read_titles(self) -> dict[str, str]:
+        listed = await self._services.rest.rooms()
+        self.listed.set()
+        self._note_titles(listed)
+        return listed
+
+    def _note_titles(self, titles: dict[str, str]) -> None:
+        self.titles.update(titles)
+        for room_id, title in titles.items():
+            self.driver(room_id).set_title(title)
+        if self.listed.is_set():
+            self.schedules.place(self._settings.schedules, self.titles)
+
+    async def watch_the_clock(self) -> None:
+        """A timer does not notice the clock being set or the host sleeping, and a schedule may be days away."""
+        origin = clock_origin()
+        while True:
+            await asyncio.sleep(CLOCK_CHECK_S)
+            if abs(clock_origin() - origin) > clock.JUMP_S:
+                origin = clock_origin()
+                for driver in [driver for driver in self.drivers.values() if driver.room.deadline < math.inf]:
+                    driver.tell(Tick())
+
     async def _match_listing(self, rejoin: bool) -> None:
         known = set(self.joined)
-        listed = await self._services.rest.room_ids()
+        listed = await self.read_titles()
         await asyncio.gather(
             *(self._join(room_id) for room_id in listed if rejoin or room_id not in self.joined),
             *map(self._confirm_removed, known.difference(listed)),
@@ -151,14 +187,16 @@ class Rooms:
     def upgrade_forbidden(self) -> None:
         self._services.rest.key_is_in_doubt.set()
 
-    def room_added(self, room_id: str) -> None:
-        self._services.tasks.spawn(self._join(room_id), room=room_id)
+    def room_added(self, room_id: str, title: str) -> None:
+        self._note_titles({room_id: title})
+        self.room_rejoined(room_id)
 
     def room_rejoined(self, room_id: str) -> None:
-        self.room_added(room_id)
+        self._services.tasks.spawn(self._join(room_id), room=room_id)
 
     def room_removed(self, room_id: str) -> None:
         self.joined.discard(room_id)
+        self.titles.pop(room_id, None)
         if driver := self.drivers.get(room_id):
             driver.tell(Control("removed"))
             driver.inbox.removed()
@@ -175,4 +213,4 @@ class Rooms:
             self.driver(target).tell(Control(mode))
             if mode == "play":
                 self._services.outbox.wake(target)
-                self.room_added(target)
+                self.room_rejoined(target)

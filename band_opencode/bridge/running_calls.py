@@ -7,7 +7,7 @@ from typing import Any
 
 from band_opencode.core.model.observations import ToolUse
 
-# The call usually arrives a millisecond before its event. These are the waits between looks at the sessions.
+# The call usually arrives a millisecond before its event. These are the waits between observations of the sessions.
 WAITS_S = (0.25, 0.75, 1, 2, 4)
 
 

@@ -42,7 +42,8 @@ class RuntimeSlot:
             if self._runtime:
                 self._runtime.release()
                 self._runtime.watch(None)
-            title = f"{room.policy.session_title_prefix}: {services.agent.identity.person.name} / {room.id}"
+            agent_name = services.agent.identity.person.name
+            title = f"{room.policy.session_title_prefix}: {agent_name} / {room.state.title or room.id}"
             self._runtime = services.runtime(RoomContext(room.id, title, policy, services.tools, self._tell))
             self._opened_with = policy
         return self._runtime

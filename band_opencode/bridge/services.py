@@ -1,7 +1,8 @@
 """What an agent lends to each of its rooms."""
 
+import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from band_opencode.background.tasks import Tasks
 from band_opencode.band.rest import BandRest
@@ -31,3 +32,4 @@ class Services:
     metrics: Metrics
     on_found: Callable[[str, Finding], None]  # what an answer from Band showed about a room
     on_budget_spent: Callable[[], None]
+    request_finished: asyncio.Event = field(default_factory=asyncio.Event)

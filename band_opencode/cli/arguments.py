@@ -39,6 +39,8 @@ def build_parser() -> ArgumentParser:
     _add_config(status)
     status.add_argument("--json", action="store_true", help="print JSON")
 
+    _add_send_flags(command("send", "give an agent a request in one of its rooms, through the running daemon"))
+
     install = command("install", "write systemd units for this installation")
     _add_config(install)
     install.add_argument("--user", action="store_true", help="write user units, which run everything as you")
@@ -48,6 +50,16 @@ def build_parser() -> ArgumentParser:
         "--opencode-user", metavar="NAME", default="opencode", help="the account that runs OpenCode (default: opencode)"
     )
     return parser
+
+
+def _add_send_flags(send: ArgumentParser) -> None:
+    _add_config(send)
+    send.add_argument("--agent", metavar="NAME", help="needed only if several agents are in that room")
+    send.add_argument("--room", required=True, help="a room's id, or a title that only one room has")
+    send.add_argument("--id", metavar="KEY", help="a request with the same key never runs twice")
+    send.add_argument("--fresh", action="store_true", help="start a new session for it")
+    send.add_argument("--wait", action="store_true", help="print the reply, and exit 1 if the turn failed")
+    send.add_argument("text", metavar="TEXT", nargs="+", help="the prompt; `-` reads it from standard input")
 
 
 def _add_init_flags(init: ArgumentParser) -> None:

@@ -85,7 +85,16 @@ def _agent_row(agent: AgentStatus) -> tuple[object, ...]:
 
 def _room_row(agent: AgentStatus, room: RoomStatus, now: float) -> tuple[object, ...]:
     running_for = None if room.turn_started_at is None else _duration(now - room.turn_started_at)
-    return (agent.name, room.id, room.state, running_for, room.requester, room.asks, room.queued, room.session_id)
+    return (
+        agent.name,
+        room.title or room.id,
+        room.state,
+        running_for,
+        room.requester,
+        room.asks,
+        room.queued,
+        room.session_id,
+    )
 
 
 def _duration(seconds: float) -> str:

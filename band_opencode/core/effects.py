@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.jobs import Job
-from band_opencode.core.model.chat import Attachment
+from band_opencode.core.model.chat import Attachment, Person
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.posts import Item
 from band_opencode.core.state import Outcome, Session
@@ -30,6 +31,16 @@ class Forget:
 
 
 @dataclass(frozen=True, slots=True)
+class RememberSubmission:
+    request_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    entry: HistoryEntry
+
+
+@dataclass(frozen=True, slots=True)
 class Spent:
     usage: Usage
 
@@ -39,8 +50,10 @@ class Spent:
 
 @dataclass(frozen=True, slots=True)
 class Claim:
+    """Take the message on Band. Without one, only learn who is in the room and whether the agent may work there."""
+
     turn: int
-    message_id: str
+    message_id: str | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +101,7 @@ class Reconcile:
 
 @dataclass(frozen=True, slots=True)
 class Audit:
-    who: str
+    who: Person | None  # None for the bridge itself
     what: str
     decision: str
     rule: str
@@ -104,7 +117,7 @@ class TurnEnded:
 
 
 Call = Recall | Prepare | Send | Reconcile
-Effect = Post | Remember | Forget | Spent | Claim | Call | Job | Audit | TurnEnded
+Effect = Post | Remember | Forget | RememberSubmission | Finished | Spent | Claim | Call | Job | Audit | TurnEnded
 
 
 def changes_opencode(work: Call | Job) -> bool:

@@ -1,5 +1,6 @@
 """Everything that can happen to a room. A call's result carries its turn's number, so a late one is ignored."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,6 +8,8 @@ from band_opencode.core.model.chat import Attachment, Message, Person
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Activity, Observation
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.requests import Origin
+from band_opencode.core.model.schedules import Task
 from band_opencode.core.state import Session
 
 
@@ -53,6 +56,24 @@ class Recalled:
     turn: int
     history: tuple[Message, ...]
     session_id: str | None  # the last one that the room's events name
+
+
+# From the operator
+
+
+@dataclass(frozen=True, slots=True)
+class Submitted:
+    """By `send` or a webhook. Whoever tells it has checked that the id is new, and that the queue has room."""
+
+    id: str
+    origin: Origin
+    text: str
+    fresh: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class SchedulesConfigured:
+    tasks: Mapping[str, Task]  # by name: all that the config has for this room
 
 
 # From the runtime
@@ -145,6 +166,13 @@ class ToolEffect:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolWakeUp:
+    turn: int
+    delay_s: float
+    note: str
+
+
+@dataclass(frozen=True, slots=True)
 class Crashed:
     """The rules raised on an event, and the room was put back as it was before it."""
 
@@ -154,5 +182,17 @@ class Crashed:
 CallResult = Recalled | Prepared | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
+FromOperator = Submitted | SchedulesConfigured
 FromRuntime = Hint | Progressed | ForeignPrompt
-Event = Tick | ClockJumped | FromBand | CallResult | JobDone | FromRuntime | ToolAction | Crashed
+Event = (
+    Tick
+    | ClockJumped
+    | FromBand
+    | FromOperator
+    | CallResult
+    | JobDone
+    | FromRuntime
+    | ToolAction
+    | ToolWakeUp
+    | Crashed
+)

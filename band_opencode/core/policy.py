@@ -1,8 +1,16 @@
 """What the operator decides for a room. Each field is a config key."""
 
-from typing import Literal
+from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+
+def _known_timezone(name: str) -> str:
+    try:
+        return ZoneInfo(name).key
+    except (LookupError, ValueError, OSError):
+        raise ValueError('must be the name of a time zone, such as "Europe/Berlin" or "UTC"') from None
 
 
 class Policy(BaseModel):
@@ -29,6 +37,8 @@ class Policy(BaseModel):
     approvers: tuple[str, ...] = ()
     allowed_senders: tuple[str, ...] | None = None
     max_agent_turns: int = Field(20, ge=0)
+
+    timezone: Annotated[str, AfterValidator(_known_timezone)] | None = None
 
     custom_section: str = ""
     fallback_send_agent_text: bool = True

@@ -18,6 +18,7 @@ def apply(room: Room) -> None:
     admission.review_open_requests(room)
     if before:
         _review_grants(room, before, now)
+        room.call_within(0)  # the next observation reviews a running prompt
         if state.turn and before.approval_mode != now.approval_mode:
             approvals.reconsider(room, state.turn)
 

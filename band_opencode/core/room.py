@@ -5,11 +5,12 @@ import re
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from band_opencode.core.effects import Audit, Effect, Post, Spent
+from band_opencode.core.effects import Audit, Effect, Finished, Post, Spent
 from band_opencode.core.events import Prepared
 from band_opencode.core.jobs import Steps
-from band_opencode.core.model.chat import Identity, Person
+from band_opencode.core.model.chat import Identity, Person, with_handles
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.history import Account, Ending, HistoryEntry
 from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
@@ -22,6 +23,7 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import RoomState, Session
 
 MAX_ARCHIVED_SESSIONS = 100
+MAX_RECORDED_REQUEST_CHARS = 2_000
 MAX_CONDITIONS_TOLD = 1_000
 
 
@@ -38,6 +40,8 @@ class Agent:
     secrets: Secrets = field(default_factory=Secrets)
     first_started_at: float = 0.0  # when its state file was made; 0 if that is not known
     band_ahead_s: Callable[[], float] = lambda: 0.0  # how far Band's clock is ahead of the host's
+    host_timezone: str = "UTC"
+    recent_history: Callable[[str, int], Sequence[HistoryEntry]] = lambda room_id, count: ()  # newest first
 
 
 @dataclass(slots=True)
@@ -45,6 +49,7 @@ class InFlight:
     """What this process has under way for a room. A restart forgets it, so the rules start it all again."""
 
     awake_since: float = 0.0
+    knows_configured_schedules: bool = False
     is_claiming: bool = False
     is_calling: bool = False
     next_call_at: float = 0.0
@@ -78,6 +83,7 @@ class Room:
         self.now = 0.0
         self.deadline = math.inf  # when the room next needs a Tick
         self.effects: list[Effect] = []
+        self.after_the_answer: list[tuple[str, Person]] = []  # what a command has to tell others
 
     # Time
 
@@ -90,6 +96,10 @@ class Room:
     @property
     def band_now(self) -> float:
         return self.now + self.agent.band_ahead_s()
+
+    @property
+    def timezone(self) -> str:
+        return self.policy.timezone or self.agent.host_timezone
 
     def time_of(self, request: Request) -> float:
         """When it was made, by the host's clock."""
@@ -116,7 +126,8 @@ class Room:
     @property
     def owner(self) -> Person:
         owner_id = self.agent.identity.owner_id
-        return next((person for person in self.roster if person.id == owner_id), Person(owner_id, "owner"))
+        handle = (self.agent.identity.person.handle or "owner").partition("/")[0]  # an agent's is `owner/slug`
+        return next((person for person in self.roster if person.id == owner_id), Person(owner_id, handle=handle))
 
     def human_in_charge(self) -> Person | None:
         """The owner if they are here, else an approver, else any person."""
@@ -126,6 +137,11 @@ class Room:
 
     def human_for(self, person: Person) -> Person | None:
         return self.human_in_charge() if person.is_agent else person
+
+    def listener_for(self, request: Request) -> Person | None:
+        """The human who should hear about a request: whoever answers for it if they are here, else one in charge."""
+        present = (person for person in self.roster if person.id == request.requester.id and not person.is_agent)
+        return next(present, None) or self.human_in_charge()
 
     @property
     def are_agents_paused(self) -> bool:
@@ -143,7 +159,7 @@ class Room:
 
     def audit(self, who: Person | None, what: str, decision: str, rule: str, ask_kind: str | None = None) -> None:
         what = shorten(self.agent.secrets.mask(what), 2000)
-        self.effects.append(Audit(who.id if who else "bridge", what, decision, rule, ask_kind))
+        self.effects.append(Audit(who, what, decision, rule, ask_kind))
 
     # Sessions and choices
 
@@ -201,6 +217,8 @@ class Room:
         else:
             self.say(text, [request.requester])
             self.state.agent_streak += request.requester.is_agent
+        while self.after_the_answer:
+            self.notify(*self.after_the_answer.pop(0))
         self.settle(request)
 
     def send_file(self, caption: str, file: TextFile, to: Person) -> None:
@@ -212,14 +230,40 @@ class Room:
         self.post([note])
         requester = request.requester  # the event mentions nobody, which is enough only for someone who is waiting
         if not request.origin.is_message:
-            self.notify(f"Work that started by itself has failed. {note.content}", self.human_for(requester))
+            self.notify(f"The work from {request.source} has failed. {note.content}", self.listener_for(request))
         elif requester.is_agent:
             cause = condition or "failure:" + re.sub(r"\d+", "", note.content)[:100]
             self.alert(cause, f"A request from {requester.label} has failed. {note.content}", requester)
         return note.content
 
     def refuse(self, request: Request, problem: Problem) -> None:
-        self.settle(request, self.report(request, problem, "band-runtime"))
+        error = self.report(request, problem, "band-runtime")
+        self.settle(request, error)
+        self.record(request, "failed", error)
+
+    def record(self, request: Request, ending: Ending, reason: str | None = None) -> None:
+        """Write a finished request into the history."""
+        account = request.account or Account()
+        text = shorten(self.agent.secrets.mask(with_handles(request.body, self.roster)), MAX_RECORDED_REQUEST_CHARS)
+        entry = HistoryEntry(
+            id=request.id,
+            ended_at=self.now,
+            room_id=self.id,
+            room_title=self.state.title,
+            origin=request.origin.label,
+            who=request.requester.label,
+            request=text,
+            outcome=ending,
+            reason=reason,
+            duration_s=round(account.duration_s, 2),
+            usage=account.usage,
+            commands=tuple(account.commands.values()),
+            files=tuple(account.files),
+            asks=tuple(account.asks),
+            is_incomplete=account.is_incomplete,
+            reply=account.reply,
+        )
+        self.effects.append(Finished(entry))
 
     def settle(self, request: Request, error: str | None = None, is_claimed: bool = False) -> None:
         """Tell the request's origin that it has been dealt with."""

@@ -16,24 +16,28 @@ from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
+from band_opencode.core.schedules import running, wake_ups
 from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
     limits.count_compute(room, now)
+    is_first_event = not room.in_flight.awake_since
     room.in_flight.awake_since = room.in_flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
-    _correct_for_the_clock(room, event)
+    _correct_for_the_clock(room, event, is_first_event)
     policy_changes.apply(room)
     _apply(room, event)
     _advance(room)
     return room.effects
 
 
-def _correct_for_the_clock(room: Room, event: ev.Event) -> None:
+def _correct_for_the_clock(room: Room, event: ev.Event, is_first_event: bool) -> None:
     if isinstance(event, ev.ClockJumped):
         clock.shift(room, event.by_s)
     clock.undo_unseen_jump(room)
+    if is_first_event or isinstance(event, ev.ClockJumped):
+        running.correct_for_the_clock(room)
     if room.agent.ledger.is_misdated(room.now):
         room.spend(Usage())  # which dates it today
 
@@ -46,6 +50,12 @@ def _apply(room: Room, event: ev.Event) -> None:
             intake.receive(room, event.message)
         case ev.RosterRead():
             room.state.roster = event.people
+        case ev.Submitted():
+            intake.submit(room, event)
+        case ev.SchedulesConfigured():
+            running.configure(room, event.tasks)
+        case ev.ToolWakeUp():
+            wake_ups.set_for(room, event)
         case ev.Control():
             intake.obey(room, event)
         case ev.Claimed():
@@ -74,6 +84,7 @@ def _advance(room: Room) -> None:
         approvals.expire(room, turn)
         limits.enforce(room, turn)
         lifecycle.close_if_done(room, turn)
+    running.fire_due(room)
     commands.start_pending(room)
     if request := queue.take_next(room):
         lifecycle.begin(room, request)

@@ -10,7 +10,9 @@ from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import Answer, Ask
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.choices import Choices, Setting
+from band_opencode.core.model.history import Account
 from band_opencode.core.model.requests import Request
+from band_opencode.core.model.schedules import Schedule
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.policy import Policy
 
@@ -120,6 +122,8 @@ class Turn:
     compute_s: float = 0.0
     usage: Usage = field(default_factory=Usage)
     last_step_was_final: bool = False
+    account: Account = field(default_factory=Account)
+    wake_up: str | None = None  # the name of the schedule that the model has set
 
     asks: list[OpenAsk] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)  # kept until OpenCode stops listing the ask
@@ -179,6 +183,7 @@ class Invocation:
 
 @dataclass(slots=True)
 class RoomState:
+    title: str = ""
     roster: tuple[Person, ...] = ()
     queue: list[Request] = field(default_factory=list)
     turn: Turn | None = None
@@ -209,6 +214,8 @@ class RoomState:
     last_ask_closed_at: float = 0.0
     grants: list[Grant] = field(default_factory=list)
     child_rooms: list[str] = field(default_factory=list)
+    schedules: list[Schedule] = field(default_factory=list)
+    schedules_made: int = 0
 
     is_stopped: bool = False  # by Band's own stop button
     is_full: bool = False  # Band takes no more rows here

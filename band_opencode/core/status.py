@@ -15,6 +15,7 @@ class RoomStatus:
     requester: str | None
     asks: int
     queued: int
+    title: str = ""
 
 
 @dataclass(frozen=True, slots=True)

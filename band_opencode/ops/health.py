@@ -11,8 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from band_opencode.background.hosting import serving
-from band_opencode.background.listening import listen_on_all
-from band_opencode.core.errors import SetupError
+from band_opencode.background.listening import listen_at
 from band_opencode.core.status import DaemonStatus
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.summary import not_ready
@@ -22,15 +21,7 @@ log = structlog.get_logger()
 
 @asynccontextmanager
 async def serve_health(listen: str, status: Callable[[], DaemonStatus], metrics: Metrics) -> AsyncIterator[None]:
-    host, _, port = listen.rpartition(":")
-    try:
-        listeners = listen_on_all(host.strip("[]"), int(port))
-    except OSError as error:
-        raise SetupError(
-            f"Cannot listen on {listen}: {error.strerror}. Give this daemon an address of its own, "
-            "with health.listen or BAND_OPENCODE_HEALTH_LISTEN."
-        ) from None
-    async with serving(_app(status, metrics), *listeners):
+    async with serving(_app(status, metrics), *listen_at(listen, "health.listen or BAND_OPENCODE_HEALTH_LISTEN")):
         yield
 
 

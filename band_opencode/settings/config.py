@@ -15,6 +15,7 @@ from band_opencode.settings.sources import Keys, Table, Variables
 from band_opencode.settings.tables import (
     AGENT_NAME,
     KEY_SOURCES,
+    TRIGGER_NAME,
     AcpTable,
     AgentTable,
     BandTable,
@@ -22,7 +23,10 @@ from band_opencode.settings.tables import (
     OnlyAgentTable,
     OpenCodeTable,
     RoomTable,
+    ScheduleTable,
     TopTable,
+    WebhooksTable,
+    WebhookTable,
 )
 from band_opencode.settings.wording import dotted
 
@@ -36,6 +40,8 @@ class AgentConfig:
     table: AgentTable
     policy: Policy
     rooms: dict[str, Policy]
+    schedules: dict[str, ScheduleTable]
+    webhooks: dict[str, WebhookTable]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +53,7 @@ class Config:
     opencode: OpenCodeTable
     acp: AcpTable
     health: HealthTable
+    webhooks: WebhooksTable
     agents: dict[str, AgentConfig]
 
 
@@ -80,6 +87,7 @@ def checked_config(document: dict[str, Any], path: Path | None, checker: Checker
         opencode=_section(OpenCodeTable, top.opencode, "opencode", checker),
         acp=_section(AcpTable, top.acp, "acp", checker),
         health=_section(HealthTable, top.health, "health", checker),
+        webhooks=_section(WebhooksTable, top.webhooks, "webhooks", checker),
         agents=_agents(top, checker, wanted),
     )
 
@@ -137,4 +145,21 @@ def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker
         room_id: RoomTable.layered(keys, inherited=policy.model_dump(exclude_unset=True))
         for room_id, keys in table.rooms.items()
     }
-    return AgentConfig(table, policy, {room_id: room.policy() for room_id, room in rooms.items()})
+    return AgentConfig(
+        table,
+        policy,
+        {room_id: room.policy() for room_id, room in rooms.items()},
+        _triggers(ScheduleTable, table.schedules, f"{where}.schedules", checker),
+        _triggers(WebhookTable, table.webhooks, f"{where}.webhooks", checker),
+    )
+
+
+def _triggers(model: type[_Section], tables: dict[str, Keys], heading: str, checker: Checker) -> dict[str, _Section]:
+    required = [key for key, field in model.model_fields.items() if field.default == ""]
+    for name, keys in tables.items():
+        where = dotted(heading, name)
+        if not re.fullmatch(TRIGGER_NAME, name):
+            checker.report(f"{where} needs another name: a letter, then up to 39 letters, digits, `-` and `_`.")
+        if missing := [key for key in required if key not in keys and not checker.has_reported([key], where)]:
+            checker.report(f"[{where}] has no {' and no '.join(missing)}. It needs: {', '.join(required)}.")
+    return {name: model.layered(keys) for name, keys in tables.items()}

@@ -20,6 +20,10 @@ def key_credential(agent: str) -> str:
     return f"{agent}.key"
 
 
+def webhook_credential(agent: str, webhook: str) -> str:
+    return f"{agent}.{webhook}.secret"
+
+
 def credential(name: str, environ: Mapping[str, str]) -> Path | None:
     folder = environ.get("CREDENTIALS_DIRECTORY")
     return Path(folder, name) if folder and Path(folder, name).is_file() else None

@@ -9,10 +9,11 @@ from typing import Any
 from pydantic import SecretStr
 
 from band_opencode.core.errors import SetupError
+from band_opencode.core.secrets import MIN_SECRET_LENGTH
 from band_opencode.settings import files, values
 from band_opencode.settings.checker import Checker
 from band_opencode.settings.config import UNNAMED_AGENT, AgentConfig, Config, checked_config, read_document
-from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings
+from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings, Webhook
 from band_opencode.settings.tables import KEY_SOURCES
 from band_opencode.settings.wording import dotted
 
@@ -34,6 +35,7 @@ def settings_from(
     found = checked_config(document, path, checker, agents)
     keys = _keys(found, _selected(found, agents, checker), environ, checker)
     password = _password(found, environ, checker)
+    webhooks = {name: _webhooks(name, found.agents[name], environ, checker) for name in keys}
     checker.finish()
 
     tables = [agent.table for agent in found.agents.values()]
@@ -51,10 +53,11 @@ def settings_from(
         ),
         acp=found.acp,
         health=found.health,
-        agents={name: _agent_settings(name, found.agents[name], key) for name, key in keys.items()},
+        agents={name: _agent_settings(name, found.agents[name], key, webhooks[name]) for name, key in keys.items()},
         environ=environ,
         band_keys=tuple(dict.fromkeys(key.strip() for key in (*keys.values(), *in_sight) if key and key.strip())),
         key_variables=key_variables,
+        webhooks=found.webhooks,
     )
 
 
@@ -136,13 +139,31 @@ def _password(config: Config, environ: Mapping[str, str], checker: Checker) -> S
     return SecretStr(password)
 
 
+def _webhooks(agent: str, config: AgentConfig, environ: Mapping[str, str], checker: Checker) -> dict[str, Webhook]:
+    webhooks = {}
+    for name, table in config.webhooks.items():
+        if path := files.credential(files.webhook_credential(agent, name), environ) or table.secret_file:
+            label = _file_label(str(path), f"{dotted('agents', agent)}.webhooks.{name}.secret_file")
+            try:
+                secret = files.read_text(Path(path), label).strip()
+            except SetupError as error:
+                checker.report(str(error))
+                continue
+            if len(secret) < MIN_SECRET_LENGTH:
+                checker.report(
+                    f"{label} must hold at least {MIN_SECRET_LENGTH} characters. Try `openssl rand -hex 32`."
+                )
+            webhooks[name] = Webhook(table, SecretStr(secret))
+    return webhooks
+
+
 def _file_label(path: str, key: str) -> str:
     """A long name with no extension may be the secret itself, pasted in place of its file."""
     name = Path(path).name
     return key if len(name) > 20 and "." not in name else f"{key} ({path})"
 
 
-def _agent_settings(name: str, agent: AgentConfig, key: str) -> AgentSettings:
+def _agent_settings(name: str, agent: AgentConfig, key: str, webhooks: dict[str, Webhook]) -> AgentSettings:
     table = agent.table
     return AgentSettings(
         name=name,
@@ -154,4 +175,7 @@ def _agent_settings(name: str, agent: AgentConfig, key: str) -> AgentSettings:
         daily_budget_usd=table.daily_budget_usd,
         policy=agent.policy,
         rooms=agent.rooms,
+        history_days=table.history_days,
+        schedules=agent.schedules,
+        webhooks=webhooks,
     )

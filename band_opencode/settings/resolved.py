@@ -8,7 +8,7 @@ from pydantic import SecretStr
 
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import MIN_SECRET_LENGTH
-from band_opencode.settings.tables import AcpTable, HealthTable
+from band_opencode.settings.tables import AcpTable, HealthTable, ScheduleTable, WebhooksTable, WebhookTable
 
 _BAND_KEY_VARIABLES = {"BAND_API_KEY", "BAND_AGENT_KEY", "BAND_USER_KEY", "THENVOI_API_KEY"}
 _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY")
@@ -31,6 +31,12 @@ class OpenCodeSettings:
 
 
 @dataclass(frozen=True, slots=True)
+class Webhook:
+    table: WebhookTable
+    secret: SecretStr
+
+
+@dataclass(frozen=True, slots=True)
 class AgentSettings:
     name: str
     api_key: SecretStr
@@ -41,6 +47,9 @@ class AgentSettings:
     daily_budget_usd: float | None
     policy: Policy
     rooms: Mapping[str, Policy]
+    history_days: float = 90
+    schedules: Mapping[str, ScheduleTable] = field(default_factory=dict)
+    webhooks: Mapping[str, Webhook] = field(default_factory=dict)
 
     def policy_for(self, room_id: str) -> Policy:
         return self.rooms.get(room_id.lower(), self.policy)
@@ -64,10 +73,12 @@ class Settings:
     # These two cover the config's other agents as well: their keys are no less secret for not running here.
     band_keys: tuple[str, ...] = field(repr=False)
     key_variables: frozenset[str] = field(repr=False)
+    webhooks: WebhooksTable = field(default_factory=WebhooksTable)
 
     def secret_values(self) -> list[str]:
         password = self.opencode.password
-        return [*self.band_keys, *([password.get_secret_value()] if password else [])]
+        hooks = [hook.secret for agent in self.agents.values() for hook in agent.webhooks.values()]
+        return [*self.band_keys, *(secret.get_secret_value() for secret in (password, *hooks) if secret)]
 
     def child_environment(self) -> dict[str, str]:
         """Our environment, as a process that runs the model's commands may see it."""

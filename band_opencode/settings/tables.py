@@ -5,16 +5,19 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from band_opencode.core.policy import Policy
+from band_opencode.core.schedules import timing
 from band_opencode.settings import values
 from band_opencode.settings.sources import Keys, Table
 
 AGENT_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"  # it names a file, a credential and a unit
+TRIGGER_NAME = r"[a-z][a-z0-9_-]{0,39}"  # it is typed in rooms, beside numbers, and is part of a URL
 KEY_SOURCES = ("api_key", "api_key_file", "api_key_env")
 
 IS_PATH = object()  # marks a key whose value is made absolute, and is unset when empty
 
 # Tool names start with it and must fit in 64 characters; an underscore would let one agent's rule match another's.
 _Prefix = Annotated[str, AfterValidator(values.matching(r"[A-Za-z0-9]{1,16}", "must be 1 to 16 letters and digits"))]
+_Text = Annotated[str, AfterValidator(values.matching(r"(?s).{1,10000}", "must have 1 to 10,000 characters"))]
 _Function = Annotated[str, AfterValidator(values.matching(r"\w+(\.\w+)*:\w+", 'must list "module:function" entries'))]
 
 # Band's own adapter reads these as OPENCODE_<KEY>.
@@ -47,6 +50,7 @@ class TopTable(Table):
     opencode: Keys = Field(default_factory=dict)
     acp: Keys = Field(default_factory=dict)
     health: Keys = Field(default_factory=dict)
+    webhooks: Keys = Field(default_factory=dict)
     defaults: Keys = Field(default_factory=dict)
     agents: Keys = Field(default_factory=dict)
 
@@ -79,6 +83,27 @@ class HealthTable(Table):
     listen: Annotated[str | None, BeforeValidator(values.listen_address)] = None
 
 
+class WebhooksTable(Table):
+    listen: Annotated[str | None, BeforeValidator(values.listen_address)] = None
+
+
+class TriggerTable(Table):
+    """What a schedule and a webhook have in common. A key that defaults to "" is required."""
+
+    room: _Text = ""
+    prompt: _Text = ""
+    fresh: bool = False
+
+
+class ScheduleTable(TriggerTable):
+    cron: Annotated[str, AfterValidator(timing.check)] = ""
+
+
+class WebhookTable(TriggerTable):
+    secret_file: Annotated[str, IS_PATH] = ""
+    when: Annotated[Keys, AfterValidator(values.conditions)] = Field(default_factory=dict)
+
+
 class RoomTable(Table, Policy):
     model_config = Table.model_config
 
@@ -91,7 +116,7 @@ class RoomTable(Table, Policy):
 
 class AgentTable(RoomTable):
     variables: ClassVar = {key: f"OPENCODE_{key.upper()}" for key in _ADAPTER_KEYS}
-    named_tables: ClassVar = {"rooms": RoomTable}
+    named_tables: ClassVar = {"rooms": RoomTable, "schedules": ScheduleTable, "webhooks": WebhookTable}
 
     api_key: str | None = Field(None, repr=False)
     api_key_file: Annotated[str | None, IS_PATH] = None
@@ -101,7 +126,10 @@ class AgentTable(RoomTable):
     capabilities: frozenset[Literal["memory", "contacts", "tasks", "files"]] = frozenset()
     custom_tools: tuple[_Function, ...] = ()
     daily_budget_usd: float | None = Field(None, gt=0)
+    history_days: float = Field(90, gt=0)
     rooms: Keys = Field(default_factory=dict)
+    schedules: Keys = Field(default_factory=dict)
+    webhooks: Keys = Field(default_factory=dict)
 
 
 class OnlyAgentTable(AgentTable):
@@ -117,7 +145,10 @@ HEADINGS: dict[type[Table], str] = {
     OpenCodeTable: "[opencode]",
     AcpTable: "[acp]",
     HealthTable: "[health]",
+    WebhooksTable: "[webhooks]",
     AgentTable: "[agents.NAME] or [defaults]",
+    ScheduleTable: "[agents.NAME.schedules.NAME]",
+    WebhookTable: "[agents.NAME.webhooks.NAME]",
 }
 
 VARIABLES = {table: table.variables for table in HEADINGS}

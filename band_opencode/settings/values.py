@@ -82,3 +82,16 @@ def listen_address(value: object) -> str | None:
     if not address or not 0 < int(address[2]) < 2**16:
         raise ValueError('must be a host and a port, such as "127.0.0.1:9464"')
     return f"{address[1] or '127.0.0.1'}:{address[2]}"
+
+
+def conditions(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Values by dotted path. TOML reads a path that is not in quotes as nested tables."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        if isinstance(value, dict):
+            flat |= conditions(value, f"{prefix}{key}.")
+        elif all(isinstance(each, str | int | float) for each in (value if isinstance(value, list) else [value])):
+            flat[prefix + key] = value
+        else:
+            raise ValueError("must give each path a text, a number, true or false, or a list of those")
+    return flat

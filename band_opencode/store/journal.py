@@ -4,10 +4,11 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from band_opencode.core.effects import Effect, Forget, Post, Remember, Spent
+from band_opencode.core.effects import Effect, Finished, Forget, Post, Remember, RememberSubmission, Spent
 from band_opencode.core.model.requests import Request
 from band_opencode.core.state import RoomState
 from band_opencode.store.database import Database
+from band_opencode.store.history import HistoryTable
 from band_opencode.store.outbox import OutboxTable
 from band_opencode.store.records import LEDGER, REQUEST, STATE
 
@@ -18,6 +19,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self._db = Database(path)
         self.outbox = OutboxTable(self._db)
+        self.history = HistoryTable(self._db)
         self.ledger = self._db.parse(LEDGER, self.fact("ledger") or "{}")
 
     def close(self) -> None:
@@ -40,6 +42,10 @@ class Journal:
 
     def rooms_with_work(self) -> list[str]:
         return [room_id for (room_id,) in self._db.rows("SELECT id FROM rooms WHERE has_work")]
+
+    def rooms_with_schedules(self) -> list[str]:
+        query = "SELECT id FROM rooms WHERE json_array_length(state, '$.schedules') > 0"
+        return [room_id for (room_id,) in self._db.rows(query)]
 
     def load(self, room_id: str) -> RoomState:
         stored = self._db.rows("SELECT state FROM rooms WHERE id = ?", room_id)
@@ -71,6 +77,10 @@ class Journal:
                         db.execute("INSERT INTO unsettled VALUES (?)", (effect.request_id,))
                     case Forget():
                         db.execute("DELETE FROM unsettled WHERE id = ?", (effect.request_id,))
+                    case RememberSubmission():
+                        self.history.remember_submission(db, effect.request_id)
+                    case Finished():
+                        self.history.add(db, effect.entry)
                     case Spent():
                         db.execute(_SET_FACT, ("ledger", LEDGER.dump_json(self.ledger).decode()))
         return [post_id for post_id in post_ids if post_id is not None]

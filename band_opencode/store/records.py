@@ -5,6 +5,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter
 
+from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Ledger
 from band_opencode.core.output.posts import Item
@@ -14,6 +15,7 @@ T = TypeVar("T")
 
 STATE = TypeAdapter(RoomState)
 REQUEST = TypeAdapter(Request)
+HISTORY_ENTRY = TypeAdapter(HistoryEntry)
 LEDGER = TypeAdapter(Ledger)
 ITEM: TypeAdapter[Item] = TypeAdapter(Annotated[Item, Field(discriminator="kind")])
 
@@ -22,6 +24,7 @@ BY_QUERY: dict[str, TypeAdapter[Any]] = {
     "SELECT state FROM rooms": STATE,
     "SELECT request FROM queue": REQUEST,
     "SELECT value FROM facts WHERE key = 'ledger'": LEDGER,
+    "SELECT entry FROM history": HISTORY_ENTRY,
     "SELECT item FROM outbox": ITEM,
 }
 

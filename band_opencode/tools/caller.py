@@ -34,6 +34,9 @@ class Caller(Protocol):
     def acted(self) -> None:
         """A tool changed something on Band."""
 
+    def wake_later(self, delay_s: float, note: str) -> None:
+        """Raises `ToolError` past the limits on wake-ups."""
+
     def created_room(self, room_id: str) -> None: ...
 
 

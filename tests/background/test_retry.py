@@ -39,3 +39,11 @@ def test_a_pause_that_was_asked_for_is_kept_and_is_no_lasting_try():
         failing.fail()
     assert failing.fail(at_least_s=45) == 45
     assert failing.fail() >= 2.5
+
+
+def test_timeouts_back_off_too():
+    failing = Failing()
+    for _ in range(20):
+        failing.now += 20
+        failing.now += (delay := failing.backoff.next_delay(was_working=False))
+    assert delay >= 10

@@ -34,13 +34,13 @@ async def test_identity_and_roster(world):
 
 async def test_rooms_come_from_every_page(world):
     rooms = [world.room, *(world.band.add_room(world.agent) for _ in range(250))]
-    assert await world.rest.room_ids() == [room.id for room in rooms]
+    assert list(await world.rest.rooms()) == [room.id for room in rooms]
 
 
 async def test_rooms_are_paged_to_the_end_without_a_page_count(world):
     world.band.faults.fail("GET", "/chats$", 200, body={"data": [{"id": "a"}]})
     world.band.faults.fail("GET", "/chats$", 200, times=None, body={"data": [{"id": "b"}]})
-    assert await world.rest.room_ids() == ["a", "b"]
+    assert list(await world.rest.rooms()) == ["a", "b"]
 
 
 async def test_the_backlog_is_read_lazily_and_survives_being_settled_meanwhile(world):
@@ -280,8 +280,8 @@ async def test_band_traffic_uses_the_proxy_and_loopback_does_not(world, monkeypa
         monkeypatch.setenv("http_proxy", f"http://user:pass@127.0.0.1:{host.port}")
         monkeypatch.setenv("no_proxy", "")
         async with open_session() as session:
-            assert await BandRest(session, "http://band.invalid", "key").room_ids() == []
-            assert await BandRest(session, world.band.rest_url, world.agent.api_key).room_ids() == [world.room.id]
+            assert list(await BandRest(session, "http://band.invalid", "key").rooms()) == []
+            assert list(await BandRest(session, world.band.rest_url, world.agent.api_key).rooms()) == [world.room.id]
     assert [(each[b"host"], each[b"proxy-authorization"]) for each in seen] == [
         (b"band.invalid", b"Basic dXNlcjpwYXNz")
     ]
@@ -317,7 +317,7 @@ async def test_a_stalled_agent_leaves_connections_for_the_others(world, monkeypa
     hold = world.band.faults.hold("GET", "/chats$")
     async with open_session() as session:
         stalled, other = (BandRest(session, world.band.rest_url, world.agent.api_key) for _ in range(2))
-        calls = asyncio.gather(*(stalled.room_ids() for _ in range(5)))
+        calls = asyncio.gather(*(stalled.rooms() for _ in range(5)))
         await world.band.until(lambda: hold.waiting == 2)
         assert (await other.me()).person.id == world.agent.id
 
@@ -326,7 +326,7 @@ async def test_a_stalled_agent_leaves_connections_for_the_others(world, monkeypa
             await stalled.me()
         assert not never_sent.value.maybe_done
         hold.release()
-        assert await calls == [[world.room.id]] * 5
+        assert await calls == [{world.room.id: ""}] * 5
 
 
 async def test_agents_share_a_connection_until_it_is_idle_and_never_a_cookie(world):
@@ -339,7 +339,7 @@ async def test_agents_share_a_connection_until_it_is_idle_and_never_a_cookie(wor
 
     async with Host(band) as host:
         for idle_s in (60, 0, 0):
-            assert await BandRest(world.session, host.url, "key").room_ids() == []
+            assert list(await BandRest(world.session, host.url, "key").rooms()) == []
             await world.session.close_idle(for_s=idle_s)
     (first, second, third), cookies = zip(*seen, strict=True)
     assert first == second != third

@@ -95,7 +95,7 @@ async def test_rooms_and_rosters_come_and_go(live):
     assert [await live.heard.next() for _ in expected] == [(name, live.room.id) for name in expected]
     assert not await live.socket.follow(live.room.id)
     live.band.join(live.room, live.agent)
-    assert await live.heard.next() == ("room_added", live.room.id)
+    assert await live.heard.next() == ("room_added", live.room.id, "")
     assert await live.socket.follow(live.room.id)
     await assert_next_is_a_new_message(live)
     push(live, "room_participants", "room_deleted", {"id": live.room.id})
@@ -187,7 +187,7 @@ async def test_a_forbidden_upgrade_is_reported_and_tried_again(world):
 
 async def test_a_refused_join_is_tried_until_it_works(live):
     room = live.band.add_room(live.agent)
-    assert await live.heard.next() == ("room_added", room.id)
+    assert await live.heard.next() == ("room_added", room.id, room.title or "")
     live.band.sockets.room_joins_to_crash = 3
     assert not await live.socket.follow(room.id)
     assert await live.heard.next() == ("room_rejoined", room.id)

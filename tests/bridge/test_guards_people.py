@@ -10,7 +10,7 @@ async def test_strangers_do_not_prompt_and_bystanders_do_not_answer_questions(wo
     chat = world.add_chat(world.owner, world.guest, world.peer, bystander)
     await world.start(allowed_senders=["gus", "@bea"])
     await chat.settled(chat.say("uninvited words", by=world.peer))
-    await chat.hears("don't take requests from gus/peer", "thought")
+    assert (await chat.hears("don't take requests from gus/peer")).mentions == [world.owner.id]
 
     question = Call("question", {"questions": [{"question": "Which colour?", "header": "Pick", "options": []}]})
     chat.say("choose", question, report, by=world.guest)

@@ -29,9 +29,9 @@ async def test_a_new_policy_counts_at_once_and_a_new_runtime_from_the_next_promp
 
     set_policy(world, runtime="acp", allowed_senders=("olive",))
     await chat.hears("I don't take requests from you")
+    assert opened == [("serve", "auto_accept")]
     gate.open()
-    assert await chat.ended(running) == "replied"
-    assert (opened, world.requests(waiting)) == ([("serve", "auto_accept")], [])
+    assert (await chat.ended(running), world.requests(waiting)) == ("replied", [])
 
     gate = Gate()
     row = chat.say("two", gate, bash("echo ran >> count"), Say("Two."))

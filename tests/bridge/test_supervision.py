@@ -26,7 +26,7 @@ async def logs_the_bug(world):
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(BandSocket, "_on_push"), (BandSocket, "_connect_once"), (BandRest, "room_ids"), (OutboxTable, "finish")],
+    [(BandSocket, "_on_push"), (BandSocket, "_connect_once"), (BandRest, "rooms"), (OutboxTable, "finish")],
 )
 async def test_a_message_still_gets_one_reply(world, monkeypatch, owner, name):
     break_once(monkeypatch, owner, name)

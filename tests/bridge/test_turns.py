@@ -46,7 +46,7 @@ async def test_someone_elses_prompt_is_followed_after_a_restart_and_times_out(wo
     await world.restart()
     (session,) = world.opencode.sessions.values()
     session.prompt(world.model.script(Gate()))
-    await chat.hears("Work that started by itself has failed")
+    await chat.hears("The work from OpenCode has failed")
     await world.until(lambda: not session.running)
 
 

@@ -60,7 +60,7 @@ async def test_from_init_to_a_supervised_daemon_and_back(cli, band, coder, monke
             daemon.terminate()
             assert await daemon.wait() == 0
     loaded = {line.split("|")[-1].strip() for line in (await log).decode().splitlines()}
-    assert {"httpx", "mcp", "rich.console", "uvicorn", "yaml"} & loaded == {"httpx"}
+    assert {"httpx", "mcp", "rich.text", "uvicorn", "yaml"} & loaded == {"httpx"}
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def decisions(scene):
 
 
 def audits(scene):
-    return [(e.who, e.decision, e.rule) for e in scene.effects if isinstance(e, Audit)]
+    return [(e.who.id if e.who else "bridge", e.decision, e.rule) for e in scene.effects if isinstance(e, Audit)]
 
 
 @pytest.mark.parametrize(

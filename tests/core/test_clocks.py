@@ -7,7 +7,7 @@ from band_opencode.core import events as ev
 from band_opencode.core.asks.types import Permission, Query, Question
 from band_opencode.core.model.observations import Step
 from band_opencode.core.model.usage import DAY_S, Usage
-from tests.support.rules import NOON, Scene
+from tests.support.rules import Scene
 
 MAKE = Permission("per_1", "bash", ("make",))
 
@@ -30,11 +30,13 @@ def test_a_turn_with_the_clock_a_year_ahead_blocks_the_budget_only_until_midnigh
     assert scene.state.turn
 
 
-def test_work_held_for_the_budget_notices_a_jump_past_midnight():
+def test_work_held_for_the_budget_starts_after_a_jump_past_midnight():
     scene = Scene(budget=1)
     spend_the_budget(scene)
     scene.say("more")
-    assert scene.room.deadline <= NOON + 60
+    scene.now += DAY_S
+    scene.tell(ev.ClockJumped(DAY_S))
+    assert scene.state.turn
 
 
 @pytest.mark.parametrize("band_ahead_s", [-30, 30])

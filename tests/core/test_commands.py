@@ -17,6 +17,8 @@ from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 REFUSAL = "That is for my owner and my approvers"
 LOOKING = [
+    "history",
+    "schedules",
     "help",
     "status",
     "queue",
@@ -33,6 +35,8 @@ LOOKING = [
     "usage",
 ]
 CHANGING = [
+    "schedule in 1h x",
+    "schedules remove 1",
     *("stop", "abort", "cancel", "queue clear", "continue", "approvals revoke all", "new", "resume 1"),
     *("model a/b", "variant v", "reasoning v", "effort auto", "mode plan", "agent plan", "undo", "redo", "compact"),
 ]
@@ -75,7 +79,7 @@ def test_only_an_approver_may_change_anything(command):
     scene.state.failed_mode_change = None
     assert repr(scene.state) == before
     assert REFUSAL not in (scene.reply_to(f"/{command}", by=GUEST) or "")
-    audits = [(e.who, e.decision) for e in scene.effects if isinstance(e, fx.Audit)]
+    audits = [(e.who.id if e.who else "bridge", e.decision) for e in scene.effects if isinstance(e, fx.Audit)]
     assert audits == [(PEER.id, "refused"), (GUEST.id, "allowed")]
 
 

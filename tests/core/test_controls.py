@@ -31,7 +31,7 @@ def test_a_stop_sent_during_one_turn_does_not_cancel_the_next(band_ahead_s):
     scene.tell(ev.Received(stop))
     assert "already ended" in scene.said[-1]
     assert scene.state.turn.outcome is None
-    assert scene.reply_to("/stop").endswith("Stopped.")
+    assert scene.reply_to("/stop").startswith("Stopped.")
     assert scene.said_to(GUEST) == ['olive stopped @gus\'s "B".']
 
 

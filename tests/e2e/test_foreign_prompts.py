@@ -12,7 +12,7 @@ async def prompt(world, *steps, route="prompt_async"):
 
 
 def announcements(chat):
-    return [text for text in chat.texts("thought") if "from inside OpenCode:" in text]
+    return [text for text in chat.texts("thought") if text.endswith(", from OpenCode.")]
 
 
 async def test_a_persons_prompts_are_followed_across_restarts(world):

@@ -83,4 +83,5 @@ async def test_the_operators_own_prompt_stays_out_of_the_room_and_a_revoked_key_
     await world.daemon.start()
     await chat.settled(row)
     assert chat.texts() == ["For the room."]
+    await world.until(lambda: world.daemon.logged("agent is off until the next start"))
     assert [entry["agent"] for entry in world.daemon.logged("agent is off until the next start")] == ["other"]

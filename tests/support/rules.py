@@ -36,6 +36,7 @@ class Scene:
         identity = Identity(ME, OWNER.id, has_files=True)
         agent = Agent(identity, "band_00000000", self.seen, Ledger(), budget, {"band_send_message", "band_no_reply"})
         agent = replace(agent, first_started_at=first_started_at, band_ahead_s=lambda: self.band_ahead_s)
+        agent = replace(agent, recent_history=lambda _room_id, count: self.history[::-1][:count])
         self.room = Room("room", agent, Policy(directory="/project", **policy), RoomState())
         self.tell(ev.RosterRead((OWNER, GUEST, PEER, ME)))
 
@@ -147,6 +148,10 @@ class Scene:
     @property
     def outcomes(self):
         return [effect.outcome.value for effect in self.effects if isinstance(effect, fx.TurnEnded)]
+
+    @property
+    def history(self):
+        return [effect.entry for effect in self.effects if isinstance(effect, fx.Finished)]
 
     def notes(self, type):
         return [note.content for note in self.posted(Note) if note.type == type]

@@ -121,9 +121,11 @@ class World:
         self.config["agents"][name] = {"api_key": agent.api_key, **keys}
         return agent
 
-    def add_chat(self, *members, agent=None):
+    def add_chat(self, *members, agent=None, title=None):
         agent = agent or self.agent
-        return Chat(self, self.band.add_room(*(members or (self.owner, self.guest, self.peer)), agent), agent)
+        return Chat(
+            self, self.band.add_room(*(members or (self.owner, self.guest, self.peer)), agent, title=title), agent
+        )
 
     def make_repository(self):
         (self.project / "notes.txt").write_text("one\n")

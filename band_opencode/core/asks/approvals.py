@@ -22,7 +22,7 @@ from band_opencode.core.model.chat import Person, with_handles
 from band_opencode.core.model.requests import Request
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk, Turn
-from band_opencode.core.turn import lifecycle
+from band_opencode.core.turn import accounting, lifecycle
 
 MAX_GRANTS = 500
 MAX_MENTIONED_APPROVERS = 5
@@ -44,6 +44,7 @@ def match(room: Room, turn: Turn, pending: Sequence[Ask]) -> None:
     turn.answers = {ask_id: answer for ask_id, answer in turn.answers.items() if ask_id in pending_ids}
     for gone in [entry for entry in turn.asks if entry.ask.id not in pending_ids]:
         _close(room, turn, gone)
+        accounting.note_ask(room, turn, gone.ask.title, "gone", "OpenCode", None)
         room.notify(f"{wording.title(gone)} is gone: OpenCode no longer waits for an answer.", _listener(room, turn))
     known = {entry.ask.id for entry in turn.asks} | turn.answers.keys()
     for ask in (_masked(ask, room.agent.secrets.mask) for ask in pending if ask.id not in known):
@@ -143,7 +144,8 @@ def _give(room: Room, turn: Turn, answer: Answer) -> None:
 def _rule(
     room: Room, turn: Turn, ask: Permission, decision: Decision, rule: str, feedback: str = "", by: Person | None = None
 ) -> None:
-    room.audit(by, f"{ask.name}: {ask.subject}", decision, rule, "permission")
+    room.audit(by, ask.title, decision, rule, "permission")
+    accounting.note_ask(room, turn, ask.title, decision, rule, by)
     if decision != "always" or ask.auto_rule == "own_tool":
         _give(room, turn, PermissionAnswer(ask.id, decision, feedback))
         return
@@ -160,6 +162,7 @@ def _rule(
 def _leave_unanswered(room: Room, turn: Turn, ask: Question, rule: str, by: Person | None = None) -> None:
     """Rejecting a question would end the turn, so the model gets a decline as its answer."""
     room.audit(by, "question", "declined", rule, "question")
+    accounting.note_ask(room, turn, ask.title, "declined", rule, by)
     _give(room, turn, QuestionAnswer(ask.id, tuple((NO_ANSWER,) for _ in ask.queries)))
 
 
@@ -255,6 +258,7 @@ def _take_response(room: Room, turn: Turn, request: Request, reply: ApprovalRepl
         return True
     _close(room, turn, entry)
     room.audit(request.requester, "question", "answered", "requester_or_approver", "question")
+    accounting.note_ask(room, turn, entry.ask.title, "answered", "requester_or_approver", request.requester)
     _give(
         room,
         turn,

@@ -27,6 +27,10 @@ class Permission:
         """What it is about. A command's patterns leave out some of the line, such as a redirection."""
         return self.detail if self.name == "bash" and self.detail else "; ".join(self.patterns)
 
+    @property
+    def title(self) -> str:
+        return f"{self.name}: {self.subject}"
+
 
 @dataclass(frozen=True, slots=True)
 class Option:
@@ -53,6 +57,10 @@ class Question:
     id: str
     queries: tuple[Query, ...]
     kind: Literal["question"] = "question"
+
+    @property
+    def title(self) -> str:
+        return "question: " + " ".join(query.text for query in self.queries)
 
 
 Ask = Annotated[Permission | Question, Field(discriminator="kind")]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from band_opencode.core.commands import choosing, control, reports, workspace
+from band_opencode.core.commands import choosing, control, reports, scheduling, workspace
 from band_opencode.core.jobs import Steps
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
@@ -75,13 +75,19 @@ TABLE = (
     Command(("redo",), "", "restore what was undone", workspace.redo, "approvers"),
     Command(("compact",), "", "summarise the session to free context", workspace.compact, "approvers"),
     Command(("usage",), "", "tokens and cost", reports.usage, "anyone"),
+    Command(("history",), "", "the last requests here, and how each ended", reports.history, "anyone"),
+    Command(("schedule",), "WHEN TEXT", "do something later, or regularly", scheduling.schedule, "approvers"),
+    Command(
+        ("schedules",), "[run|pause|resume|remove NAME]", "list or change them", scheduling.schedules, "anyone_to_look"
+    ),
 )
 _BY_NAME = {name: command for command in TABLE for name in command.names}
 
 
 def _parse(request: Request) -> Invocation | None:
     """People copy a command with its backticks."""
-    match = _COMMAND.fullmatch(request.body.strip("` \n"))
+    text = request.body
+    match = _COMMAND.fullmatch(text.strip("` \n") if text.startswith("`") else text)
     command = _BY_NAME.get(match[1].lower()) if match else None
     return Invocation(request, command.names[0], (match[2] or "").strip()) if match and command else None
 

@@ -50,7 +50,7 @@ def list_or_clear_queue(room: Room, invocation: Invocation) -> str:
         return _clear_queue(room, invocation)
     mask = room.agent.secrets.mask
     shown = enumerate(waiting[:MAX_QUEUE_LINES], 1)
-    lines = [f"{place}. @{request.requester.label}: {one_line(mask(request.body))}" for place, request in shown]
+    lines = [f"{place}. {request.source}: {one_line(mask(request.body))}" for place, request in shown]
     first = f", of which the first {MAX_QUEUE_LINES}" if len(waiting) > MAX_QUEUE_LINES else ""
     return "\n".join([f"{len(waiting)} waiting{first}:", *lines])
 
@@ -64,10 +64,11 @@ def _clear_queue(room: Room, invocation: Invocation) -> str:
     for request in dropped:
         state.queue.remove(request)
         room.settle(request)
+        room.record(request, "cancelled", f"@{invocation.sender.label} cleared the queue.")
     requesters = {request.requester.id: request.requester for request in dropped}.values()
     for requester in requesters:
-        _tell_requester(room, invocation, requester, "dropped your waiting messages")
-    return f"Dropped {len(dropped)} waiting, from {', '.join('@' + requester.label for requester in requesters)}."
+        _tell_requester(room, invocation, requester, "dropped your waiting requests")
+    return f"Dropped {len(dropped)} waiting, from {', '.join(dict.fromkeys(request.source for request in dropped))}."
 
 
 def go_on(room: Room, invocation: Invocation) -> str:
@@ -129,7 +130,7 @@ def _cancel_turn(room: Room, invocation: Invocation) -> bool:
 def _tell_requester(room: Room, invocation: Invocation, requester: Person, what_happened: str) -> None:
     """The command's own answer goes only to its sender."""
     if requester.id != invocation.sender.id and not requester.is_agent:
-        room.notify(f"{invocation.sender.label} {what_happened}.", requester)
+        room.after_the_answer.append((f"{invocation.sender.label} {what_happened}.", requester))
 
 
 def _index(number: str, items: Sequence[object]) -> int | None:

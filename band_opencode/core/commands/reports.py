@@ -1,14 +1,21 @@
 """Commands that only look."""
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 from band_opencode.core.asks import wording
 from band_opencode.core.commands.choosing import describe
 from band_opencode.core.model.choices import SETTINGS
+from band_opencode.core.model.history import HistoryEntry
+from band_opencode.core.model.requests import BandMessage
 from band_opencode.core.model.usage import dollars
 from band_opencode.core.output import notices
-from band_opencode.core.output.text import code
+from band_opencode.core.output.text import code, counted, duration, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation, Session
 from band_opencode.core.turn import queue
+
+HISTORY_LINES = 15
 
 
 def status(room: Room, invocation: Invocation) -> str:
@@ -43,6 +50,24 @@ def usage(room: Room, invocation: Invocation) -> str:
     return (
         f"- This room: {room.state.usage}\n- Today (UTC), all my rooms: {room.agent.ledger.today(room.now)}{of_budget}"
     )
+
+
+def history(room: Room, invocation: Invocation) -> str:
+    if not (entries := room.agent.recent_history(room.id, HISTORY_LINES)):
+        return "Nothing has finished in this room yet."
+    lines = [f"- {_history_line(room, entry)}" for entry in entries]
+    return "\n".join([f"Newest first, in {room.timezone} time:", *lines])
+
+
+def _history_line(room: Room, entry: HistoryEntry) -> str:
+    when = datetime.fromtimestamp(entry.ended_at, ZoneInfo(room.timezone))
+    source = entry.who if entry.origin == BandMessage.label else entry.origin
+    facts = [duration(entry.duration_s), dollars(entry.usage.cost_usd)] if entry.duration_s else []
+    facts += [
+        counted(len(items), noun) for noun, items in (("command", entry.commands), ("file", entry.files)) if items
+    ]
+    line = f'{when:%b %d %H:%M}, {source}: "{one_line(entry.request)}" **{entry.outcome}**'
+    return " ".join(filter(None, [line, f"({', '.join(facts)})" if facts else "", one_line(entry.reason or "", 150)]))
 
 
 def sessions(room: Room, invocation: Invocation) -> str:

@@ -27,6 +27,9 @@ class ToolUse:
     failed: bool = False
     kind: ToolKind = "other"
     step_id: str = ""  # of the model call that made it; later calls sort later
+    command: str = ""  # the shell line, if its kind is "command"
+    was_declined: bool = False  # it failed because it was not allowed, so it never ran
+    by_subagent: bool = False  # then it is accounted for, but not narrated
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +48,12 @@ class Step:
     by_subagent: bool = False
 
 
-Activity = ToolUse | Thought | Step
+@dataclass(frozen=True, slots=True)
+class FilesChanged:
+    paths: tuple[str, ...]  # relative to the session's directory, if they are inside it
+
+
+Activity = ToolUse | Thought | Step | FilesChanged
 
 
 class Progress(Enum):

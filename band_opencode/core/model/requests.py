@@ -1,38 +1,84 @@
 """A request is one piece of work for a room. Its origin decides what is owed to the place that it came from."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from band_opencode.core.model.chat import Attachment, Message, Person, without_address
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.history import Account
 from band_opencode.core.output.posts import Settle
+
+MAX_REQUEST_CHARS = 200_000
+
+
+class _Origin:
+    """By default nobody is waiting in the room, and the request's row in the history is all that is owed."""
+
+    is_message = False
+
+    def message_to_claim(self, request_id: str) -> str | None:
+        return None
+
+    def settlement(self, request_id: str, error: str | None, is_claimed: bool) -> list[Settle]:
+        return []
 
 
 @dataclass(frozen=True, slots=True)
-class BandMessage:
-    """Someone mentioned the agent. Band tracks the delivery under the request's id."""
+class BandMessage(_Origin):
+    """Someone mentioned the agent. Band tracks the delivery under the request's id, so it is claimed and settled."""
 
     kind: Literal["band_message"] = "band_message"
-    is_message: ClassVar[bool] = True  # so it has to be claimed, and its sender is in the room to see a failure
+    is_message = True
+    label = "message"
+
+    def message_to_claim(self, request_id: str) -> str | None:
+        return request_id
 
     def settlement(self, request_id: str, error: str | None, is_claimed: bool) -> list[Settle]:
         return [Settle(request_id, error, is_claimed)]
 
 
 @dataclass(frozen=True, slots=True)
-class FromOpenCode:
+class FromOpenCode(_Origin):
     """A plugin, a background subagent or a person in OpenCode prompted the session. The id is that prompt's."""
 
     kind: Literal["opencode"] = "opencode"
-    is_message: ClassVar[bool] = False
-
-    def settlement(self, request_id: str, error: str | None, is_claimed: bool) -> list[Settle]:
-        return []
+    label = "OpenCode"
 
 
-Origin = Annotated[BandMessage | FromOpenCode, Field(discriminator="kind")]
+@dataclass(frozen=True, slots=True)
+class FromSend(_Origin):
+    """`band-opencode send`, on the agent's host."""
+
+    kind: Literal["send"] = "send"
+    label = "band-opencode send"
+
+
+@dataclass(frozen=True, slots=True)
+class FromSchedule(_Origin):
+    name: str
+    wake_ups: int = 0  # how many in a row the model has set to get here; 0 for a person's schedule
+    kind: Literal["schedule"] = "schedule"
+
+    @property
+    def label(self) -> str:
+        return f"{'wake-up' if self.wake_ups else 'schedule'} {self.name}"
+
+
+@dataclass(frozen=True, slots=True)
+class FromWebhook(_Origin):
+    name: str
+    payload: str  # untrusted
+    kind: Literal["webhook"] = "webhook"
+
+    @property
+    def label(self) -> str:
+        return f"webhook {self.name}"
+
+
+Origin = Annotated[BandMessage | FromOpenCode | FromSend | FromSchedule | FromWebhook, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +89,9 @@ class Request:
     text: str
     made_at: float  # by Band's clock, which orders the queue
     attachments: tuple[Attachment, ...] = ()
+    fresh: bool = False  # it gets a new session
     choices: Choices | None = None  # pinned when its turn begins
+    account: Account | None = None  # of its earlier turns, if it was held
 
     @classmethod
     def from_message(cls, message: Message) -> "Request":
@@ -53,6 +101,11 @@ class Request:
     def is_foreign(self) -> bool:
         """Its prompt was sent by someone else, so we only follow it."""
         return isinstance(self.origin, FromOpenCode)
+
+    @property
+    def source(self) -> str:
+        """Who or what asked, for people to read."""
+        return f"@{self.requester.label}" if self.origin.is_message else self.origin.label
 
     @property
     def body(self) -> str:

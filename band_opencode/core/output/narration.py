@@ -1,26 +1,30 @@
 """Takes note of what the model does, once each, and shows the room as much as it wants to see."""
 
-from band_opencode.core.model.observations import Activity, Step, Thought, ToolUse
+from band_opencode.core.model.observations import Activity, FilesChanged, Step, Thought, ToolUse
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Delivery, Phase, Turn
+from band_opencode.core.turn import accounting
 
-_TALKING_TOOLS = ("band_send_message", "band_send_room_file", "band_send_event", "band_no_reply")
+_TALKING_TOOLS = ("band_send_message", "band_send_room_file", "band_send_event", "band_no_reply", "band_wake_me")
 _TODO_MARKS = {"completed": "✓", "in_progress": "▸", "cancelled": "✗"}
 
 
 def record(room: Room, turn: Turn, activity: Activity) -> None:
     if isinstance(activity, Step):
         _count(room, turn, activity)
-    elif turn.outcome:
-        return  # a cancelled turn posts nothing
+    elif isinstance(activity, FilesChanged):
+        accounting.note_files(room, turn, activity)
     elif isinstance(activity, Thought):
-        if room.policy.narration == "verbose" and turn.first_time(activity.id):
+        if room.policy.narration == "verbose" and not turn.outcome and turn.first_time(activity.id):
             _think_aloud(room, activity.text)
     else:
-        _note_tool(room, turn, activity)
-        _narrate_tool(room, turn, activity)
+        if activity.kind == "command":
+            accounting.note_command(room, turn, activity)
+        if not activity.by_subagent and not turn.outcome:  # a cancelled turn posts nothing
+            _note_tool(room, turn, activity)
+            _narrate_tool(room, turn, activity)
 
 
 def indicator(room: Room) -> tuple[str, str | None] | None:

@@ -8,9 +8,9 @@ from band_opencode.core.room import Room
 from band_opencode.core.state import Turn
 
 
-def named(room: Room, request: Request) -> str:
-    whose = "OpenCode" if request.is_foreign else f"@{request.requester.label}"
-    return f'{whose}\'s "{one_line(room.agent.secrets.mask(request.body))}"'
+def named(room: Room, request: Request, limit: int = 60) -> str:
+    text = f'"{one_line(room.agent.secrets.mask(request.body), limit)}"'
+    return f"{request.source}'s {text}" if request.origin.is_message else f"{text}, from {request.source}"
 
 
 def commanding(room: Room) -> str:

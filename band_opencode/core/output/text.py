@@ -43,6 +43,10 @@ def listing(items: Sequence[str], total: int | None = None) -> str:
     return ", ".join(items) + (f" and {more} more" if more else "")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{max(seconds, 0):.0f} s"

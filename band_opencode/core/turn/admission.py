@@ -39,6 +39,7 @@ def mode_change_failed(room: Room, command: Request) -> None:
 def turn_away(room: Room, request: Request) -> None:
     _tell_not_allowed(room, request)
     room.settle(request)
+    room.record(request, "refused", "The sender is not in `allowed_senders`.")
 
 
 def is_stale(room: Room, request: Request) -> bool:
@@ -53,7 +54,9 @@ def refuse_stale(room: Room, request: Request) -> None:
         "I have not acted on them. Send again whatever is still wanted."
     )
     room.alert(f"stale:{sender.id}", text, sender)
-    room.settle(request, f"Not run: it was {age} old when the agent first started.")
+    reason = f"Not run: it was {age} old when the agent first started."
+    room.settle(request, reason)
+    room.record(request, "skipped", reason)
 
 
 def _is_allowed(room: Room, request: Request) -> bool:

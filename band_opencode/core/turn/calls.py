@@ -25,13 +25,18 @@ _BEFORE_SENDING = (Phase.PREPARING, Phase.RESENDING)
 
 def start_missing(room: Room, turn: Turn) -> None:
     in_flight = room.in_flight
-    if turn.delivery is Delivery.UNCLAIMED and not in_flight.is_claiming and turn.outcome is not Outcome.HELD:
+    if turn.delivery is Delivery.UNCLAIMED and not in_flight.is_claiming and _needs_claim(turn):
         in_flight.is_claiming = True
-        room.effects.append(fx.Claim(turn.number, turn.request.id))
+        room.effects.append(fx.Claim(turn.number, turn.request.origin.message_to_claim(turn.request.id)))
     if not in_flight.is_calling and (call := _next_call(room, turn)):
         in_flight.is_calling, in_flight.is_sending = True, isinstance(call, fx.Send)
         in_flight.next_call_at = math.inf
         room.effects.append(call)
+
+
+def _needs_claim(turn: Turn) -> bool:
+    """Band settles only a message that was claimed, even one whose turn is over before it began."""
+    return turn.outcome is None or (turn.request.origin.is_message and turn.outcome is not Outcome.HELD)
 
 
 def _next_call(room: Room, turn: Turn) -> fx.Call | None:
@@ -77,7 +82,7 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
         lifecycle.decide(room, turn, Outcome.CANCELLED)
     elif event.result == "refused":
         lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
-    elif waiting and waiting.made_at < turn.request.made_at and not turn.outcome:
+    elif waiting and waiting.made_at < turn.request.made_at and turn.request.origin.is_message and not turn.outcome:
         lifecycle.give_way(room, turn)  # the claim turned up an older message whose push was missed
     else:
         lifecycle.claimed(turn)

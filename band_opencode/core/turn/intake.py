@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from band_opencode.core import commands
 from band_opencode.core.asks import approvals
-from band_opencode.core.effects import Forget, Remember
-from band_opencode.core.events import Control, ForeignPrompt
+from band_opencode.core.effects import Forget, Remember, RememberSubmission
+from band_opencode.core.events import Control, ForeignPrompt, Submitted
 from band_opencode.core.model.chat import Message
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.requests import FromOpenCode, Request
+from band_opencode.core.model.requests import MAX_REQUEST_CHARS, FromOpenCode, Request
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, Phase
 from band_opencode.core.turn import admission, lifecycle, queue
 
-MAX_REQUEST_CHARS = 200_000
 MAX_FOREIGN_TEXT_KEPT = 2_000
+REMOVED = "The agent was removed from the room."
 
 
 def receive(room: Room, message: Message) -> None:
@@ -38,6 +38,13 @@ def receive(room: Room, message: Message) -> None:
         pass
     elif admission.admit(room, request):
         queue.enqueue(room, request)
+
+
+def submit(room: Room, submitted: Submitted) -> None:
+    """Its text is always a prompt: it does not pass the commands or the approvals."""
+    room.effects.append(RememberSubmission(submitted.id))
+    request = Request(submitted.id, submitted.origin, room.owner, submitted.text, room.band_now, fresh=submitted.fresh)
+    queue.put_in_order(room, request)
 
 
 def follow(room: Room, prompt: ForeignPrompt) -> None:
@@ -67,13 +74,21 @@ def obey(room: Room, control: Control) -> None:
         case "removed":
             state.is_removed, state.is_stopped, state.is_full = True, False, False
             _hand_queue_back(room)
-    if state.turn and state.is_muted:
+    if state.turn and state.is_removed and not state.turn.request.origin.is_message:
+        lifecycle.fail(room, state.turn, Problem(REMOVED), "band-runtime")
+    elif state.turn and state.is_muted:
         lifecycle.hold(room, state.turn)
 
 
 def _hand_queue_back(room: Room) -> None:
     """Band serves a waiting message again if the agent is added back. One whose turn had begun is kept for that day."""
     state = room.state
-    kept = [request for request in state.queue if request.id == state.held_request_id]
-    room.effects.extend(Forget(request.id) for request in state.queue if request not in kept)
+    kept = [request for request in state.queue if request.id == state.held_request_id and request.origin.is_message]
+    for request in state.queue:
+        if request in kept:
+            continue
+        if request.origin.is_message:
+            room.effects.append(Forget(request.id))
+        else:
+            room.record(request, "failed", REMOVED)
     state.queue = kept

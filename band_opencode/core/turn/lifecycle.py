@@ -17,13 +17,15 @@ Its *outcome* is decided once, by whichever comes first: the prompt's end (`outc
 """
 
 from dataclasses import replace
+from typing import cast
 
 from band_opencode.core.effects import TurnEnded
+from band_opencode.core.model.history import Account, Ending
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
-from band_opencode.core.output import posts
-from band_opencode.core.output.text import one_line
+from band_opencode.core.output import notices, posts
 from band_opencode.core.room import Room
+from band_opencode.core.schedules import running
 from band_opencode.core.state import (
     Action,
     AppliedPolicy,
@@ -36,7 +38,7 @@ from band_opencode.core.state import (
     Turn,
     TurnPrompt,
 )
-from band_opencode.core.turn import queue
+from band_opencode.core.turn import accounting, queue
 
 NEXT_PHASES = {
     Phase.PREPARING: {Phase.RUNNING, Phase.OVER},
@@ -60,22 +62,25 @@ def begin(room: Room, request: Request) -> None:
     state.turns_started += 1
     request = replace(request, choices=request.choices or room.choices)
     reason = Reason.AFTER_STOP if request.id == state.held_request_id else Reason.REQUEST
-    delivery = Delivery.UNCLAIMED if request.origin.is_message else Delivery.CLAIMED
-    turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], delivery=delivery)
+    account = request.account or Account()
+    turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], account=account)
+    if request.fresh and reason is Reason.REQUEST:
+        room.archive_session()
+    if not request.origin.is_message and request.account is None and not state.is_muted:
+        room.notify(f"Starting on {notices.named(room, request, 200)}.", None)
     if request.is_foreign:
         _follow_foreign_prompt(room, turn)
     room.call_within(0)
 
 
 def _follow_foreign_prompt(room: Room, turn: Turn) -> None:
+    claimed(turn)
     if room.state.session is None:  # `/new` came first
         decide(room, turn, Outcome.CANCELLED)
         return
     send_prompt(room, turn, room.state.session, turn.request.id)
     if room.state.is_muted:
         decide(room, turn, Outcome.CANCELLED)
-    else:
-        room.notify(f'Work has started here from inside OpenCode: "{one_line(turn.request.text, 200)}"', None)
 
 
 def claimed(turn: Turn) -> None:
@@ -86,7 +91,7 @@ def give_way(room: Room, turn: Turn) -> None:
     """Other work has to go first, while this turn has no prompt running. Its request goes back in the queue."""
     if turn.prompt_ids:
         room.state.held_request_id = turn.request.id
-    queue.put_in_order(room, turn.request)
+    queue.put_in_order(room, _with_account(room, turn))
     _remove(room)
 
 
@@ -138,6 +143,7 @@ def decide(room: Room, turn: Turn, outcome: Outcome) -> bool:
         return False
     turn.outcome = outcome
     _move(turn, Phase.OVER if turn.phase is Phase.PREPARING else Phase.STOPPING)
+    accounting.note_abandoned_asks(room, turn)
     if turn.asks:
         room.state.last_ask_closed_at = room.now
     turn.asks, turn.answers = [], {}
@@ -183,14 +189,20 @@ def close_if_done(room: Room, turn: Turn) -> None:
     if turn.usage.tokens and room.policy.narration != "quiet":
         room.post([posts.usage(turn.usage)])
     if turn.outcome is Outcome.HELD:
-        queue.put_in_order(room, turn.request)
+        queue.put_in_order(room, _with_account(room, turn))
     else:
+        room.record(_with_account(room, turn), cast(Ending, turn.outcome.value), turn.error)
+        running.note_outcome(room, turn.request, turn.outcome)
         room.state.last_turn = LastTurn(turn.started_at, room.now, turn.request.requester)
         queue.count_exchange(room, turn)
     if turn.outcome in (Outcome.REPLIED, Outcome.SILENT):
         room.forget_conditions("failure:")
     room.effects.append(TurnEnded(turn.request.id, turn.outcome, room.now - turn.started_at, turn.error))
     _remove(room)
+
+
+def _with_account(room: Room, turn: Turn) -> Request:
+    return replace(turn.request, account=accounting.so_far(room, turn))
 
 
 def _remove(room: Room) -> None:

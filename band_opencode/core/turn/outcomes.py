@@ -10,7 +10,7 @@ from band_opencode.core.output import posts
 from band_opencode.core.output.text import is_visible, with_fence_closed
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Outcome, Turn
-from band_opencode.core.turn import lifecycle
+from band_opencode.core.turn import accounting, lifecycle
 
 MAX_CHILD_ROOMS = 1000
 MISSING_REPLY = (
@@ -36,6 +36,7 @@ def judge(room: Room, turn: Turn, seen: Observation) -> None:
     elif text and room.policy.fallback_send_agent_text and not turn.has_given_its_answer:
         lifecycle.decide(room, turn, Outcome.REPLIED)
         room.say(text, [turn.request.requester])
+        accounting.note_reply(room, turn, text)
     elif Action.REPLIED in turn.actions:
         lifecycle.decide(room, turn, Outcome.REPLIED)
     elif turn.actions & {Action.DECLINED, Action.ACTED} or turn.request.is_foreign:
@@ -78,6 +79,8 @@ def tool_acted(room: Room, action: ev.ToolAction) -> None:
             # A model whose call was interrupted by a restart sends the same message again.
             if turn.first_time(_sent_key(action)):
                 room.post(posts.messages(secrets.mask(action.text), action.to, action.attachment_ids), action.room_id)
+                if action.room_id == room.id:
+                    accounting.note_reply(room, turn, action.text)
             turn.actions.add(Action.REPLIED if action.room_id == room.id else Action.ACTED)
             if action.room_id == room.id and turn.request.requester.id in action.to:
                 turn.reply_step_id = room.in_flight.newest_step_id

@@ -2,6 +2,7 @@
 
 from bisect import insort
 
+from band_opencode.core.events import Submitted
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
@@ -12,15 +13,13 @@ from band_opencode.core.state import Action, Turn
 MAX_QUEUED_REQUESTS = 500
 MAX_QUEUED_CHARS = 5_000_000
 WAIT_NOTICE_AFTER_S = 10
-CLOCK_CHECK_S = 30  # a timer does not notice the clock being set, or the host sleeping
 
 
 def enqueue(room: Room, request: Request) -> None:
     state = room.state
     if not request.requester.is_agent:
         lift_pause(room)
-    size = len(request.text) + sum(len(waiting.text) for waiting in state.queue)
-    if len(state.queue) < MAX_QUEUED_REQUESTS and size <= MAX_QUEUED_CHARS:
+    if has_room_for(room, request):
         put_in_order(room, request)
         room.in_flight.waiting_since.setdefault(request.requester.id, room.now)
         return
@@ -30,9 +29,16 @@ def enqueue(room: Room, request: Request) -> None:
     )
     if "full" in state.told:
         room.settle(request, str(full))
+        room.record(request, "failed", str(full))
     else:
         state.told.add("full")
         room.refuse(request, full)
+
+
+def has_room_for(room: Room, request: Request | Submitted) -> bool:
+    waiting = room.state.queue
+    size = len(request.text) + sum(len(other.text) for other in waiting)
+    return len(waiting) < MAX_QUEUED_REQUESTS and size <= MAX_QUEUED_CHARS
 
 
 def put_in_order(room: Room, request: Request) -> None:
@@ -51,6 +57,8 @@ def pause_agents(room: Room) -> None:
 
 def count_exchange(room: Room, turn: Turn) -> None:
     """For the loop guard: agents that answer each other without doing any work."""
+    if not turn.request.origin.is_message:
+        return
     if turn.request.requester.is_agent and Action.WORKED not in turn.actions:
         room.state.agent_streak += 1
     elif not room.state.is_paused:
@@ -64,7 +72,7 @@ def obstacle(room: Room) -> str | None:
         return "stopped" if state.is_stopped else "full" if state.is_full else "removed"
     if room.is_over_budget:
         return "over budget"
-    if room.are_agents_paused and all(request.requester.is_agent for request in state.queue):
+    if room.are_agents_paused and next_in_line(room) is None:
         return "paused"
     return None
 
@@ -92,8 +100,11 @@ def take_next(room: Room) -> Request | None:
 
 
 def next_in_line(room: Room) -> Request | None:
-    state = room.state
-    return next((request for request in state.queue if not (state.is_paused and request.requester.is_agent)), None)
+    return next((request for request in room.state.queue if not _waits_for_a_person(room, request)), None)
+
+
+def _waits_for_a_person(room: Room, request: Request) -> bool:
+    return request.origin.is_message and request.requester.is_agent and room.are_agents_paused
 
 
 def budget_condition(room: Room, requester: Person) -> str:
@@ -105,7 +116,7 @@ def _explain(room: Room, reason: str) -> None:
     if reason == "over budget":
         for requester in dict.fromkeys(request.requester for request in room.state.queue):
             room.alert(budget_condition(room, requester), notices.budget_spent(room), requester)
-        room.is_due(min(room.agent.ledger.resets_at, room.now + CLOCK_CHECK_S))
+        room.is_due(room.agent.ledger.resets_at)
     elif reason == "paused" and "paused" not in room.state.told:
         room.audit(None, "agents' messages", "paused", "max_agent_turns")
         text = (
@@ -123,9 +134,9 @@ def tell_those_waiting(room: Room) -> None:
         if not room.is_due(since + WAIT_NOTICE_AFTER_S):
             continue
         del waiting_since[person_id]
-        requesters = [request.requester for request in state.queue]
-        place = next((place for place, person in enumerate(requesters) if person.id == person_id), None)
+        is_theirs = [request.origin.is_message and request.requester.id == person_id for request in state.queue]
+        place = is_theirs.index(True) if any(is_theirs) else None
         if place is None or (turn and not turn.first_time(f"waiting:{person_id}")):
             continue
         doing = notices.doing(room, turn) if turn else notices.commanding(room)
-        room.notify(f"Your message is number {place + 1} in line. I am still {doing}.", requesters[place])
+        room.notify(f"Your message is number {place + 1} in line. I am still {doing}.", state.queue[place].requester)

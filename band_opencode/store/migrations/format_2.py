@@ -1,4 +1,7 @@
-"""Format 2: requests in place of Band messages, named states in place of flags, tagged unions, parsed commands."""
+"""Format 2: requests in place of Band messages, named states in place of flags, tagged unions and parsed commands.
+
+It also adds the history, and the ids of what `send` and webhooks have submitted.
+"""
 
 import json
 import re
@@ -9,11 +12,26 @@ from typing import Any
 
 Json = dict[str, Any]
 
+_NEW_TABLES = """
+    CREATE TABLE submissions (position INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE);
+    CREATE TABLE history (
+        position INTEGER PRIMARY KEY,
+        id TEXT NOT NULL,
+        room_id TEXT NOT NULL,
+        ended_at REAL NOT NULL,
+        entry TEXT NOT NULL
+    );
+    CREATE INDEX history_by_id ON history (id);
+    CREATE INDEX history_by_room ON history (room_id);
+    CREATE INDEX history_by_time ON history (ended_at)
+"""
 _COMMAND = re.compile(r"(?:\s*@\[\[[^\]]*\]\])*[\s,:`]*/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 def migrate(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE queue RENAME COLUMN message TO request")
+    for statement in _NEW_TABLES.split(";"):
+        db.execute(statement)
     _rewrite(db, "queue", "request", _request)
     _rewrite(db, "rooms", "state", _room)
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from band_opencode.band import wire
 from band_opencode.core.model.chat import Person
 from band_opencode.core.output.posts import MAX_EVENT_CHARS
+from band_opencode.core.schedules import wake_ups
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.people import Mentions, find_person, mention_ids, require_person
 from band_opencode.tools.tool import Call, Group, PageNumber, PageSize, Text, given
@@ -33,6 +34,13 @@ async def band_no_reply(call: Call, chat_id: str, reason: str | None = None) -> 
     log.info("the model chose not to reply", room=call.caller.room_id, reason=(reason or "")[:200])
     call.caller.declined()
     return "No reply will be sent. End your turn."
+
+
+@group.tool()
+async def band_wake_me(call: Call, seconds: Annotated[int, Field(ge=1, le=wake_ups.MAX_DELAY_S)], note: Text) -> object:
+    """Be woken once in this room after a wait, with your note as the prompt. Use it instead of a long sleep."""
+    call.caller.wake_later(seconds, note)
+    return "Set. End your turn now. Another call in this turn would replace it."
 
 
 @group.tool()

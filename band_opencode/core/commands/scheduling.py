@@ -1,0 +1,68 @@
+"""Commands that set, list and control schedules."""
+
+from band_opencode.core.model.chat import with_handles
+from band_opencode.core.model.schedules import Schedule, Task
+from band_opencode.core.output.text import code, duration, one_line
+from band_opencode.core.room import Room
+from band_opencode.core.schedules import parsing, running, timing
+from band_opencode.core.state import Invocation
+
+
+def schedule(room: Room, invocation: Invocation) -> str:
+    try:
+        typed = parsing.parse(invocation.argument)
+    except ValueError as error:
+        return str(error)
+    if refusal := running.why_no_more(room, typed.prompt):
+        return refusal
+    task = Task(with_handles(typed.prompt, room.roster), typed.cron)
+    added = running.add(room, task, invocation.sender, typed.delay_s)
+    return f"Schedule {added.name} is set. {_next_run(room, added)} `/schedules remove {added.name}` takes it back."
+
+
+def schedules(room: Room, invocation: Invocation) -> str:
+    match invocation.argument.lower().split():
+        case []:
+            return _list(room)
+        case ["run" | "pause" | "resume" | "remove" as action, name]:
+            found = running.find(room, name.removeprefix("#"))
+            return _change(room, found, action, invocation) if found else f"There is no schedule {code(name)} here."
+        case _:
+            return "Use `/schedules` to list them, or `/schedules run|pause|resume|remove` with a name from that list."
+
+
+def _list(room: Room) -> str:
+    if not room.state.schedules:
+        return "This room has no schedules. `/schedule` sets one."
+    lines = []
+    for entry in room.state.schedules:
+        source = (
+            "my own wake-up" if entry.wake_ups else f"by {entry.set_by.label}" if entry.set_by else "from the config"
+        )
+        times = code(entry.task.cron) if entry.task.cron else "once"
+        prompt = one_line(room.agent.secrets.mask(entry.task.prompt))
+        lines.append(f'- **{entry.name}** ({times}, {source}): "{prompt}". {_next_run(room, entry)}')
+    return "\n".join([*lines, "", "`/schedules run|pause|resume|remove NAME` changes one."])
+
+
+def _change(room: Room, entry: Schedule, action: str, invocation: Invocation) -> str:
+    if action == "run":
+        reason = running.run_now(room, entry)
+        return f"I did not run it, because {reason}." if reason else f"Running schedule {entry.name} now."
+    if action == "remove":
+        if entry.set_by is None:
+            return f"Only the operator can remove it, from the config. `/schedules pause {entry.name}` stops it."
+        room.state.schedules.remove(entry)
+        return f"Removed schedule {entry.name}."
+    entry.is_paused, entry.failures = action == "pause", 0
+    if entry.is_paused:
+        return f"Paused schedule {entry.name}."
+    if entry.set_by and not room.is_approver(entry.set_by):
+        entry.set_by = invocation.sender  # who now answers for it
+    return f"Resumed schedule {entry.name}. {_next_run(room, entry)}"
+
+
+def _next_run(room: Room, entry: Schedule) -> str:
+    if entry.is_paused:
+        return "Paused."
+    return f"Next run: {timing.spelled(entry.next_at, entry.timezone)}, in {duration(entry.next_at - room.now)}."

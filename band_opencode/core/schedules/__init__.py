@@ -1,0 +1,1 @@
+"""Schedules: when they fall due, what then happens, and reading one from chat."""

@@ -1,0 +1,89 @@
+"""The daemon's side of `band-opencode send`."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+
+import structlog
+
+from band_opencode.bridge.agent import AgentRunner
+from band_opencode.bridge.submissions import NotNow, Submissions
+from band_opencode.bridge.titles import UnknownRoom
+from band_opencode.core.events import Submitted
+from band_opencode.core.model.requests import FromSend
+from band_opencode.ops import control
+from band_opencode.ops.control import Answer
+from band_opencode.ops.local_socket import TIMEOUT_S
+
+log = structlog.get_logger()
+
+MAX_CONNECTIONS = 200
+
+
+class ControlSocket:
+    def __init__(self, agents: Mapping[str, AgentRunner]) -> None:
+        self._agents = agents
+        self._connections = 0
+
+    async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._connections += 1
+        try:
+            with suppress(ValueError, TimeoutError, ConnectionError):  # that was no client of ours
+                order = control.ORDER.validate_json(await asyncio.wait_for(reader.readline(), TIMEOUT_S))
+                if answer := await self._unless_hung_up(order, reader):
+                    writer.write(control.ANSWER.dump_json(answer) + b"\n")
+        finally:
+            self._connections -= 1
+
+    async def _unless_hung_up(self, order: control.Order, reader: asyncio.StreamReader) -> Answer | None:
+        working, hung_up = asyncio.create_task(self._carry_out(order)), asyncio.create_task(reader.read(1))
+        try:
+            await asyncio.wait([working, hung_up], return_when=asyncio.FIRST_COMPLETED)
+            return working.result() if working.done() else None
+        finally:
+            working.cancel()
+            hung_up.cancel()
+
+    async def _carry_out(self, order: control.Order) -> Answer:
+        if self._connections > MAX_CONNECTIONS:
+            return Answer(error=f"{MAX_CONNECTIONS} commands are already waiting on the daemon, which is the limit.")
+        try:
+            match order:
+                case control.FindRoom():
+                    return await self._find_room(order)
+                case control.Send():
+                    return await self._send(order)
+                case control.AwaitOutcome():
+                    return await self._outcome(order)
+        except (NotNow, UnknownRoom) as refusal:
+            return Answer(error=str(refusal))
+
+    async def _find_room(self, order: control.FindRoom) -> Answer:
+        names = [name for name in self._agents if order.agent in (None, name)]
+        results = await asyncio.gather(*(self._room_of(name, order.room) for name in names), return_exceptions=True)
+        rooms = tuple((name, found) for name, found in zip(names, results, strict=True) if isinstance(found, str))
+        return Answer(error=None if rooms or not names else str(results[0]), rooms=rooms)
+
+    async def _room_of(self, agent: str, room: str) -> str:
+        return await (await self._submissions(agent)).find_room(room)
+
+    async def _send(self, order: control.Send) -> Answer:
+        submissions = await self._submissions(order.agent)
+        submitted = Submitted(f"send:{order.key}", FromSend(), order.text, order.fresh)
+        is_new = await submissions.submit(await submissions.find_room(order.room_id), submitted)
+        return Answer(
+            text="Stored." if is_new else "A request with that id was stored before, so this one will not run."
+        )
+
+    async def _outcome(self, order: control.AwaitOutcome) -> Answer:
+        entry = await (await self._submissions(order.agent)).outcome(f"send:{order.key}")
+        if entry is None:
+            return Answer(error="That request ran so long ago that the history no longer has its outcome.")
+        if entry.outcome in ("replied", "silent"):
+            return Answer(text=entry.reply)
+        return Answer(error=entry.reason or f"The request was {entry.outcome}.", text=entry.reply)
+
+    async def _submissions(self, name: str) -> Submissions:
+        if name not in self._agents:
+            raise NotNow(f"Agent {name} is no longer running.")
+        return await self._agents[name].submissions()
