@@ -41,6 +41,10 @@ def build_parser() -> ArgumentParser:
 
     _add_send_flags(command("send", "give an agent a request in one of its rooms, through the running daemon"))
 
+    _add_report_flags(command("report", "show what the agents have done, for whom and at what cost"))
+
+    _add_config(command("reload", "have the running daemon apply its changed config"))
+
     install = command("install", "write systemd units for this installation")
     _add_config(install)
     install.add_argument("--user", action="store_true", help="write user units, which run everything as you")
@@ -60,6 +64,14 @@ def _add_send_flags(send: ArgumentParser) -> None:
     send.add_argument("--fresh", action="store_true", help="start a new session for it")
     send.add_argument("--wait", action="store_true", help="print the reply, and exit 1 if the turn failed")
     send.add_argument("text", metavar="TEXT", nargs="+", help="the prompt; `-` reads it from standard input")
+
+
+def _add_report_flags(report: ArgumentParser) -> None:
+    _add_config(report)
+    report.add_argument("--since", default="24h", metavar="AGE", help="how far back, such as 90m or 7d (default: 24h)")
+    report.add_argument("--agent", metavar="NAME", help="only this agent")
+    report.add_argument("--room", help="only this room: its id or its title")
+    report.add_argument("--json", action="store_true", help="print JSON")
 
 
 def _add_init_flags(init: ArgumentParser) -> None:
