@@ -2,14 +2,13 @@
 
 import json
 import os
-import re
 import sys
 import time
 from argparse import Namespace
 from dataclasses import asdict
-from datetime import timedelta
 from pathlib import Path
 
+from band_opencode.cli.terminal import cell, duration, table
 from band_opencode.core.errors import FatalError, SetupError
 from band_opencode.core.status import AgentStatus, DaemonStatus, RoomStatus
 from band_opencode.ops.status_socket import read_statuses
@@ -60,17 +59,17 @@ def _daemons(state_dir: Path) -> list[DaemonStatus]:
 
 
 def describe(daemon: DaemonStatus, now: float) -> str:
-    title = f"band-opencode {daemon.version}, pid {daemon.pid}, up {_duration(now - daemon.started_at)}"
+    title = f"band-opencode {daemon.version}, pid {daemon.pid}, up {duration(now - daemon.started_at)}"
     if daemon.opencode != "off":
         title += f", OpenCode {daemon.opencode}"
     rooms = [_room_row(agent, room, now) for agent in daemon.agents for room in agent.busy_rooms]
     parts = [
         title,
-        _table([_AGENT_HEADINGS, *map(_agent_row, daemon.agents)]),
-        _table([_ROOM_HEADINGS, *rooms]) if rooms else "",
-        "\n".join(f"{agent.name}: {_cell(agent.problem)}" for agent in daemon.agents if agent.problem),
+        table([_AGENT_HEADINGS, *map(_agent_row, daemon.agents)]),
+        table([_ROOM_HEADINGS, *rooms]) if rooms else "",
+        "\n".join(f"{agent.name}: {cell(agent.problem)}" for agent in daemon.agents if agent.problem),
         "\n".join(
-            f"OpenCode is stuck in {_cell(directory)}. If that lasts, restart OpenCode."
+            f"OpenCode is stuck in {cell(directory)}. If that lasts, restart OpenCode."
             for directory in daemon.stuck_directories
         ),
     ]
@@ -84,7 +83,7 @@ def _agent_row(agent: AgentStatus) -> tuple[object, ...]:
 
 
 def _room_row(agent: AgentStatus, room: RoomStatus, now: float) -> tuple[object, ...]:
-    running_for = None if room.turn_started_at is None else _duration(now - room.turn_started_at)
+    running_for = None if room.turn_started_at is None else duration(now - room.turn_started_at)
     return (
         agent.name,
         room.title or room.id,
@@ -95,18 +94,3 @@ def _room_row(agent: AgentStatus, room: RoomStatus, now: float) -> tuple[object,
         room.queued,
         room.session_id,
     )
-
-
-def _duration(seconds: float) -> str:
-    return str(timedelta(seconds=max(0, round(seconds))))
-
-
-def _table(rows: list[tuple[object, ...]]) -> str:
-    cells = [[_cell(value) for value in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-
-
-def _cell(value: object) -> str:
-    """Names come from other people, and must not steer the terminal."""
-    return "-" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(value))

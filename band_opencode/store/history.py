@@ -1,6 +1,7 @@
 """One row for each finished request, kept for a set time, and the ids of the requests that were submitted."""
 
 import sqlite3
+from dataclasses import astuple
 
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.usage import DAY_S
@@ -19,8 +20,10 @@ class HistoryTable:
         self._db = db
 
     def add(self, db: sqlite3.Connection, entry: HistoryEntry) -> None:
-        row = (entry.id, entry.room_id, entry.ended_at, HISTORY_ENTRY.dump_json(entry).decode())
-        position = db.execute("INSERT INTO history (id, room_id, ended_at, entry) VALUES (?, ?, ?, ?)", row).lastrowid
+        """What a report adds up also has columns, so that it need not parse every entry."""
+        for_totals = (entry.room_title, entry.outcome, entry.duration_s, *astuple(entry.usage))
+        row = (entry.id, entry.room_id, entry.ended_at, *for_totals, HISTORY_ENTRY.dump_json(entry).decode())
+        position = db.execute("INSERT INTO history VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
         db.execute("DELETE FROM history WHERE position <= ? - ?", (position, MAX_ENTRIES))
         db.execute(
             "DELETE FROM history WHERE position IN (SELECT position FROM history WHERE ended_at < ? LIMIT ?)",

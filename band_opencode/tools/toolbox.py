@@ -98,8 +98,9 @@ class Toolbox:
         return arguments | {"chat_id": room_id} if needs_room else arguments
 
     def _audit_refusal(self, tool_name: str, room_id: str | None, rule: str, **more: str) -> None:
-        who = self._identity.person.label
-        log.info("audit", decision="refused", what=tool_name[:80], who=who, room=room_id, rule=rule, **more)
+        handle = self._identity.person.label
+        names = {"who": handle, "who_handle": handle}
+        log.info("audit", decision="refused", what=tool_name[:80], **names, room=room_id, rule=rule, **more)
 
     def _as_text(self, value: object) -> str:
         # Masking comes first: escaping or cutting could change a secret just enough for it to be missed.

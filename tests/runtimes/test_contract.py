@@ -15,7 +15,7 @@ from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, 
 from band_opencode.core.effects import Prompt
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.observations import Progress, Step, Thought, ToolUse
+from band_opencode.core.model.observations import FilesChanged, Progress, Step, Thought, ToolUse
 from band_opencode.core.model.problems import Problem, SessionGone, UnknownChoice, Unsupported
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.policy import Policy
@@ -29,7 +29,7 @@ from band_opencode.settings import load_settings
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.toolbox import Result
 from tests.support.fake_runtime import MODELS, FakeOpenCode
-from tests.support.guards import conversation, question, report
+from tests.support.guards import conversation, question, report, task, write
 from tests.support.world import PATIENCE_S, bash
 
 AUTO = Choices()
@@ -238,6 +238,29 @@ async def test_a_command_waits_for_its_answer_and_the_model_hears_the_reason(roo
     assert "not on a Friday" in (await room.reaches(Progress.ENDED)).text
     assert "mind the gap" in room.model.requests[-1].user_text
     assert [(room.project / name).exists() for name in ("approved", "refused")] == [True, False]
+
+
+async def test_commands_and_changed_files_are_pushed_and_can_be_read_later_a_subagents_too(room):
+    delegate = task(room, bash("echo theirs"), write(room, "theirs.txt"), Say("Back."))
+    await room.start(bash("echo no"), write(room, "no.txt"), bash("exit 1"), delegate, Say("Done."))
+    read = []
+
+    def needs_an_answer_or_ended(seen):
+        read.extend(seen.activity)
+        return seen.asks or seen.progress is Progress.ENDED
+
+    while asks := (await room.sees(needs_an_answer_or_ended)).asks:
+        is_refused = asks[0].patterns[0].endswith(("echo no", "no.txt"))
+        await room.answer(PermissionAnswer(asks[0].id, *(("reject", "no") if is_refused else ("once",))))
+
+    for activity in (read, [news.activity for news in room.news if isinstance(news, Progressed)]):
+        uses = {use.id: use for use in activity if isinstance(use, ToolUse) and use.kind == "command"}
+        assert [(use.command, use.was_declined, use.by_subagent) for use in uses.values()] == [
+            ("echo no", True, False),
+            ("exit 1", False, False),
+            ("echo theirs", False, True),
+        ]
+        assert {news for news in activity if isinstance(news, FilesChanged)} == {FilesChanged(("theirs.txt",))}
 
 
 async def test_a_rejection_without_a_reason_takes_the_other_asks_and_the_run_with_it(room):

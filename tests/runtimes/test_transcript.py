@@ -10,12 +10,13 @@ from pathlib import Path
 import pytest
 
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.observations import Progress, Step, Thought, ToolUse
+from band_opencode.core.model.observations import FilesChanged, Progress, Step, Thought, ToolUse
 from band_opencode.core.model.usage import Usage
 from band_opencode.runtimes.api1 import transcript
 
 RECORDING = (Path(__file__).parent / "transcripts" / "messages.json").read_text("utf-8")
 SERVER = re.search(r'"tool":"(\w+)_band_get_participants"', RECORDING)[1]
+DIRECTORY = "/srv/example/project"
 
 ENDINGS = {
     "plain_answer": (Progress.ENDED, "    indented\nand plain"),
@@ -64,7 +65,7 @@ def ending(messages):
 
 
 def activity(case, kind):
-    return [entry for entry in transcript.activity(recorded(case), SERVER) if isinstance(entry, kind)]
+    return [entry for entry in transcript.activity(recorded(case), SERVER, DIRECTORY) if isinstance(entry, kind)]
 
 
 # How a prompt ended
@@ -221,7 +222,7 @@ def test_tools_and_steps_come_in_order_with_their_results():
     echo, read = part(messages[1], "tool"), part(messages[2], "tool")
     not_found = "File not found: /srv/example/project/missing.txt"
     usage = Usage(100, 10, cost_usd=0.00012)
-    assert list(transcript.activity(messages, SERVER)) == [
+    assert list(transcript.activity(messages, SERVER, DIRECTORY)) == [
         ToolUse(
             echo["id"],
             echo["callID"],
@@ -232,6 +233,7 @@ def test_tools_and_steps_come_in_order_with_their_results():
             False,
             "command",
             ids(messages)[1],
+            command="echo hi",
         ),
         Step(ids(messages)[1], usage),
         ToolUse(
@@ -250,11 +252,36 @@ def test_tools_and_steps_come_in_order_with_their_results():
     ]
 
 
+@pytest.mark.parametrize(
+    ("case", "was_declined"), [("bare_reject", True), ("reject_with_feedback", True), ("aborted_mid_tool", False)]
+)
+def test_a_call_that_was_rejected_never_ran_and_one_that_was_aborted_did(case, was_declined):
+    assert activity(case, ToolUse)[-1].was_declined is was_declined
+
+
+def test_changed_files_are_relative_to_the_directory_unless_they_are_outside_it():
+    patch = {"type": "patch", "files": [f"{DIRECTORY}/src/a.py", "./b.py", "../c.py", f"{DIRECTORY}-2/d.py"]}
+    paths = ("src/a.py", "b.py", "/srv/example/c.py", f"{DIRECTORY}-2/d.py")
+    assert list(transcript.part_activities(patch, SERVER, DIRECTORY)) == [FilesChanged(paths)]
+
+
+def test_a_file_that_apply_patch_moves_has_changed_under_both_names():
+    call = part(recorded("tool_steps")[1], "tool") | {"tool": "apply_patch"}
+    call["state"]["metadata"] = {"files": [{"filePath": f"{DIRECTORY}/old", "movePath": f"{DIRECTORY}/new"}]}
+    assert list(transcript.part_activities(call, SERVER, DIRECTORY))[1:] == [FilesChanged(("old", "new"))]
+
+
+def test_a_subagents_tools_and_steps_are_marked_and_its_thoughts_are_left_out():
+    done = list(transcript.activity([], SERVER, DIRECTORY, recorded("tool_steps") + recorded("reasoning")))
+    assert {(type(entry), entry.by_subagent) for entry in done} == {(ToolUse, True), (Step, True)}
+
+
 def test_only_our_own_servers_tools_go_by_their_bare_names():
     call = part(recorded("band_tool")[1], "tool")
     ours, foreign = transcript.part_activity(call, SERVER), transcript.part_activity(call, "another")
     assert (ours.name, ours.is_ours) == ("band_get_participants", True)
     assert (foreign.name, foreign.is_ours) == (call["tool"], False)
+    assert not transcript.part_activity(call, SERVER, by_subagent=True).is_ours
 
 
 def test_a_running_tool_has_no_output_and_its_step_is_not_counted_yet():
@@ -283,7 +310,7 @@ def test_a_summary_is_paid_for_but_is_not_final_and_is_not_narrated():
     ]
     summary = recorded("compaction_between_steps")[3]
     summary["parts"].append(part(recorded("reasoning")[1], "reasoning"))
-    assert list(transcript.activity([summary], SERVER)) == [steps[1]]
+    assert list(transcript.activity([summary], SERVER, DIRECTORY)) == [steps[1]]
 
 
 def test_a_step_counts_reasoning_as_output_and_keeps_the_cache_apart():

@@ -1,7 +1,7 @@
 """OpenCode in memory, for tests of the bridge. `tests/runtimes/test_contract.py` holds it to what the real one does.
 
-It plays the scripted model's scripts with `bash` (which really runs), `question`, `todowrite` and the agent's own
-tools. It has no subagents, images, worktrees or config, and it tracks no files, like OpenCode outside git.
+It plays the scripted model's scripts with `bash` (which really runs), `write`, `task`, `question`, `todowrite` and
+the agent's own tools. It has no images, worktrees or config, and it tracks no files, like OpenCode outside git.
 """
 
 import asyncio
@@ -12,6 +12,7 @@ import signal
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from uuid import uuid4
 
 from band_opencode.core import jobs
@@ -20,7 +21,7 @@ from band_opencode.core.effects import Prompt
 from band_opencode.core.events import ForeignPrompt, Hint, Progressed
 from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices, Model
-from band_opencode.core.model.observations import Observation, Progress, Retry, Step, Thought, ToolUse
+from band_opencode.core.model.observations import FilesChanged, Observation, Progress, Retry, Step, Thought, ToolUse
 from band_opencode.core.model.problems import SessionBusy, SessionGone, Unreachable, Unsupported
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.state import Session
@@ -44,6 +45,10 @@ def new_id(prefix):
 
 class ToolFailed(Exception):
     """Its text is the tool's result."""
+
+
+class ToolDeclined(ToolFailed):
+    pass
 
 
 class FakeOpenCode:
@@ -264,15 +269,22 @@ class Run:
             await asyncio.sleep(wait_s)
 
     async def _use_tool(self, call, step_id):
-        built_in = {"bash": self._bash, "question": self._question, "todowrite": self._todowrite}.get(call.tool)
-        kind = {"bash": "command", "todowrite": "todo"}.get(call.tool, "other")
+        built_in, kind = {
+            "bash": (self._bash, "command"),
+            "write": (self._write, "edit"),
+            "task": (self._delegate, "subagent"),
+            "question": (self._question, "other"),
+            "todowrite": (self._todowrite, "todo"),
+        }.get(call.tool, (None, "other"))
         use = ToolUse(new_id("prt"), new_id("call"), call.tool, call.args, not built_in, kind=kind, step_id=step_id)
+        if kind == "command":
+            use = replace(use, command=call.args["command"])
         self._report(use)
         output, failed = "Tool execution aborted", True
         try:
             output, failed = await (built_in(call.args) if built_in else self._own_tool(call)), False
         except ToolFailed as error:
-            output = str(error)
+            output, use = str(error), replace(use, was_declined=isinstance(error, ToolDeclined))
         finally:
             self._session.messages.append({"role": "tool", "content": output})
             self._report(replace(use, output=output, failed=failed))
@@ -291,11 +303,26 @@ class Run:
                     os.killpg(shell.pid, signal.SIGKILL)
                 await shell.wait()
 
+    async def _write(self, arguments):
+        policy = self._session.context.policy
+        path = Path(policy.directory, arguments["filePath"])
+        name = str(path.relative_to(policy.directory))
+        if policy.approval_mode != "auto_accept":
+            await self._ask_leave(Permission(new_id("per"), "edit", (name,), ("*",), arguments["content"]))
+        await asyncio.to_thread(path.write_text, arguments["content"])
+        self._report(FilesChanged((name,)))
+        return "Wrote file successfully."
+
+    async def _delegate(self, arguments):
+        session = FakeSession(self._opencode)
+        session.context = self._session.context
+        return await SubagentRun(self, session, replace(self._prompt, text=arguments["prompt"])).result()
+
     async def _ask_leave(self, permission):
         answer = await self._ask(permission)
         if answer.decision == "reject":
             self._is_declined |= not answer.feedback  # with a reason, the model goes on
-            raise ToolFailed(f"The user rejected permission to use this tool. {answer.feedback}")
+            raise ToolDeclined(f"The user rejected permission to use this tool. {answer.feedback}")
         if answer.feedback:
             self._request["content"] += f"\n{answer.feedback}"
 
@@ -326,9 +353,30 @@ class Run:
         return await answered
 
     def _report(self, activity):
-        self._activity[activity.id] = activity
+        self._activity[getattr(activity, "id", activity)] = activity
         self._session.context.notify(Progressed(self._prompt.id, activity))
 
     def _update(self, **changes):
         self.seen = replace(self.seen, **changes)
         self._session.context.notify(Hint())
+
+
+class SubagentRun(Run):
+    """What it asks and does goes up to the run that started it."""
+
+    def __init__(self, parent, session, prompt):
+        self._parent = parent
+        super().__init__(session, prompt)
+
+    async def result(self):
+        await self._task
+        return self.seen.text
+
+    async def _ask(self, ask):
+        return await self._parent._ask(replace(ask, by_subagent=True) if isinstance(ask, Permission) else ask)
+
+    def _report(self, activity):
+        if isinstance(activity, ToolUse | Step):
+            self._parent._report(replace(activity, by_subagent=True))
+        elif isinstance(activity, FilesChanged):
+            self._parent._report(activity)

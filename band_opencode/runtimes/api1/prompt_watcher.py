@@ -45,24 +45,26 @@ class PromptWatcher:
         if self._may_be_progress(type, properties):
             self._progressed_at = time.monotonic()
         is_root = properties.get("sessionID") == self.tree.session_id
-        activity: Activity | None = None
+        activities: list[Activity] = []
         is_hint = type in _HINTS
         if type == "message.updated" and is_root and self._is_first_step_for_another_prompt(properties["info"]):
             self._later_step_id, is_hint = properties["info"]["id"], True
         # Ids ascend with time, which tells this prompt's messages from late events of an earlier one.
         if type == "message.part.updated" and (part := properties["part"])["messageID"] > self.prompt_id:
-            activity = transcript.part_activity(part, self._context.tools.name) if is_root else None
+            server_name, directory = self._context.tools.name, self._instance.directory
+            activities += transcript.part_activities(part, server_name, directory, by_subagent=not is_root)
             is_hint = part.get("tool") == "task" and part["state"]["status"] == "running"
         elif type == "message.updated" and properties["info"]["id"] > self.prompt_id:
-            activity = transcript.step(properties["info"], by_subagent=not is_root)
+            activities += filter(None, [transcript.step(properties["info"], by_subagent=not is_root)])
         elif type == "session.status":
             is_hint = properties["status"]["type"] == "retry" or (is_root and properties["status"]["type"] == "idle")
         elif type == "session.error" and is_root:
             self._error, is_hint = self._error or failures.describe(properties.get("error") or {}), True
-        if activity and self._later_step_id:  # only the stored messages tell whose work it is
+        if activities and self._later_step_id:  # only the stored messages tell whose work it is
             is_hint = True
-        elif activity:
-            self._context.notify(Progressed(self.prompt_id, activity))
+        else:
+            for activity in activities:
+                self._context.notify(Progressed(self.prompt_id, activity))
         if is_hint:
             self._context.notify(Hint())
 
@@ -119,10 +121,7 @@ class PromptWatcher:
             self._later_step_id = None  # that prompt joined this run, or was compaction's
 
         of_subagents = await messages.of_subagents(self._instance, stored, self.prompt_id)
-        activity = [
-            *filter(None, (transcript.step(message["info"], by_subagent=True) for message in of_subagents)),
-            *transcript.activity(stored, self._context.tools.name),
-        ]
+        activity = transcript.activity(stored, self._context.tools.name, self._instance.directory, of_subagents)
         observation = replace(observation, quiet_s=self._quiet_s(observation, stored + of_subagents))
         effective = transcript.effective(stored)
         model = (await self._project.config()).models.get(effective.model or "")

@@ -1,10 +1,21 @@
 """Reads OpenCode's stored messages: what the model did, and where its prompt stands."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
+from pathlib import PurePosixPath
 
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.observations import Activity, Observation, Progress, Step, Thought, ToolKind, ToolUse
+from band_opencode.core.model.observations import (
+    Activity,
+    FilesChanged,
+    Observation,
+    Progress,
+    Step,
+    Thought,
+    ToolKind,
+    ToolUse,
+)
 from band_opencode.core.model.usage import Usage
 from band_opencode.runtimes.api1.failures import describe
 from band_opencode.runtimes.protocol import Json
@@ -23,18 +34,56 @@ _TOOL_KINDS: dict[str, ToolKind] = {
 }
 _BOOKKEEPING = ("todowrite", "todoread")
 _REJECTIONS = ("user rejected permission", "user dismissed this question")
+_REFUSALS = ("The user rejected permission", "The user has specified a rule which prevents")
 
 
-def part_activity(part: Json, server_name: str) -> Activity | None:
-    if part["type"] == "reasoning" and part.get("time", {}).get("end") and part.get("text"):
+def part_activities(part: Json, server_name: str, directory: str, by_subagent: bool = False) -> Iterator[Activity]:
+    if doing := part_activity(part, server_name, by_subagent):
+        yield doing
+    if paths := _changed_paths(part):
+        yield FilesChanged(tuple(_relative(path, directory) for path in paths))
+
+
+def part_activity(part: Json, server_name: str, by_subagent: bool = False) -> ToolUse | Thought | None:
+    if part["type"] == "reasoning" and part.get("time", {}).get("end") and part.get("text") and not by_subagent:
         return Thought(part["id"], part["text"])
     if part["type"] != "tool" or part["state"]["status"] == "pending":
         return None
     state, name = part["state"], part["tool"].removeprefix(server_name + "_")
     failed = state["status"] == "error"
     output = None if state["status"] == "running" else str(state.get("error" if failed else "output") or "")
-    is_ours, kind, arguments = name != part["tool"], _TOOL_KINDS.get(part["tool"], "other"), state.get("input") or {}
-    return ToolUse(part["id"], part["callID"], name, arguments, is_ours, output, failed, kind, part["messageID"])
+    is_ours = name != part["tool"] and not by_subagent  # a subagent must never be taken for the room's caller
+    kind, arguments = _TOOL_KINDS.get(part["tool"], "other"), state.get("input") or {}
+    return ToolUse(
+        part["id"],
+        part["callID"],
+        name,
+        arguments,
+        is_ours,
+        output,
+        failed,
+        kind,
+        part["messageID"],
+        command=str(arguments.get("command", "")) if kind == "command" else "",
+        was_declined=failed and str(output).startswith(_REFUSALS),
+        by_subagent=by_subagent,
+    )
+
+
+def _changed_paths(part: Json) -> list[str]:
+    """In a git repository a step ends with a `patch` part, which also lists the files that its commands changed."""
+    if part["type"] == "patch":
+        return list(part["files"])
+    if part["type"] != "tool" or _TOOL_KINDS.get(part["tool"]) != "edit" or part["state"]["status"] != "completed":
+        return []
+    state = part["state"]
+    files = state.get("metadata", {}).get("files", []) if part["tool"] == "apply_patch" else [state["input"]]
+    return [str(file[key]) for file in files for key in ("filePath", "movePath") if file.get(key)]
+
+
+def _relative(path: str, directory: str) -> str:
+    whole = PurePosixPath(posixpath.normpath(PurePosixPath(directory, path)))
+    return str(whole.relative_to(directory) if whole.is_relative_to(directory) else whole)
 
 
 def step(info: Json, by_subagent: bool = False) -> Step | None:
@@ -108,11 +157,17 @@ def is_using_a_tool(messages: Sequence[Json]) -> bool:
     return any(status == "pending" or (status == "running" and tool != "task") for tool, status in calls)
 
 
-def activity(messages: Sequence[Json], server_name: str) -> Iterator[Activity]:
-    for message in messages:
+def activity(
+    messages: Sequence[Json], server_name: str, directory: str, of_subagents: Sequence[Json] = ()
+) -> Iterator[Activity]:
+    """Oldest first, with what subagents did in its place."""
+    subagents_ids = {message["info"]["id"] for message in of_subagents}
+    for message in sorted([*messages, *of_subagents], key=lambda message: message["info"]["id"]):
+        by_subagent = message["info"]["id"] in subagents_ids
         if _is_answer(message):
-            yield from filter(None, (part_activity(part, server_name) for part in message["parts"]))
-        if finished := step(message["info"]):
+            for part in message["parts"]:
+                yield from part_activities(part, server_name, directory, by_subagent)
+        if finished := step(message["info"], by_subagent):
             yield finished
 
 

@@ -19,6 +19,14 @@ _NEW_TABLES = """
         id TEXT NOT NULL,
         room_id TEXT NOT NULL,
         ended_at REAL NOT NULL,
+        room_title TEXT NOT NULL,
+        outcome TEXT NOT NULL,
+        duration_s REAL NOT NULL,
+        input_tokens INTEGER NOT NULL,
+        output_tokens INTEGER NOT NULL,
+        cache_read_tokens INTEGER NOT NULL,
+        cache_write_tokens INTEGER NOT NULL,
+        cost_usd REAL NOT NULL,
         entry TEXT NOT NULL
     );
     CREATE INDEX history_by_id ON history (id);

@@ -1,0 +1,69 @@
+"""What `--since`, `--agent` and `--room` select."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Collection
+from datetime import datetime
+from pathlib import Path
+
+from band_opencode.core.errors import FatalError
+from band_opencode.core.model.usage import DAY_S
+from band_opencode.settings import files
+from band_opencode.settings.config import find_state_dir
+
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": DAY_S}
+
+
+class BadValue(FatalError):
+    exit_code = 2  # as for any other mistake on the command line
+
+
+def parse_since(text: str, now: float) -> float:
+    """A date without a time zone is in local time."""
+    if span := re.fullmatch(r"([0-9]{1,9})([smhd])", text.strip().lower()):
+        return max(0, now - int(span[1]) * _UNITS_S[span[2]])
+    try:
+        since = datetime.fromisoformat(text.strip()).timestamp()
+    except (ValueError, OverflowError):
+        raise BadValue(f"--since takes 30m, 24h, 7d, 2026-03-01 or '2026-03-01 18:00', not {text!r}.") from None
+    if since > now:
+        raise BadValue(f"--since {text!r} is in the future.")
+    return max(0, since)
+
+
+def find_state_files(config: Path | None, agent: str | None) -> list[Path]:
+    """In the config's state folder, or else in that of the system units."""
+    if config and not os.path.lexists(config):
+        raise BadValue(f"There is no config file {config}.")
+    state_dir = find_state_dir(config, os.environ)
+    paths = _state_files(state_dir) or _state_files(files.SYSTEM_STATE)
+    if not paths:
+        raise FatalError(f"No agent has run on {state_dir} yet. If yours has another config, name it with --config.")
+    chosen = [path for path in paths if agent in (None, path.stem)]
+    if not chosen:
+        raise BadValue(f"No agent named {agent!r} has run here. These have: {', '.join(p.stem for p in paths)}.")
+    return chosen
+
+
+def _state_files(state_dir: Path) -> list[Path]:
+    try:
+        return sorted(path for path in state_dir.iterdir() if path.suffix == ".sqlite3")
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except PermissionError:
+        raise FatalError(f"{state_dir} belongs to another user. Run this command with sudo.") from None
+
+
+def find_rooms(name: str, rooms: Collection[tuple[str, str]]) -> set[str]:
+    """An id wins, since anyone can give a room another room's id as its title."""
+    wanted = _folded(name)
+    by_id = {room_id for room_id, _ in rooms if room_id.casefold() == wanted}
+    found = by_id or {room_id for room_id, title in rooms if title and _folded(title) == wanted}
+    if not found:
+        raise BadValue(f"No room with the id or title {name!r} is on record.")
+    return found
+
+
+def _folded(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
