@@ -40,6 +40,7 @@ from band_opencode.ops.metrics import Metrics
 from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer, server_name
 from band_opencode.settings import AgentSettings, Settings
 from band_opencode.store.journal import Journal
+from band_opencode.store.siblings import worktree_of
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.tool import Tool
 from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
@@ -197,6 +198,8 @@ class AgentRunner:
                 shared.secrets,
                 first_started_at=float(journal.fact("first_started_at") or 0),
                 band_ahead_s=rest.clock.ahead_s,
+                name=self.name,
+                worktree_of=partial(worktree_of, shared.settings.state_dir),
                 host_timezone=_host_timezone(),
                 recent_history=journal.history.recent,
             ),

@@ -6,16 +6,17 @@ from typing import assert_never
 
 import structlog
 
+from band_opencode import workspaces
 from band_opencode.band.errors import NotInRoom, Refused
 from band_opencode.bridge.refusals import insist
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.jobs import Job
+from band_opencode.core.jobs import GitJob, Job, RemoveWorktree
 from band_opencode.core.model import attachments
 from band_opencode.core.model.chat import Attachment
-from band_opencode.core.model.problems import Unsupported
-from band_opencode.runtimes.protocol import JobRunner, RoomRuntime
+from band_opencode.core.model.problems import Problem, Unreachable, Unsupported
+from band_opencode.runtimes.protocol import JobRunner, RoomRuntime, Steerable
 
 log = structlog.get_logger()
 
@@ -26,6 +27,8 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
     match call:
         case fx.Recall():
             return await _recall(call, room_id, services)
+        case fx.TurnJob():
+            return ev.TurnJobDone(call.turn, call.job, await _do_for_a_turn(call.job, runtime))
         case fx.Prepare():
             return ev.Prepared(call.turn, *await runtime.prepare(call.session, call.choices), call.choices)
         case fx.Send():
@@ -33,6 +36,8 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
             await runtime.send(call.session, call.prompt, files)
             return ev.Sent(call.turn)
         case fx.Reconcile():
+            if call.steer and isinstance(runtime, Steerable):
+                await runtime.steer(call.session, call.steer)
             for answer in call.answers:
                 await runtime.answer(call.session, answer)
             if call.abort:
@@ -45,7 +50,18 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
 async def perform_job(job: Job, runtime: RoomRuntime) -> ev.JobDone:
     if not isinstance(runtime, JobRunner):
         raise Unsupported
-    return ev.JobDone(await runtime.perform(job))
+    return ev.JobDone(await (workspaces.perform(job, runtime) if isinstance(job, GitJob) else runtime.perform(job)))
+
+
+async def _do_for_a_turn(job: Job, runtime: RoomRuntime) -> object:
+    try:
+        return (await perform_job(job, runtime)).result
+    except Unreachable:
+        raise
+    except Problem as problem:
+        if isinstance(job, RemoveWorktree):  # an earlier worktree that cannot be tidied away is no reason to fail
+            return str(problem)
+        raise
 
 
 async def _recall(call: fx.Recall, room_id: str, services: Services) -> ev.Recalled:

@@ -62,7 +62,7 @@ class RoomDriver:
         return post_ids
 
     def set_policy(self, policy: Policy) -> None:
-        self.room.policy = policy
+        self.room.configured_policy = policy
         self.tell(ev.Tick())
 
     def set_title(self, title: str) -> None:

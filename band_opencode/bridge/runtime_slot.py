@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from band_opencode.bridge.services import Services
-from band_opencode.core.effects import Call, Prepare
+from band_opencode.core.effects import Call, Prepare, TurnJob
 from band_opencode.core.events import Event
 from band_opencode.core.jobs import Job
 from band_opencode.core.model.problems import Problem
@@ -44,7 +44,9 @@ class RuntimeSlot:
                 self._runtime.watch(None)
             agent_name = services.agent.identity.person.name
             title = f"{room.policy.session_title_prefix}: {agent_name} / {room.state.title or room.id}"
-            self._runtime = services.runtime(RoomContext(room.id, title, policy, services.tools, self._tell))
+            self._runtime = services.runtime(
+                RoomContext(room.id, title, policy, services.tools, self._tell, lambda: room.worktree)
+            )
             self._opened_with = policy
         return self._runtime
 
@@ -60,5 +62,5 @@ class RuntimeSlot:
         turn = self._room.state.turn
         if isinstance(work, Job):
             return turn is None
-        is_new_prompt = isinstance(work, Prepare) and turn is not None and turn.phase is Phase.PREPARING
+        is_new_prompt = isinstance(work, Prepare | TurnJob) and turn is not None and turn.phase is Phase.PREPARING
         return is_new_prompt and self._room.in_flight.running_command is None

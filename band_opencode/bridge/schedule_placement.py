@@ -24,7 +24,9 @@ class SchedulePlacement:
         problems = []
         for name, table in tables.items():
             try:
-                wanted.setdefault(titles.find(table.room), {})[name] = Task(table.prompt, table.cron, table.fresh)
+                wanted.setdefault(titles.find(table.room), {})[name] = Task(
+                    table.prompt, table.cron, table.fresh, table.ship
+                )
             except UnknownRoom as error:
                 problems.append(f"Schedule {name} cannot run. {error}")
         for problem in set(problems) - set(self.problems):

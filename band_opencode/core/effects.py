@@ -62,6 +62,14 @@ class Recall:
 
 
 @dataclass(frozen=True, slots=True)
+class TurnJob:
+    """A job that has to be done before the prompt."""
+
+    turn: int
+    job: Job
+
+
+@dataclass(frozen=True, slots=True)
 class Prepare:
     turn: int
     session: Session | None
@@ -87,13 +95,14 @@ class Send:
 
 @dataclass(frozen=True, slots=True)
 class Reconcile:
-    """Give the answers, abort if asked to, then read where the prompt stands."""
+    """Steer, give the answers and abort, as asked, then read where the prompt stands."""
 
     turn: int
     session: Session
     prompt_id: str
     answers: tuple[Answer, ...] = ()
     abort: bool = False
+    steer: Prompt | None = None
 
 
 # For logs and metrics
@@ -116,11 +125,11 @@ class TurnEnded:
     error: str | None
 
 
-Call = Recall | Prepare | Send | Reconcile
+Call = Recall | TurnJob | Prepare | Send | Reconcile
 Effect = Post | Remember | Forget | RememberSubmission | Finished | Spent | Claim | Call | Job | Audit | TurnEnded
 
 
 def changes_opencode(work: Call | Job) -> bool:
     if isinstance(work, Reconcile):
-        return bool(work.answers or work.abort)
-    return isinstance(work, Send | Job)
+        return bool(work.answers or work.abort or work.steer)
+    return isinstance(work, Send | TurnJob | Job)

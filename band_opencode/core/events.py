@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from band_opencode.core.jobs import Job
 from band_opencode.core.model.chat import Attachment, Message, Person
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Activity, Observation
@@ -69,11 +70,17 @@ class Submitted:
     origin: Origin
     text: str
     fresh: bool = False
+    ship: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class SchedulesConfigured:
     tasks: Mapping[str, Task]  # by name: all that the config has for this room
+
+
+@dataclass(frozen=True, slots=True)
+class WorktreePruned:
+    path: str
 
 
 # From the runtime
@@ -85,6 +92,13 @@ class Prepared:
     session: Session
     prompt_id: str
     choices: Choices
+
+
+@dataclass(frozen=True, slots=True)
+class TurnJobDone:
+    turn: int
+    job: Job
+    result: Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,10 +193,10 @@ class Crashed:
     cause: "Event"
 
 
-CallResult = Recalled | Prepared | Sent | Observed | CallFailed
+CallResult = Recalled | TurnJobDone | Prepared | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
-FromOperator = Submitted | SchedulesConfigured
+FromOperator = Submitted | SchedulesConfigured | WorktreePruned
 FromRuntime = Hint | Progressed | ForeignPrompt
 Event = (
     Tick

@@ -13,6 +13,12 @@ def _known_timezone(name: str) -> str:
         raise ValueError('must be the name of a time zone, such as "Europe/Berlin" or "UTC"') from None
 
 
+def _inside_the_project(path: str) -> str:
+    if path.startswith(("/", "~")) or ".." in path.split("/"):
+        raise ValueError('must list paths inside the directory, such as ".env"')
+    return path.rstrip("/")
+
+
 class Policy(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -20,6 +26,13 @@ class Policy(BaseModel):
     runtime: Literal["serve", "acp"] = "serve"
     isolation: Literal["shared", "worktree"] = "shared"
     workspace: str | None = None
+    projects: dict[str, str] = {}
+
+    worktree_base: str | None = None
+    worktree_copy: tuple[Annotated[str, AfterValidator(_inside_the_project)], ...] = ()
+    worktree_setup: str | None = None
+    worktree_of: str | None = None
+    ship_command: str | None = None
 
     provider_id: str | None = None
     model_id: str | None = None
@@ -27,6 +40,7 @@ class Policy(BaseModel):
     agent: str | None = None
 
     approval_mode: Literal["manual", "auto_accept", "auto_decline"] = "manual"
+    allowed_commands: tuple[str, ...] = ()
     approval_wait_timeout_s: float = Field(300, gt=0)
     approval_timeout_reply: Literal["reject", "once", "always"] = "reject"
     question_mode: Literal["manual", "auto_reject"] = "manual"

@@ -3,6 +3,7 @@
 from band_opencode.core.asks import approvals
 from band_opencode.core.asks.grants import Grant
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
 from band_opencode.core.state import AppliedPolicy, Turn
 from band_opencode.core.turn import admission, lifecycle
@@ -10,6 +11,12 @@ from band_opencode.core.turn import admission, lifecycle
 
 def apply(room: Room) -> None:
     state = room.state
+    if state.project and state.project not in room.policy.projects:
+        room.notify(
+            f"The config no longer has project {code(state.project)}, so this room is back in its own directory.", None
+        )
+        state.project = None
+        room.archive_session()
     before, now = state.applied_policy, AppliedPolicy.of(room.policy)
     if before == now:
         return

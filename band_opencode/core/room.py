@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from band_opencode.core.effects import Audit, Effect, Finished, Post, Spent
 from band_opencode.core.events import Prepared
@@ -15,12 +15,13 @@ from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Ledger, Usage
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output import posts
 from band_opencode.core.output.posts import Item, Say, TextFile
 from band_opencode.core.output.text import shorten
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.core.state import RoomState, Session
+from band_opencode.core.state import RoomState, Session, Steer
 
 MAX_ARCHIVED_SESSIONS = 100
 MAX_RECORDED_REQUEST_CHARS = 2_000
@@ -40,6 +41,8 @@ class Agent:
     secrets: Secrets = field(default_factory=Secrets)
     first_started_at: float = 0.0  # when its state file was made; 0 if that is not known
     band_ahead_s: Callable[[], float] = lambda: 0.0  # how far Band's clock is ahead of the host's
+    name: str = "agent"  # in the config
+    worktree_of: Callable[[str, str], Worktree | None] = lambda agent, room_id: None
     host_timezone: str = "UTC"
     recent_history: Callable[[str, int], Sequence[HistoryEntry]] = lambda room_id, count: ()  # newest first
 
@@ -60,6 +63,7 @@ class InFlight:
     ignored_aborts: int = 0
     unreachable_since: float | None = None
     running_tool: str | None = None
+    steer_to_send: Steer | None = None
     newest_step_id: str = ""  # of those that have called a tool
     running_command: Steps | None = None
     waiting_since: dict[str, float] = field(default_factory=dict)  # by requester
@@ -69,7 +73,7 @@ class InFlight:
         return self.unreachable_since is not None
 
     def forget_turn(self) -> None:
-        self.prepared = self.unconfirmed = self.running_tool = None
+        self.prepared = self.unconfirmed = self.running_tool = self.steer_to_send = None
         self.failed_calls = self.ignored_aborts = 0
 
 
@@ -77,13 +81,30 @@ class Room:
     def __init__(self, room_id: str, agent: Agent, policy: Policy, state: RoomState) -> None:
         self.id = room_id
         self.agent = agent
-        self.policy = policy
+        self.configured_policy = policy
         self.state = state
         self.in_flight = InFlight()
         self.now = 0.0
         self.deadline = math.inf  # when the room next needs a Tick
         self.effects: list[Effect] = []
         self.after_the_answer: list[tuple[str, Person]] = []  # what a command has to tell others
+
+    @property
+    def policy(self) -> Policy:
+        """The configured one, in the project that the room has chosen."""
+        configured = self.configured_policy
+        directory = configured.projects.get(self.state.project or "")
+        return configured.model_copy(update={"directory": directory}) if directory else configured
+
+    @property
+    def worktree(self) -> Worktree | None:
+        """The one to work in now, if the room works in one and it is ready."""
+        policy = self.policy
+        if policy.worktree_of:
+            worktree = self.agent.worktree_of(policy.worktree_of, self.id)
+        else:
+            worktree = self.state.worktree if policy.isolation == "worktree" else None
+        return worktree if worktree and worktree.is_ready else None
 
     # Time
 
@@ -172,6 +193,10 @@ class Room:
 
     def is_current(self, session: Session | None) -> bool:
         return session is not None and self.state.session is not None and session.id == self.state.session.id
+
+    def note_followed(self, prompt_id: str) -> None:
+        if session := self.state.session:
+            self.state.session = replace(session, followed_prompt_id=max(session.followed_prompt_id, prompt_id))
 
     def archive_session(self) -> None:
         state = self.state

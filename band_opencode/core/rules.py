@@ -17,7 +17,7 @@ from band_opencode.core.model.usage import Usage
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running, wake_ups
-from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue
+from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue, worktrees
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
@@ -54,13 +54,15 @@ def _apply(room: Room, event: ev.Event) -> None:
             intake.submit(room, event)
         case ev.SchedulesConfigured():
             running.configure(room, event.tasks)
+        case ev.WorktreePruned():
+            worktrees.forget(room, event.path)
         case ev.ToolWakeUp():
             wake_ups.set_for(room, event)
         case ev.Control():
             intake.obey(room, event)
         case ev.Claimed():
             calls.claim_returned(room, event)
-        case ev.Recalled() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
+        case ev.Recalled() | ev.TurnJobDone() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
             calls.call_returned(room, event)
         case ev.JobDone():
             commands.resume_pending(room, event.result)

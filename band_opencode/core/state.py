@@ -14,6 +14,7 @@ from band_opencode.core.model.history import Account
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.schedules import Schedule
 from band_opencode.core.model.usage import Usage
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
 
 
@@ -23,6 +24,7 @@ class Session:
     directory: str = ""  # empty until OpenCode has confirmed it
     topic: str = ""  # how its first request began
     followed_prompt_id: str = ""  # the newest prompt in it that has had a turn; later prompts sort later
+    project: str | None = None  # as in `RoomState`
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,6 +109,12 @@ class OpenAsk:
 
 
 @dataclass(slots=True)
+class Steer:
+    request: Request
+    has_joined: bool = False  # the model has been given it as part of the turn
+
+
+@dataclass(slots=True)
 class Turn:
     number: int
     request: Request
@@ -123,6 +131,8 @@ class Turn:
     usage: Usage = field(default_factory=Usage)
     last_step_was_final: bool = False
     account: Account = field(default_factory=Account)
+    steers: list[Steer] = field(default_factory=list)
+    instructions: str | None = None  # what the project's command expands to; empty if the request is none
     wake_up: str | None = None  # the name of the schedule that the model has set
 
     asks: list[OpenAsk] = field(default_factory=list)
@@ -193,6 +203,11 @@ class RoomState:
     last_turn: LastTurn | None = None
     applied_policy: AppliedPolicy | None = None
 
+    project: str | None = None  # a name from the policy's `projects`; None for its `directory`
+    worktree: Worktree | None = None
+    earlier_worktrees: list[Worktree] = field(default_factory=list)  # newest first
+    worktrees_made: int = 0
+
     session: Session | None = None
     archive: list[Session] = field(default_factory=list)  # newest first
     announced_session_id: str | None = None
@@ -235,4 +250,5 @@ class RoomState:
 
     @property
     def open_requests(self) -> list[Request]:
-        return [self.turn.request, *self.queue] if self.turn else list(self.queue)
+        running = [self.turn.request, *(steer.request for steer in self.turn.steers)] if self.turn else []
+        return [*running, *self.queue]

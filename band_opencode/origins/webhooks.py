@@ -75,7 +75,7 @@ class Webhooks:
 
         origin = FromWebhook(name, deliveries.bounded(self._secrets.mask(deliveries.as_text(payload))))
         submitted = Submitted(
-            f"webhook:{name}:{deliveries.id_of(headers)}", origin, hook.table.prompt, hook.table.fresh
+            f"webhook:{name}:{deliveries.id_of(headers)}", origin, hook.table.prompt, hook.table.fresh, hook.table.ship
         )
         submissions = await agent.submissions()
         if await submissions.submit(await submissions.find_room(hook.table.room), submitted):

@@ -1,6 +1,6 @@
 """What the bridge needs from OpenCode, whichever way it is run.
 
-`RoomRuntime` is all that a turn needs, and is required. Room commands are optional capabilities: see `JobRunner`.
+`RoomRuntime` is all that a turn needs, and is required. The rest is optional: see `JobRunner` and `Steerable`.
 Methods raise `Problem` and its subclasses, with words that a room can read. Any of them can be cancelled, or repeated
 after a restart.
 """
@@ -17,6 +17,7 @@ from band_opencode.core.jobs import Job
 from band_opencode.core.model.attachments import File
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Observation
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
 from band_opencode.core.state import Session
 
@@ -48,6 +49,7 @@ class RoomContext:
     policy: Policy
     tools: ToolServer
     notify: Callable[[FromRuntime], object]  # never blocks, never raises
+    worktree: Callable[[], Worktree | None] = lambda: None  # where to work now, in place of the policy's directory
 
 
 class RoomRuntime(Protocol):
@@ -78,6 +80,12 @@ class RoomRuntime(Protocol):
 class JobRunner(Protocol):
     async def perform(self, job: Job) -> object:
         """Do a job from `core.jobs` and return what its docstring names. Raises `Unsupported` for a kind it lacks."""
+
+
+@runtime_checkable
+class Steerable(Protocol):
+    async def steer(self, session: Session, prompt: Prompt) -> None:
+        """Add a prompt to the run that is going on. `observe` gives its id, and says whether it has joined."""
 
 
 RuntimeFactory = Callable[[RoomContext], RoomRuntime]

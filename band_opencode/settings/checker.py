@@ -70,11 +70,15 @@ class Checker:
         return self._valid(RoomTable, {"directory": "."}, names, "environment", Path())
 
     def _valid(self, model: type[Table], typed: Keys, names: Mapping[str, str], where: str, base: Path) -> Keys:
-        valid = {}
+        valid: Keys = {}
         for key, typed_value in typed.items():
             try:
                 value = _value(model, key, typed_value)
-                if IS_PATH not in model.model_fields[key].metadata:
+                if key == "projects":
+                    valid[key] = {
+                        _project_name(name): self._absolute("directory", path, base) for name, path in value.items()
+                    }
+                elif IS_PATH not in model.model_fields[key].metadata:
                     valid[key] = value
                 elif value:
                     valid[key] = self._absolute(key, value, base)
@@ -93,6 +97,12 @@ class Checker:
                 "so rename the folder"
             )
         return path
+
+
+def _project_name(name: str) -> str:
+    if not re.fullmatch(r"[\w.-]{1,40}", name) or name.lower() == "default":
+        raise ValueError('must name each project with one word, other than "default"')
+    return name.lower()
 
 
 def _value(model: type[Table], key: str, typed: object) -> Any:

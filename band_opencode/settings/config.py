@@ -123,7 +123,15 @@ def _agents(top: TopTable, checker: Checker, wanted: Sequence[str]) -> dict[str,
         tables = {wanted[0] if wanted else UNNAMED_AGENT: {}}
         if "directory" not in defaults | variables.values:
             defaults |= checker.working_directory()
-    return {name: _agent(name, typed, defaults, variables, checker) for name, typed in tables.items()}
+    agents = {name: _agent(name, typed, defaults, variables, checker) for name, typed in tables.items()}
+    for name, agent in agents.items():
+        for other in {policy.worktree_of for policy in (agent.policy, *agent.rooms.values()) if policy.worktree_of}:
+            policies = (agents[other].policy, *agents[other].rooms.values()) if other in agents else ()
+            if not any(policy.isolation == "worktree" and not policy.worktree_of for policy in policies):
+                checker.report(
+                    f'{dotted("agents", name)}.worktree_of must name another agent with isolation = "worktree".'
+                )
+    return agents
 
 
 def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker: Checker) -> AgentConfig:

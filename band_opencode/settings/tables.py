@@ -93,6 +93,7 @@ class TriggerTable(Table):
     room: _Text = ""
     prompt: _Text = ""
     fresh: bool = False
+    ship: bool = False
 
 
 class ScheduleTable(TriggerTable):

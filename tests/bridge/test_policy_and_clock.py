@@ -10,7 +10,7 @@ from tests.support.world import bash
 
 def set_policy(world, **keys):
     driver = world.daemon.agents["coder"]._rooms.driver(world.chat.id)
-    driver.set_policy(driver.room.policy.model_copy(update=keys))
+    driver.set_policy(driver.room.configured_policy.model_copy(update=keys))
 
 
 async def test_a_new_policy_counts_at_once_and_a_new_runtime_from_the_next_prompt(world):

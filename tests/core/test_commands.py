@@ -17,6 +17,7 @@ from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 REFUSAL = "That is for my owner and my approvers"
 LOOKING = [
+    "project",
     "history",
     "schedules",
     "help",
@@ -35,6 +36,11 @@ LOOKING = [
     "usage",
 ]
 CHANGING = [
+    "steer x",
+    "ship",
+    "pr",
+    "done",
+    "project docs",
     "schedule in 1h x",
     "schedules remove 1",
     *("stop", "abort", "cancel", "queue clear", "continue", "approvals revoke all", "new", "resume 1"),

@@ -74,7 +74,7 @@ def test_an_agent_that_may_not_prompt_is_never_woken_and_pauses_nobody():
     assert all(scene.settlements(message) == ["processed"] for message in messages)
 
 
-@pytest.mark.parametrize("text", ["/help", "approve"])
+@pytest.mark.parametrize("text", ["/usage", "approve"])
 def test_our_own_answers_stop_waking_an_agent_that_keeps_answering_them(text):
     scene = Scene(max_agent_turns=3)
     messages = [scene.say(text, by=PEER) for _ in range(10)]

@@ -163,6 +163,8 @@ class FakeRuntime:
                 return CATALOG
             case jobs.Choose():
                 CATALOG.check(job.choices)
+            case jobs.ReadProjectCommands():
+                return {}
             case jobs.ReadDiff():
                 return []
             case jobs.Undo():

@@ -28,6 +28,7 @@ STATE = TypeAdapter(RoomState)
 class Scene:
     def __init__(self, budget=None, first_started_at=0, **policy):
         self.band_ahead_s = 0
+        self.project_commands = {}
         self.now = NOON
         self.seen = set()
         self.effects = []  # all so far
@@ -67,8 +68,8 @@ class Scene:
     def restart(self, downtime=0, **policy_changes):
         """Only what the journal stores survives."""
         room = self.room
-        room.policy = room.policy.model_copy(update=policy_changes)
-        self.room = Room(room.id, room.agent, room.policy, STATE.validate_json(STATE.dump_json(room.state)))
+        room.configured_policy = room.configured_policy.model_copy(update=policy_changes)
+        self.room = Room(room.id, room.agent, room.configured_policy, STATE.validate_json(STATE.dump_json(room.state)))
         self.in_flight, self.now = [], self.now + downtime
         self.tell(ev.Tick())
 
@@ -86,6 +87,9 @@ class Scene:
         """Send a message, and return what the room said at once, if anything."""
         before = len(self.said)
         self.say(text, by)
+        if self.is_in_flight(jobs.ReadProjectCommands):  # for `/help`
+            self.take(jobs.ReadProjectCommands)
+            self.tell(ev.JobDone(self.project_commands))
         return "\n".join(self.said[before:]) or None
 
     # OpenCode's side
@@ -102,11 +106,13 @@ class Scene:
     def run_prompt(self):
         """Let the claim, history, preparation and sending succeed. Returns the prompt."""
         while not self.is_in_flight(fx.Send):
-            match self.take(fx.Claim | fx.Recall | fx.Prepare):
+            match self.take(fx.Claim | fx.Recall | fx.TurnJob | fx.Prepare):
                 case fx.Claim(turn=turn):
                     self.tell(ev.Claimed(turn))
                 case fx.Recall(turn=turn):
                     self.tell(ev.Recalled(turn, (), None))
+                case fx.TurnJob(turn, jobs.ReadProjectCommands() as job):
+                    self.tell(ev.TurnJobDone(turn, job, self.project_commands))
                 case fx.Prepare() as prepare:
                     self.tell(self.prepared(prepare))
         send = self.take(fx.Send)

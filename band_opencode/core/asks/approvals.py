@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from band_opencode.core.asks import wording
-from band_opencode.core.asks.grants import grants_for, is_granted
+from band_opencode.core.asks.grants import Grant, grants_for, is_granted
 from band_opencode.core.asks.replies import ApprovalReply, is_bare_yes_or_no, read_approval_reply
 from band_opencode.core.asks.types import (
     Answer,
@@ -88,6 +88,8 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
         _rule(room, turn, ask, "once", "allowed_subagent")
     elif mode == "auto_accept":
         _rule(room, turn, ask, "once", mode)
+    elif is_granted(ask, [Grant("bash", pattern) for pattern in room.policy.allowed_commands]):
+        _rule(room, turn, ask, "once", "allowed_commands")
     elif mode == "auto_decline":
         _rule(room, turn, ask, "reject", mode, f"This room declines whatever needs approval. {GO_ON}")
     elif is_granted(ask, room.state.grants):

@@ -1,21 +1,23 @@
 """Room commands. `TABLE` drives parsing, permission and `/help`: a new command is a handler and a row."""
 
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
-from band_opencode.core.commands import choosing, control, reports, scheduling, workspace
-from band_opencode.core.jobs import Steps
+from band_opencode.core.commands import branches, choosing, control, reports, scheduling, workspace
+from band_opencode.core.jobs import ReadProjectCommands, Steps
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.project_commands import ProjectCommand
 from band_opencode.core.model.requests import Request
-from band_opencode.core.output.text import code, listing
+from band_opencode.core.output.text import code, listing, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
 from band_opencode.core.turn import admission
 
 MAX_PENDING_COMMANDS = 50
+MAX_PROJECT_COMMANDS_LISTED = 50
 _COMMAND = re.compile(r"/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -24,28 +26,45 @@ class Command:
     names: tuple[str, ...]
     argument: str
     summary: str
-    run: Callable[[Room, Invocation], str | Steps]
+    run: Callable[[Room, Invocation], str | Steps | None]  # None if the request lives on, and is settled later
     # With "anyone_to_look", giving an argument changes something, and that is for approvers.
     who: Literal["anyone", "anyone_to_look", "approvers", "requester"]
 
 
-def _help(room: Room, invocation: Invocation) -> str:
-    lines = []
+def _help(room: Room, invocation: Invocation) -> Steps:
+    lines = ["Commands:"]
     for command in TABLE:
         usage = f"/{command.names[0]} {command.argument}".strip()
         aliases = f" (also {', '.join('/' + name for name in command.names[1:])})" if command.names[1:] else ""
         lines.append(f"- `{usage}`: {command.summary}{aliases}")
-    return "\n".join(["Commands:", *lines, "", "Changes are for my owner and approvers. Other text goes to the model."])
+    try:
+        found: Mapping[str, ProjectCommand] = yield ReadProjectCommands(room.state.session)
+    except Problem as problem:
+        lines += ["", f"I could not list this project's own commands. {problem}"]
+    else:
+        own = [
+            f"- {code('/' + name)}: {one_line(found[name].description, 100)}" for name in found if name not in _BY_NAME
+        ]
+        if own:
+            lines += ["", "This project's commands and skills:", *own[:MAX_PROJECT_COMMANDS_LISTED]]
+    return "\n".join(
+        [
+            *lines,
+            "",
+            "Anyone may look. Only my owner and approvers may change settings or ship. Other text goes to the model.",
+        ]
+    )
 
 
 TABLE = (
     Command(("help",), "", "this list", _help, "anyone"),
     Command(("status",), "", "what I am doing, and with what", reports.status, "anyone"),
     Command(("stop", "abort", "cancel"), "", "stop the running turn", control.stop, "requester"),
+    Command(("steer",), "TEXT", "correct the running turn", control.steer, "requester"),
     Command(("queue",), "[clear]", "list or drop waiting work", control.list_or_clear_queue, "anyone_to_look"),
     Command(("continue",), "", "take agents' messages again after a pause", control.go_on, "approvers"),
     Command(("approvals",), "[revoke N|all]", "open requests and standing grants", control.grants, "anyone_to_look"),
-    Command(("new",), "", "start a fresh session", control.new, "approvers"),
+    Command(("new",), "[--fresh]", "start a new session, and with `--fresh` a new branch", control.new, "approvers"),
     Command(("sessions",), "", "this room's sessions", reports.sessions, "anyone"),
     Command(("resume",), "N", "go back to an earlier session", control.resume, "approvers"),
     Command(
@@ -70,7 +89,12 @@ TABLE = (
         partial(choosing.choose, "mode"),
         "anyone_to_look",
     ),
-    Command(("diff",), "", "what the last turn changed", workspace.diff, "anyone"),
+    Command(
+        ("diff",), "[branch]", "what the last turn changed, or everything since the base", workspace.diff, "anyone"
+    ),
+    Command(("ship", "pr"), "[title]", "commit, and push this room's branch", branches.ship, "approvers"),
+    Command(("done",), "[discard]", "remove this room's worktree", branches.done, "approvers"),
+    Command(("project",), "[NAME]", "list the projects, or switch to one", branches.project, "anyone_to_look"),
     Command(("undo",), "", "revert the last turn", workspace.undo, "approvers"),
     Command(("redo",), "", "restore what was undone", workspace.redo, "approvers"),
     Command(("compact",), "", "summarise the session to free context", workspace.compact, "approvers"),
@@ -104,7 +128,9 @@ def take(room: Room, request: Request) -> bool:
         _refuse(room, command, invocation)
     elif invocation.argument and not command.argument and command.who == "approvers":
         room.answer(request, f"`/{invocation.name}` takes nothing after it, so I did nothing. Send it by itself.")
-    elif isinstance(result := command.run(room, invocation), str):
+    elif (result := command.run(room, invocation)) is None:
+        pass
+    elif isinstance(result, str):
         _answer(room, invocation, result)
     elif len(room.state.pending_commands) >= MAX_PENDING_COMMANDS:
         room.answer(request, f"{MAX_PENDING_COMMANDS} commands are already waiting on OpenCode. Try again in a moment.")

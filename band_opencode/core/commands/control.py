@@ -1,6 +1,7 @@
 """Commands that control the turn, the queue, the grants and the session."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from band_opencode.core.asks import wording
 from band_opencode.core.commands.reports import session_name
@@ -8,8 +9,8 @@ from band_opencode.core.model.chat import Person
 from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
-from band_opencode.core.state import Invocation, Outcome
-from band_opencode.core.turn import lifecycle, queue
+from band_opencode.core.state import Invocation, Outcome, Steer
+from band_opencode.core.turn import admission, lifecycle, queue, steering, worktrees
 
 MAX_QUEUE_LINES = 10
 EXCHANGE_LASTS_S = 600
@@ -104,8 +105,17 @@ def _list_approvals(room: Room) -> str:
 
 
 def new(room: Room, invocation: Invocation) -> str:
+    is_fresh = invocation.argument.lower().lstrip("-–—") == "fresh"  # phones turn two hyphens into a dash
+    if invocation.argument and not is_fresh:
+        return "`/new` takes nothing after it but `--fresh`, so I did nothing."
     stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     room.archive_session()
+    if is_fresh and (worktree := room.state.worktree):
+        worktrees.leave(room)
+        return (
+            f"{stopped}The next message starts a fresh session on a new branch. "
+            f"Work on {code(worktree.branch)} is kept, and `/resume 1` goes back to it."
+        )
     return f"{stopped}The next message starts a fresh session. `/sessions` lists the earlier ones."
 
 
@@ -115,8 +125,26 @@ def resume(room: Room, invocation: Invocation) -> str:
     stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     session = room.state.archive.pop(index)
     room.archive_session()
-    room.state.session = session
+    room.state.session, room.state.project = session, session.project
+    worktrees.return_to(room, session)
     return f"{stopped}Back in session {session_name(session)}."
+
+
+def steer(room: Room, invocation: Invocation) -> str | None:
+    if not invocation.argument:
+        return "Say what I should take into account: `/steer use the other file`."
+    turn, request = room.state.turn, replace(invocation.request, text=invocation.argument)
+    if turn is None or turn.outcome or turn.request.is_foreign or request.attachments:
+        if admission.admit(room, request):
+            queue.enqueue(room, request)
+    elif len(turn.steers) >= steering.MAX_STEERS:
+        return f"This turn has been steered {steering.MAX_STEERS} times, which is the limit. Send it as a message."
+    else:
+        turn.steers.append(Steer(request))
+        when = "once the open request is answered" if turn.asks else "at its next step"
+        room.notify(f"The model gets that {when}.", invocation.sender)
+        room.call_within(0)
+    return None
 
 
 def _cancel_turn(room: Room, invocation: Invocation) -> bool:

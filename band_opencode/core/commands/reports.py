@@ -24,6 +24,8 @@ def status(room: Room, invocation: Invocation) -> str:
     lines = [
         f"Session: {code(state.session.id) if state.session else 'none yet'}",
         f"Directory: {code((state.session and state.session.directory) or room.policy.directory, 300)}",
+        *([f"Project: {code(state.project)}"] if state.project else []),
+        *([f"Branch: {code(worktree.branch)}"] if (worktree := room.worktree) else []),
         *(describe(room, setting) for setting in SETTINGS),
         f"Approvals: {room.policy.approval_mode}",
         f"Queue: {len(state.queue) or 'empty'}",

@@ -1,7 +1,8 @@
 """Commands that work on the session's files and history."""
 
-from band_opencode.core.jobs import Compact, ReadDiff, Redo, Steps, Undo
+from band_opencode.core.jobs import Compact, ReadBranchChanges, ReadDiff, Redo, Steps, Undo
 from band_opencode.core.model.observations import FileChange
+from band_opencode.core.model.worktrees import BranchChanges
 from band_opencode.core.output.posts import TextFile
 from band_opencode.core.output.text import code, code_block
 from band_opencode.core.room import Room
@@ -15,6 +16,15 @@ ONLY_IN_GIT = "Changes are tracked only in a git repository."
 
 
 def diff(room: Room, invocation: Invocation) -> Steps:
+    if invocation.argument.lower() == "branch":
+        return (yield from _diff_of_branch(room, invocation))
+    text = yield from _diff_of_last_turn(room, invocation)
+    if invocation.argument:
+        text += f"\n\nI did not use {code(invocation.argument)}. `/diff branch` shows everything since the base."
+    return text
+
+
+def _diff_of_last_turn(room: Room, invocation: Invocation) -> Steps:
     state = room.state
     if not state.session or not state.last_prompt_id:
         return "There is no last turn to show."
@@ -22,21 +32,32 @@ def diff(room: Room, invocation: Invocation) -> Steps:
     is_running = state.turn is not None and state.last_prompt_id in state.turn.prompt_ids
     if not changes:
         nothing = "This turn has changed no files so far." if is_running else "The last turn changed no files."
-        return f"{nothing} {ONLY_IN_GIT}"
+        return f"{nothing} " + ("`/diff branch` shows earlier changes too." if room.worktree else ONLY_IN_GIT)
     heading = (
         "So far, this turn has" if is_running else "The last turn, now undone," if state.is_undone else "The last turn"
     )
-    summary = f"{heading} changed:\n{_summary(changes)}"
-    patch = room.agent.secrets.mask(
-        "".join(change.patch.removesuffix("\n") + "\n" for change in changes if change.patch)
-    )
-    if not patch:
+    patch = "".join(change.patch.removesuffix("\n") + "\n" for change in changes if change.patch)
+    return _with_patch(room, invocation, f"{heading} changed:\n{_summary(changes)}", patch)
+
+
+def _diff_of_branch(room: Room, invocation: Invocation) -> Steps:
+    policy, worktree = room.policy, room.worktree
+    if worktree is None and (policy.worktree_of or policy.isolation == "worktree"):
+        return "This room has no worktree now, so there are no changes."
+    changes: BranchChanges = yield ReadBranchChanges(None, policy, worktree)
+    if not changes.files:
+        return f"Nothing has changed since {code(changes.base)}."
+    summary = f"Since {code(changes.base)}, committed or not:\n{_summary(changes.files)}"
+    return _with_patch(room, invocation, summary, changes.patch)
+
+
+def _with_patch(room: Room, invocation: Invocation, summary: str, patch: str) -> str:
+    if not (patch := room.agent.secrets.mask(patch)):
         return summary
     fits_a_file = room.agent.identity.has_files and len(patch.encode()) <= MAX_PATCH_FILE_BYTES
     if len(patch) > MAX_INLINE_PATCH_CHARS and fits_a_file and not invocation.sender.is_agent:
-        room.send_file(
-            "The patch is long, so here it is as a file.", TextFile("changes.patch", patch), invocation.sender
-        )
+        caption = "The patch is long, so here it is as a file."
+        room.send_file(caption, TextFile("changes.patch", patch), invocation.sender)
         return summary
     return f"{summary}\n{code_block(patch, 'diff', MAX_INLINE_PATCH_CHARS)}"
 
@@ -89,7 +110,8 @@ def compact(room: Room, invocation: Invocation) -> Steps:
 
 def _summary(changes: list[FileChange]) -> str:
     lines = [
-        f"- {code(change.path)} " + (f"+{change.additions} -{change.deletions}" if change.patch else "(no patch)")
+        f"- {code(change.path)} "
+        + (f"+{change.additions} -{change.deletions}" if change.additions or change.deletions else "(no patch)")
         for change in changes[:MAX_FILES_LISTED]
     ]
     more = len(changes) - MAX_FILES_LISTED

@@ -89,7 +89,9 @@ class Request:
     text: str
     made_at: float  # by Band's clock, which orders the queue
     attachments: tuple[Attachment, ...] = ()
-    fresh: bool = False  # it gets a new session
+    fresh: bool = False  # it gets a new session, and a new branch
+    ship: bool = False  # what it changed is shipped afterwards
+    prompt_id: str | None = None  # under which it may be in the session already, having been sent as a steer
     choices: Choices | None = None  # pinned when its turn begins
     account: Account | None = None  # of its earlier turns, if it was held
 

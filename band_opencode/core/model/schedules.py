@@ -12,6 +12,7 @@ class Task:
     prompt: str
     cron: str | None  # None if it runs once
     fresh: bool = False
+    ship: bool = False
 
 
 @dataclass(slots=True)

@@ -165,4 +165,6 @@ def _skip(room: Room, schedule: Schedule, at: float, reason: str) -> None:
 def _request(room: Room, schedule: Schedule, at: float) -> Request:
     origin, task = FromSchedule(schedule.name, schedule.wake_ups), schedule.task
     request_id = f"schedule:{room.id}:{schedule.name}:{at:.3f}"
-    return Request(request_id, origin, schedule.set_by or room.owner, task.prompt, room.band_now, fresh=task.fresh)
+    return Request(
+        request_id, origin, schedule.set_by or room.owner, task.prompt, room.band_now, fresh=task.fresh, ship=task.ship
+    )

@@ -6,13 +6,16 @@ from datetime import UTC, datetime
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
+from band_opencode.core import jobs
 from band_opencode.core.asks.types import Answer, PermissionAnswer
+from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
+from band_opencode.core.model.project_commands import split_invocation
 from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Delivery, Outcome, Phase, Reason, Session, Turn
-from band_opencode.core.turn import lifecycle, progress, prompting, queue
+from band_opencode.core.turn import lifecycle, progress, prompting, queue, steering, worktrees
 
 RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
 RETRY_CALL_S = 1.5
@@ -40,7 +43,7 @@ def _needs_claim(turn: Turn) -> bool:
 
 
 def _next_call(room: Room, turn: Turn) -> fx.Call | None:
-    in_flight, state = room.in_flight, room.state
+    in_flight = room.in_flight
     if turn.phase is Phase.OVER:
         return None
     if turn.phase in _BEFORE_SENDING and in_flight.prepared:
@@ -53,11 +56,28 @@ def _next_call(room: Room, turn: Turn) -> fx.Call | None:
     if not room.is_due(in_flight.next_call_at):
         return None
     if turn.phase in _BEFORE_SENDING:
-        choices = turn.request.choices or room.choices
-        return fx.Recall(turn.number) if state.needs_history else fx.Prepare(turn.number, state.session, choices)
+        return _next_preparation(room, turn)
     assert turn.session and turn.prompt.id
     answers = sorted(turn.answers.values(), key=_is_reject)  # a reject also rejects the session's other asks
-    return fx.Reconcile(turn.number, turn.session, turn.prompt.id, tuple(answers), turn.phase is Phase.STOPPING)
+    abort, steer = turn.phase is Phase.STOPPING, steering.take_prompt(room, turn)
+    return fx.Reconcile(turn.number, turn.session, turn.prompt.id, tuple(answers), abort, steer)
+
+
+def _next_preparation(room: Room, turn: Turn) -> fx.Call | None:
+    state = room.state
+    if state.needs_history:
+        return fx.Recall(turn.number)
+    try:
+        job = worktrees.next_step(room, turn)
+    except Problem as problem:
+        lifecycle.fail(room, turn, problem, "band-runtime")
+        room.is_due(room.now + 0.001)  # to close the turn
+        return None
+    if job is None and turn.instructions is None and split_invocation(turn.request.body):
+        job = jobs.ReadProjectCommands(state.session)
+    if job:
+        return fx.TurnJob(turn.number, job)
+    return fx.Prepare(turn.number, state.session, turn.request.choices or room.choices)
 
 
 def _is_reject(answer: Answer) -> bool:
@@ -67,7 +87,10 @@ def _is_reject(answer: Answer) -> bool:
 def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
     lifecycle.send_prompt(room, turn, prepared.session, prepared.prompt_id)
     room.in_flight.unconfirmed = None
-    return fx.Send(turn.number, prepared.session, prompting.build(room, turn, prepared.choices))
+    prompt = prompting.build(room, turn, prepared.choices)
+    if turn.prompt.reason is not Reason.REQUEST:
+        prompt = steering.carry_into(room, turn, prompt)
+    return fx.Send(turn.number, prepared.session, prompt)
 
 
 def claim_returned(room: Room, event: ev.Claimed) -> None:
@@ -82,7 +105,12 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
         lifecycle.decide(room, turn, Outcome.CANCELLED)
     elif event.result == "refused":
         lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
-    elif waiting and waiting.made_at < turn.request.made_at and turn.request.origin.is_message and not turn.outcome:
+    elif (
+        waiting
+        and waiting.made_at < turn.request.made_at
+        and turn.request.origin.is_message
+        and turn.phase is Phase.PREPARING
+    ):
         lifecycle.give_way(room, turn)  # the claim turned up an older message whose push was missed
     else:
         lifecycle.claimed(turn)
@@ -103,7 +131,9 @@ def call_returned(room: Room, event: ev.CallResult) -> None:
         _recalled(room, turn, event)
         return
     room.state.told -= {"down", "busy"}
-    if isinstance(event, ev.Prepared) and turn.phase in _BEFORE_SENDING:
+    if isinstance(event, ev.TurnJobDone):
+        _job_done(room, turn, event)
+    elif isinstance(event, ev.Prepared) and turn.phase in _BEFORE_SENDING:
         _prepared(room, turn, event)
     elif isinstance(event, ev.Observed) and turn.phase not in _BEFORE_SENDING:
         progress.observed(room, turn, event.observation)
@@ -119,6 +149,15 @@ def _recalled(room: Room, turn: Turn, event: ev.Recalled) -> None:
     room.call_within(0)
 
 
+def _job_done(room: Room, turn: Turn, event: ev.TurnJobDone) -> None:
+    if isinstance(event.job, jobs.GitJob):
+        worktrees.step_done(room, turn, event.job, event.result)
+    elif invocation := split_invocation(turn.request.body):
+        command = event.result.get(invocation[0])
+        turn.instructions = command.render(with_handles(invocation[1], room.roster)) if command else ""
+    room.call_within(0)
+
+
 def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
     state, session = room.state, event.session
     if state.announced_session_id != session.id:
@@ -128,7 +167,7 @@ def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
         room.post([posts.session(verb, session.id, room.agent.server_name, room.id, written_at)])
     known = state.session or session
     topic = known.topic or one_line(turn.request.body)
-    state.session = replace(session, topic=topic, followed_prompt_id=known.followed_prompt_id)
+    state.session = replace(session, topic=topic, followed_prompt_id=known.followed_prompt_id, project=state.project)
     state.is_mode_unchecked &= event.choices.mode != room.choices.mode
     room.in_flight.prepared = (event, room.now)
 

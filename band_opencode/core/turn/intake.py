@@ -43,7 +43,15 @@ def receive(room: Room, message: Message) -> None:
 def submit(room: Room, submitted: Submitted) -> None:
     """Its text is always a prompt: it does not pass the commands or the approvals."""
     room.effects.append(RememberSubmission(submitted.id))
-    request = Request(submitted.id, submitted.origin, room.owner, submitted.text, room.band_now, fresh=submitted.fresh)
+    request = Request(
+        submitted.id,
+        submitted.origin,
+        room.owner,
+        submitted.text,
+        room.band_now,
+        fresh=submitted.fresh,
+        ship=submitted.ship,
+    )
     queue.put_in_order(room, request)
 
 

@@ -30,6 +30,7 @@ from band_opencode.core.state import (
     Action,
     AppliedPolicy,
     Delivery,
+    Invocation,
     LastTurn,
     Outcome,
     Phase,
@@ -38,7 +39,7 @@ from band_opencode.core.state import (
     Turn,
     TurnPrompt,
 )
-from band_opencode.core.turn import accounting, queue
+from band_opencode.core.turn import accounting, queue, steering, worktrees
 
 NEXT_PHASES = {
     Phase.PREPARING: {Phase.RUNNING, Phase.OVER},
@@ -66,10 +67,14 @@ def begin(room: Room, request: Request) -> None:
     turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], account=account)
     if request.fresh and reason is Reason.REQUEST:
         room.archive_session()
+        worktrees.leave(room)
+    worktrees.start_again_if_unfinished(room)
     if not request.origin.is_message and request.account is None and not state.is_muted:
         room.notify(f"Starting on {notices.named(room, request, 200)}.", None)
     if request.is_foreign:
         _follow_foreign_prompt(room, turn)
+    elif request.prompt_id and state.session:  # a steer that met the last turn's end, and may be running by itself
+        send_prompt(room, turn, state.session, request.prompt_id)
     room.call_within(0)
 
 
@@ -92,7 +97,7 @@ def give_way(room: Room, turn: Turn) -> None:
     if turn.prompt_ids:
         room.state.held_request_id = turn.request.id
     queue.put_in_order(room, _with_account(room, turn))
-    _remove(room)
+    _remove(room, turn)
 
 
 def start_over(turn: Turn) -> None:
@@ -108,9 +113,7 @@ def send_prompt(room: Room, turn: Turn, session: Session, new_prompt_id: str) ->
     _move(turn, Phase.RUNNING)
     turn.prompt.id = turn.prompt.id or new_prompt_id  # a lost prompt keeps its id, so that it cannot run twice
     turn.session, turn.sent_under, turn.last_step_was_final = session, AppliedPolicy.of(room.policy), False
-    if state.session:
-        followed = max(state.session.followed_prompt_id, turn.prompt.id)
-        state.session = replace(state.session, followed_prompt_id=followed)
+    room.note_followed(turn.prompt.id)
     # `/undo` covers a held request's earlier turn too.
     if not (turn.has_prompted_for(Reason.AFTER_STOP) and state.last_prompt_id and not state.is_undone):
         state.last_prompt_id, state.is_undone = turn.prompt_ids[0], False
@@ -197,14 +200,17 @@ def close_if_done(room: Room, turn: Turn) -> None:
         queue.count_exchange(room, turn)
     if turn.outcome in (Outcome.REPLIED, Outcome.SILENT):
         room.forget_conditions("failure:")
+        if turn.request.ship:
+            room.state.pending_commands.append(Invocation(turn.request, "ship", turn.request.body))
     room.effects.append(TurnEnded(turn.request.id, turn.outcome, room.now - turn.started_at, turn.error))
-    _remove(room)
+    _remove(room, turn)
 
 
 def _with_account(room: Room, turn: Turn) -> Request:
-    return replace(turn.request, account=accounting.so_far(room, turn))
+    return replace(turn.request, account=accounting.so_far(room, turn), prompt_id=None)
 
 
-def _remove(room: Room) -> None:
+def _remove(room: Room, turn: Turn) -> None:
+    steering.close(room, turn)
     room.state.turn = None
     room.in_flight.forget_turn()

@@ -35,7 +35,9 @@ def judge(room: Room, turn: Turn, seen: Observation) -> None:
         lifecycle.fail(room, turn, seen.error)
     elif text and room.policy.fallback_send_agent_text and not turn.has_given_its_answer:
         lifecycle.decide(room, turn, Outcome.REPLIED)
-        room.say(text, [turn.request.requester])
+        room.say(
+            text, [turn.request.requester, *(steer.request.requester for steer in turn.steers if steer.has_joined)]
+        )
         accounting.note_reply(room, turn, text)
     elif Action.REPLIED in turn.actions:
         lifecycle.decide(room, turn, Outcome.REPLIED)

@@ -8,7 +8,7 @@ from band_opencode.core.output import narration
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, Phase, Reason, Turn
-from band_opencode.core.turn import lifecycle, outcomes
+from band_opencode.core.turn import lifecycle, outcomes, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
 MAX_RESENDS = 4
@@ -19,6 +19,7 @@ MAX_PROVIDER_WAIT_S = 300
 
 def observed(room: Room, turn: Turn, seen: Observation) -> None:
     _take_note(room, turn, seen)
+    steering.take_note(room, turn, seen)
     if seen.progress is Progress.BUSY:
         room.in_flight.unconfirmed = None
     elif seen.progress in (Progress.LOST, Progress.INTERRUPTED) and not _is_confirmed(room, turn, seen):

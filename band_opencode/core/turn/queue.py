@@ -87,8 +87,9 @@ def take_next(room: Room) -> Request | None:
         room.in_flight.waiting_since.clear()
     if not state.queue or state.turn:
         return None
-    if state.queue[0].is_foreign:  # it is running already
-        return state.queue.pop(0)
+    if running := next((request for request in state.queue if request.is_foreign or request.prompt_id), None):
+        state.queue.remove(running)  # it is in the session already
+        return running
     if reason := obstacle(room):
         _explain(room, reason)
         return None
@@ -139,4 +140,7 @@ def tell_those_waiting(room: Room) -> None:
         if place is None or (turn and not turn.first_time(f"waiting:{person_id}")):
             continue
         doing = notices.doing(room, turn) if turn else notices.commanding(room)
-        room.notify(f"Your message is number {place + 1} in line. I am still {doing}.", state.queue[place].requester)
+        requester = state.queue[place].requester
+        may_steer = turn and (room.is_approver(requester) or requester.id == turn.request.requester.id)
+        hint = " To correct the running turn instead, use `/steer`." if may_steer else ""
+        room.notify(f"Your message is number {place + 1} in line. I am still {doing}.{hint}", requester)

@@ -37,7 +37,7 @@ class Launcher:
     def __init__(self, connections: Connections, secrets: Secrets, environment: dict[str, str], folder: Path) -> None:
         self._connections = connections
         self._secrets = secrets
-        self._environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | environment
+        self.environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | environment
         self._config = operator_config(environment.get(CONFIG, ""))
         self._folder = folder.absolute()
         # Every password begins with this, so one entry masks them all, however many processes come and go.
@@ -47,7 +47,7 @@ class Launcher:
         self._has_started = False
 
     def program(self) -> str:
-        if (program := find_opencode(self._environment)) is None:
+        if (program := find_opencode(self.environment)) is None:
             raise Problem(NOT_INSTALLED)
         return program
 
@@ -72,7 +72,7 @@ class Launcher:
         process = await stack.enter_async_context(
             guarded(
                 (self.program(), "acp", *address.arguments),
-                self._environment | address.variables | {CONFIG: json.dumps(config, ensure_ascii=False)},
+                self.environment | address.variables | {CONFIG: json.dumps(config, ensure_ascii=False)},
                 directory if directory.is_dir() else self._folder,  # a missing one is reported on first use
             )
         )

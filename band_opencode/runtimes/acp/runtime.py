@@ -8,7 +8,7 @@ import structlog
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
-from band_opencode.core.jobs import Choose, Job, ReadCatalog
+from band_opencode.core.jobs import Choose, Job, ReadCatalog, RunProgram
 from band_opencode.core.model.attachments import File
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import Observation, Progress
@@ -21,6 +21,7 @@ from band_opencode.runtimes.acp.process_handle import ProcessHandle
 from band_opencode.runtimes.acp.session import CHANGE_TIMEOUT_S, AcpSession
 from band_opencode.runtimes.api1 import jobs, prompts
 from band_opencode.runtimes.api1.session_client import not_resumed
+from band_opencode.runtimes.process import programs
 from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
@@ -79,6 +80,10 @@ class AcpRuntime:
         self._unstarted_prompt_id = prompt_id if observation.progress is Progress.LOST else None
         return observation
 
+    async def steer(self, session: Session, prompt: Prompt) -> None:
+        async with self._process(session) as acp:
+            await acp.steer(session, prompt)
+
     async def answer(self, session: Session, answer: Answer) -> None:
         if self._running():  # asks die with their process
             async with self._process(session) as acp:
@@ -96,6 +101,8 @@ class AcpRuntime:
 
     async def perform(self, job: Job) -> object:
         match job:
+            case RunProgram():
+                return await programs.run(job, self._launcher.environment)
             case ReadCatalog(session):
                 return await self._catalog(session)
             case Choose(session, choices):

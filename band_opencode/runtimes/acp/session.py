@@ -15,6 +15,7 @@ from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, UnknownChoice
 from band_opencode.core.state import Session
 from band_opencode.runtimes.acp.link import Broken, Link
+from band_opencode.runtimes.acp.options import NO_VARIANT
 from band_opencode.runtimes.api1 import messages, prompts, transcript
 from band_opencode.runtimes.api1.api import route
 from band_opencode.runtimes.api1.project import Config
@@ -119,6 +120,14 @@ class AcpSession:
         self._system_file.write_text(prompt.system, "utf-8")
         self.http.watch_prompt(session, prompt.id, None)
         link.prompt(prompt.id, prompt.text + about_files, media)
+
+    async def steer(self, session: Session, prompt: Prompt) -> None:
+        """Over HTTP, where a prompt can be given its id. The system text is in the file already."""
+        current = self.link.options.current
+        variant = current.get("variant")
+        in_use = Choices(current.get("model"), None if variant == NO_VARIANT else variant, current.get("mode"))
+        pinned = Choices(*(prompt.choices.get(setting) or in_use.get(setting) for setting in SETTINGS))
+        await self.http.add_prompt(session, replace(prompt, system="", choices=pinned))
 
     async def observe(self, session: Session, prompt_id: str) -> Observation:
         link = self.link

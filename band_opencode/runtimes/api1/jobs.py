@@ -3,7 +3,7 @@
 from band_opencode.core import jobs
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.problems import Unsupported
-from band_opencode.runtimes.api1 import history
+from band_opencode.runtimes.api1 import history, programs, project_commands
 from band_opencode.runtimes.api1.session_client import SessionClient
 
 
@@ -21,6 +21,11 @@ async def perform(client: SessionClient, job: jobs.Job) -> object:
             await history.redo(client.instance(session), session.id)
         case jobs.Compact(session, model):
             return await history.compact(client.instance(session), session.id, model)
+        case jobs.ReadProjectCommands():
+            return await project_commands.read(await client.room_instance())
+        case jobs.RunProgram(_, argv, directory, timeout_s, environment):
+            instance = client.project_instance()
+            return await programs.run(instance, argv, timeout_s, directory=directory, environment=environment)
         case _:
             raise Unsupported
     return None

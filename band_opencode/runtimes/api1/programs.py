@@ -7,12 +7,12 @@ import asyncio
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from secrets import token_hex
 
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
+from band_opencode.core.jobs import Finished
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code
 from band_opencode.runtimes.api1.api import Instance, route
@@ -21,18 +21,11 @@ MAX_OUTPUT_CHARS = 1_000_000
 CLEAN_UP_TIMEOUT_S = 5
 
 # It starts when we are listening, and lingers so that the last output arrives. The pipe keeps pagers and colours off.
-_SCRIPT = """marker=$1; shift; read -r _
-{ (exec "$@") </dev/null 2>&1; printf '%s %d\\n' "$marker" "$?"; } | cat
+_SCRIPT = """marker=$1; directory=$2; shift 2; read -r _
+{ (cd "$directory" && exec "$@") </dev/null 2>&1; printf '%s %d\\n' "$marker" "$?"; } | cat
 sleep 30"""
 _ENVIRONMENT = {"OPENCODE_SERVER_PASSWORD": "", "GIT_TERMINAL_PROMPT": "0"}
 _LAST_LINE_CHARS = 64  # enough for the marker and the exit code
-
-
-@dataclass(frozen=True, slots=True)
-class Finished:
-    exit_code: int  # as a shell gives it: 127 for a program that is not found
-    output: str  # stdout and stderr together
-    is_cut: bool = False  # the output's beginning was dropped
 
 
 async def run(
@@ -40,17 +33,18 @@ async def run(
     argv: Sequence[str],
     timeout_s: float,
     *,
+    directory: str | None = None,
     environment: Mapping[str, str] | None = None,
     max_chars: int = MAX_OUTPUT_CHARS,
 ) -> Finished:
-    """Run it in the instance's directory, with no input. It gets SIGHUP at the deadline, or if this is cancelled."""
+    """It has no input, and gets SIGHUP at the deadline or if this is cancelled."""
     name, marker = code(argv[0]), token_hex(16)
     if any("\0" in argument for argument in argv):
         raise Problem(f"I cannot run {name}: an argument has a NUL character.")
     terminal = {
         "title": "band-opencode",
         "command": "env",  # given a shell here, OpenCode appends `-l` to the arguments
-        "args": ["sh", "-c", _SCRIPT, "sh", marker, *argv],
+        "args": ["sh", "-c", _SCRIPT, "sh", marker, directory or instance.directory, *argv],
         "env": {**_ENVIRONMENT, **(environment or {})},
     }
     path = route("pty", (await instance.post("/pty", terminal))["id"])

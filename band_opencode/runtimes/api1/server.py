@@ -28,7 +28,6 @@ class Server:
         self.api = api
         self.stream = EventStream(api, self._route)
         self.watchers: dict[str, Watcher] = {}  # by root session; each gets its subagents' events too
-        self.worktree_waiters: dict[str, asyncio.Future[bool]] = {}  # by name
         self._secrets = secrets
         self._on_reconnect = on_reconnect
         self.has_connected = asyncio.Event()
@@ -84,10 +83,6 @@ class Server:
     def _route(self, type: str, properties: dict[str, Any], directory: str) -> None:
         if type == "session.created":
             self._note_parent(properties["info"])
-        elif type in ("worktree.ready", "worktree.failed"):
-            waiter = self.worktree_waiters.get(directory.rpartition("/")[2])
-            if waiter and not waiter.done():
-                waiter.set_result(type == "worktree.ready")
         elif type in ("server.connected", "server.instance.disposed", "global.disposed"):
             self._on_gap(directory if type == "server.instance.disposed" else None)
             if type == "server.connected":

@@ -2,9 +2,11 @@
 
 import asyncio
 from contextlib import suppress
+from dataclasses import replace
 
 from band_opencode.background.tasks import Tasks
 from band_opencode.core.asks.types import Answer
+from band_opencode.core.effects import Prompt
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
@@ -30,6 +32,7 @@ class SessionClient:
         self._tasks = tasks
         self._context = context
         self._room_instance: Instance | None = None
+        self._worktree_directory: str | None = None  # that `_room_instance` was located for
         self._instance_lock = asyncio.Lock()
         self._watcher: PromptWatcher | None = None
         self._idle_watcher: IdleWatcher | None = None
@@ -42,7 +45,11 @@ class SessionClient:
     async def room_instance(self) -> Instance:
         """Where the room works now. A session from before a change of config may belong elsewhere."""
         async with self._instance_lock:
-            self._room_instance = self._room_instance or await directories.locate(self.server, self._context)
+            worktree = self._context.worktree()
+            directory = worktree.directory if worktree else None
+            if self._room_instance is None or directory != self._worktree_directory:
+                self._room_instance = await directories.locate(self.server, self._context.policy, directory)
+                self._worktree_directory = directory
             return self._room_instance
 
     def instance(self, session: Session) -> Instance:
@@ -53,6 +60,10 @@ class SessionClient:
         if not session.directory and self._room_instance:
             return self._room_instance
         return Instance(self.server.api, session.directory or policy.directory, policy.workspace)
+
+    def project_instance(self) -> Instance:
+        policy = self._context.policy
+        return Instance(self.server.api, policy.directory, policy.workspace)
 
     def tree(self, session: Session) -> SessionTree:
         return SessionTree(self.server, self.instance(session), session.id, self._context.tools.name)
@@ -162,7 +173,10 @@ class SessionClient:
         observation = await watcher.observe()
         ended_well = observation.progress is Progress.ENDED and not observation.error
         self._session_without_asks = session.id if ended_well else None
-        return observation
+        return replace(observation, next_prompt_id=prompts.new_id())
+
+    async def add_prompt(self, session: Session, prompt: Prompt) -> None:
+        await self.instance(session).post(route("session", session.id, "prompt_async"), prompts.body(prompt, "", ()))
 
     async def abort(self, session: Session) -> None:
         await self.instance(session).post(route("session", session.id, "abort"))

@@ -13,7 +13,7 @@ from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.state import Session
-from band_opencode.runtimes.api1 import directories, jobs, messages, prompts, transcript
+from band_opencode.runtimes.api1 import jobs, messages, prompts, transcript
 from band_opencode.runtimes.api1.api import Instance, route
 from band_opencode.runtimes.api1.prompt_watcher import drop_files
 from band_opencode.runtimes.api1.server import Server
@@ -69,13 +69,18 @@ class ServeRuntime(SessionClient):
         if len(transcript.ours(stored)) == 1 < len(stored):
             await self.instance(session).call("DELETE", route("session", session.id, "message", prompt_id))
 
+    async def steer(self, session: Session, prompt: Prompt) -> None:
+        if self._catalog and not prompt.choices.model:
+            prompt = replace(prompt, choices=prompt.choices.but("model", self._catalog.stand_in()))
+        await self.add_prompt(session, prompt)
+
     async def perform(self, job: Job) -> object:
         return await jobs.perform(self, job)
 
     def release(self) -> None:
         worktree = self._watcher.tree.instance if self._watcher else self._room_instance
         self.stop_watching()
-        if worktree and self._context.policy.isolation == "worktree" and self._release is None:
+        if worktree and self._worktree_directory and self._release is None:
             self._release = self._tasks.spawn(self._release_later(worktree), room=self._context.room_id)
 
     async def room_instance(self) -> Instance:
@@ -93,7 +98,7 @@ class ServeRuntime(SessionClient):
         async with self._instance_lock:
             try:
                 if not await worktree.get("/session/status"):
-                    await directories.unload(worktree)
+                    await worktree.unload()
                     self.server.project(worktree).invalidate()
             except Problem as problem:
                 log.info("could not release an idle worktree", cause=str(problem))

@@ -33,6 +33,7 @@ _NEW_TABLES = """
     CREATE INDEX history_by_room ON history (room_id);
     CREATE INDEX history_by_time ON history (ended_at)
 """
+_IN_A_WORKTREE = re.compile(r"(?P<path>.*/worktree/\w+/(?P<name>[a-z0-9]+-[0-9a-f]{8}-[0-9a-f-]{36}[^/]*))(?:/.*)?")
 _COMMAND = re.compile(r"(?:\s*@\[\[[^\]]*\]\])*[\s,:`]*/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -59,8 +60,19 @@ def _request(message: Json) -> Json:
 def _room(room: Json) -> Json:
     room["pending_commands"] = [_invocation(message) for message in room.pop("errands")]
     room["held_request_id"] = room.pop("held_message_id")
+    room["worktree"] = _worktree(room)
+    room["worktrees_made"] = int(room["worktree"] is not None)
     room["turn"] = room["turn"] and _turn(room["turn"])
     return room
+
+
+def _worktree(room: Json) -> Json | None:
+    """Format 1 found a room's worktree by its name, and knew its path only as a session's directory."""
+    for session in filter(None, [room["session"], *room["archive"]]):
+        if found := _IN_A_WORKTREE.fullmatch(session["directory"]):
+            branch = f"opencode/{found['name']}"
+            return {"path": found["path"], "branch": branch, "directory": session["directory"], "is_ready": True}
+    return None
 
 
 def _invocation(message: Json) -> Json:
