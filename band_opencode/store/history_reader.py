@@ -82,12 +82,12 @@ class HistoryReader:
         return [*failures, *others, *(Row(False, at, self._agent, entry, count) for _, at, entry, count in skipped)]
 
     def _rows(self, selection: Selection, clauses: str) -> list[Row]:
-        rows = self._select("outcome = 'failed', ended_at, CAST(entry AS BLOB)", selection, clauses)
-        return [Row(is_failure, at, self._agent, entry, 1) for is_failure, at, entry in rows]
+        rows = self._select("outcome = 'failed', ended_at, :agent, CAST(entry AS BLOB), 1", selection, clauses)
+        return list(map(Row._make, rows))
 
     def _select(self, columns: str, selection: Selection, clauses: str) -> Iterator[Any]:
         in_rooms = "" if selection.room_ids is None else "AND room_id IN (SELECT value FROM json_each(:rooms))"
-        values = {"since": selection.since, "rooms": json.dumps(list(selection.room_ids or ()))}
+        values = {"agent": self._agent, "since": selection.since, "rooms": json.dumps(list(selection.room_ids or ()))}
         # Left alone, SQLite would group by way of the index of rooms, and so read the whole table for any period.
         table = "history INDEXED BY history_by_time"
         return self._db.execute(f"SELECT {columns} FROM {table} WHERE ended_at >= :since {in_rooms} {clauses}", values)
@@ -100,6 +100,7 @@ def read_history(path: Path) -> Iterator[HistoryReader | None]:
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?{mode}", uri=True)) as db:
+            db.execute("PRAGMA mmap_size = 1073741824")  # a report goes through the table several times
             db.execute("BEGIN")
             (version,) = db.execute("PRAGMA user_version").fetchone()
             if version > len(MIGRATIONS):

@@ -1,6 +1,7 @@
 """How long `report` takes on a long history, from the start of its process to the end."""
 
 import asyncio
+import os
 import sys
 import tempfile
 import time
@@ -39,10 +40,12 @@ async def long_report(_recording=None):
 
 
 async def _time(output, *flags):
+    # An installed package has its bytecode. Here the first run writes it, and the median leaves that run out.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(output.parent / "bytecode")}
     with output.open("wb") as file:
         started_at = time.perf_counter()
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "band_opencode", "report", *flags, stdout=file
+            sys.executable, "-m", "band_opencode", "report", *flags, stdout=file, env=environment
         )
         if await process.wait():
             raise RuntimeError("The report failed.")
