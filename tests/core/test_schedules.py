@@ -202,6 +202,25 @@ def test_a_removed_approvers_schedule_is_paused():
     assert "may no longer" in scene.said[-1]
 
 
+def test_a_removed_approvers_one_off_is_skipped_and_not_called_paused():
+    scene = Scene(approvers=("gus",))
+    scene.say("/schedule in 1h deploy", by=GUEST)
+    scene.restart(approvers=())
+    assert (runs_within(scene, DAY_S), scene.state.schedules) == ([], [])
+    assert scene.said[-1].startswith("I skipped schedule 1, because @gus")
+    assert ["may no longer" in reason for reason in skipped(scene)] == [True]
+
+
+def test_a_background_subagent_cannot_restart_the_count_of_wake_ups():
+    scene = Scene()
+    scene.start_turn()
+    scene.finish()
+    scene.tell(ev.ForeignPrompt(scene.state.session.id, "msg_subagent", "The subagent has finished."))
+    assert scene.state.turn.request.is_foreign
+    scene.tell(ev.ToolWakeUp(scene.state.turn.number, 30, "again"))
+    assert scene.state.schedules == []
+
+
 def test_fresh_starts_a_new_session():
     scene = configured({"nightly": Task("Go.", "0 2 * * *", fresh=True)})
     scene.start_turn()

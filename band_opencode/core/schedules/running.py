@@ -125,14 +125,21 @@ def _skip_all_but_the_newest(room: Room, schedule: Schedule, cron: str) -> float
 
 def _run_or_skip(room: Room, schedule: Schedule, at: float) -> None:
     request = _request(room, schedule, at)
-    if not schedule.is_paused and not _may_still_run(room, schedule):
-        _pause(room, schedule, f"@{request.requester.label}, who set it up, may no longer do so")
-    if reason := "it is paused" if schedule.is_paused else _obstacle(room, request):
-        _skip(room, schedule, at, reason)
-        if schedule.task.cron is None and not schedule.is_paused:  # there is no next time
-            room.notify(f"I skipped {request.origin.label}, because {reason}.", room.listener_for(request))
-    else:
+    if schedule.is_paused:
+        _skip(room, schedule, at, "it is paused")
+        return
+    is_allowed = _may_still_run(room, schedule)
+    reason = (
+        _obstacle(room, request) if is_allowed else f"@{request.requester.label}, who set it up, may no longer do so"
+    )
+    if reason is None:
         queue.put_in_order(room, request)
+        return
+    _skip(room, schedule, at, reason)
+    if schedule.task.cron is None:  # there is no next time
+        room.notify(f"I skipped {request.origin.label}, because {reason}.", room.listener_for(request))
+    elif not is_allowed:
+        _pause(room, schedule, reason)
 
 
 def _may_still_run(room: Room, schedule: Schedule) -> bool:
@@ -153,8 +160,8 @@ def _pause(room: Room, schedule: Schedule, why: str) -> None:
     schedule.is_paused = True
     room.audit(None, f"schedule {schedule.name}", "paused", why)
     request = _request(room, schedule, room.now)
-    remedy = f" `/schedules resume {schedule.name}` starts it again." if schedule in room.state.schedules else ""
-    room.notify(f"I have paused {request.origin.label}: {why}.{remedy}", room.listener_for(request))
+    remedy = f"`/schedules resume {schedule.name}` starts it again."
+    room.notify(f"I have paused {request.origin.label}: {why}. {remedy}", room.listener_for(request))
 
 
 def _skip(room: Room, schedule: Schedule, at: float, reason: str) -> None:

@@ -14,6 +14,8 @@ MAX_DELAY_S = 7 * 86_400
 
 def refusal(room: Room, turn: Turn, note: str) -> str | None:
     """Words for the model."""
+    if turn.request.is_foreign:  # its own background subagent starts such a turn, which would begin the count again
+        return "This turn was started from inside OpenCode, so it cannot set a wake-up. Tell the room what to check."
     if _so_far(turn) >= MAX_IN_A_ROW:
         return (
             f"You have been woken {MAX_IN_A_ROW} times in a row, which is the limit. Tell the room where things stand."
