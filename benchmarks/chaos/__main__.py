@@ -25,8 +25,8 @@ def read_plan() -> Plan:
     args = parser.parse_args()
     numbers = {name: value for name in NUMBERS if (value := getattr(args, name)) is not None}
     plan = replace(PLANS[args.size][args.runtime], **numbers)
-    if not 1 <= plan.agents <= plan.rooms <= plan.messages or plan.faults < 1:
-        parser.error("it takes a fault, an agent, a room for each agent and a message for each room")
+    if not 1 <= plan.agents <= plan.rooms <= plan.messages // 2 or plan.faults < 1:
+        parser.error("it takes a fault, an agent, a room for each agent and two messages for each room")
     known = [fault.__name__ for fault in plan.deck]
     if unknown := set(args.only or ()).difference(known):
         parser.error(f"{plan.runtime} has no fault {min(unknown)}. It has: {', '.join(known)}")

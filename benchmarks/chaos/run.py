@@ -1,7 +1,7 @@
 """One run. The seed fixes the faults, their order and the rooms that get messages; the machine decides the timing."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -9,7 +9,7 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.chaos.faults import DECKS, Fault
-from benchmarks.chaos.origins import ORIGINS
+from benchmarks.chaos.origins import ORIGINS, Origin, mention
 from benchmarks.chaos.runtimes import STAGES
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.verdict import Lane, Verdict, judge
@@ -51,13 +51,19 @@ PLANS = {
 
 async def run(plan: Plan, folder: Path, report: Callable[[str], object]) -> Verdict:
     random = Random(plan.seed)
+    origins = cycle(random.sample(ORIGINS, len(ORIGINS)))  # so that a short run has them all
     async with STAGES[plan.runtime](folder, plan.agents, plan.rooms) as stage:
         try:
             async with asyncio.timeout(plan.time_limit_s):
-                await _storm(stage, plan, random, report)
+                await _storm(stage, plan, random, origins, report)
                 for lane in stage.lanes:  # every room must still work afterwards
-                    await _send(stage, lane, random)
-                await stage.band.until(lambda: all(lane.is_idle for lane in stage.lanes), DRAIN_TIMEOUT_S)
+                    await _send(stage, lane, next(origins))
+                await _drain(stage)
+                for repeat in stage.repeats:
+                    await repeat()
+                for lane in stage.lanes:  # a repeat that was queued would run before this
+                    await _send(stage, lane, mention)
+                await _drain(stage)
         except TimeoutError:
             stage.mishaps.append("the run was out of time")
         await asyncio.sleep(QUIET_S)
@@ -68,13 +74,20 @@ async def run(plan: Plan, folder: Path, report: Callable[[str], object]) -> Verd
         return verdict
 
 
-async def _send(stage: Stage, lane: Lane, random: Random) -> None:
+async def _drain(stage: Stage) -> None:
+    await stage.band.until(lambda: all(lane.is_idle for lane in stage.lanes), DRAIN_TIMEOUT_S)
+
+
+async def _send(stage: Stage, lane: Lane, origin: Origin) -> None:
+    await stage.band.until(lambda: not lane.awaits_a_schedule, DRAIN_TIMEOUT_S)
     async with stage.sending:
-        await random.choice(ORIGINS)(stage, lane, stage.new_job(lane))
+        await origin(stage, lane, stage.new_job(lane))
 
 
-async def _storm(stage: Stage, plan: Plan, random: Random, report: Callable[[str], object]) -> None:
-    messages, sent = plan.messages - plan.rooms, 0
+async def _storm(
+    stage: Stage, plan: Plan, random: Random, origins: Iterator[Origin], report: Callable[[str], object]
+) -> None:
+    messages, sent = plan.messages - 2 * plan.rooms, 0
     faults = list(islice(cycle(plan.deck), plan.faults))
     random.shuffle(faults)
 
@@ -86,7 +99,7 @@ async def _storm(stage: Stage, plan: Plan, random: Random, report: Callable[[str
             with suppress(TimeoutError):  # or most messages would sit out the faults in a queue
                 await stage.band.until(lambda: backlog() <= plan.rooms // 2, BACKLOG_WAIT_S)
             while sent < messages * number // len(faults):
-                await _send(stage, random.choice(stage.lanes), random)
+                await _send(stage, random.choice(stage.lanes), next(origins))
                 sent += 1
             await asyncio.sleep(random.uniform(0, 1))
             report(f"{number:3}/{len(faults)} {fault.__name__.replace('_', ' ')}, with {backlog()} messages open")

@@ -5,7 +5,7 @@ import json
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from random import Random
@@ -16,6 +16,7 @@ from band_opencode.sandbox.band import SandboxBand
 from band_opencode.sandbox.band.records import Room, Row
 from band_opencode.sandbox.daemon import DaemonProcess
 from band_opencode.sandbox.model import Call, Fail, ModelRequest, Say, ScriptedModel, Step
+from benchmarks.addresses import free_address
 from benchmarks.chaos.verdict import REPLY, Lane
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ T = TypeVar("T")
 START_TIMEOUT_S = 60
 CHANCE_TO_STRIKE_S = 8  # how long a fault waits for the request or the write that it is aimed at
 APPROVAL_DELAY_S = 0.2
+WEBHOOK_SECRET = "a-secret-that-only-this-run-uses"
 HABITS = ("plain", "tool", "asking")  # replies with its final text; with band_send_message; after an approval
 
 
@@ -33,6 +35,7 @@ class Stage(ABC):
         self.cuts: list[float] = []
         self.mishaps: list[str] = []  # what the daemon's process did that no fault accounts for
         self.provider_refusals = 0
+        self.repeats: list[Callable[[], Awaitable[None]]] = []  # each sends an acknowledged request again
         self.bridge_lock, self.band_lock, self.room_lock = asyncio.Lock(), asyncio.Lock(), asyncio.Lock()
         self.sending = asyncio.Lock()
         self._folder, self.project, self.home = folder, folder / "project", folder / "home"
@@ -109,10 +112,22 @@ class Stage(ABC):
             log.touch()
             self.lanes.append(Lane(self.band.add_room(self.owner, agent), agent, log))
         modes = {agent: "manual" if agent.name.startswith("asking") else "auto_accept" for agent in agents}
+        secret_file = self._folder / "webhook.secret"
+        secret_file.touch(mode=0o600)
+        secret_file.write_text(WEBHOOK_SECRET)
+        hook = {"secret_file": secret_file, "prompt": "Do the job in the payload."}
+        hooks = {
+            agent: {lane.log.stem: hook | {"room": lane.room.id} for lane in self.lanes if lane.agent is agent}
+            for agent in agents
+        }
         return {
+            "webhooks": {"listen": free_address()},
             "band": {"rest_url": self.band.rest_url, "ws_url": self.band.ws_url, "idle_check_s": 3},
             "defaults": {"directory": self.project},
-            "agents": {agent.name: {"api_key": agent.api_key, "approval_mode": modes[agent]} for agent in agents},
+            "agents": {
+                agent.name: {"api_key": agent.api_key, "approval_mode": modes[agent], "webhooks": hooks[agent]}
+                for agent in agents
+            },
         }
 
     async def _start_bridge(self) -> None:

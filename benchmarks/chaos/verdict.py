@@ -19,6 +19,8 @@ class Lane:
     agent: Member
     log: Path
     jobs: dict[str, float] = field(default_factory=dict)  # when each was sent, in that order
+    unattended: set[str] = field(default_factory=set)  # the jobs that are not messages
+    scheduled: str | None = None  # the newest job that came as a schedule
 
     @property
     def posts(self) -> list[Row]:
@@ -37,6 +39,11 @@ class Lane:
 
     def unanswered(self) -> set[str]:
         return self.jobs.keys() - {name for name, _ in self.outcomes()}
+
+    @property
+    def awaits_a_schedule(self) -> bool:
+        started = f'Starting on "{self.scheduled} '
+        return self.scheduled in self.unanswered() and not any(started in row.text for row in self.posts)
 
     def unsettled(self) -> list[Row]:
         inbox = self.room.views[self.agent.id].inbox

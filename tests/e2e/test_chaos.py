@@ -13,7 +13,7 @@ CUT_TWICE = "OpenCode was cut off twice in this turn."
 
 @pytest.mark.opencode
 async def test_a_short_chaos_run_keeps_the_promise(tmp_path):
-    plan = Plan("serve", rooms=3, messages=12, faults=4, time_limit_s=150)
+    plan = Plan("serve", rooms=3, messages=15, faults=4, time_limit_s=150)
     verdict = await run(plan, tmp_path, print)
     assert verdict.is_clean, str(verdict)
     assert verdict.replied == plan.messages

@@ -1,6 +1,7 @@
 """Faults of Band, and of whatever stands between it and the daemon."""
 
 import asyncio
+import math
 from random import Random
 
 from benchmarks.chaos.stage import Stage
@@ -83,7 +84,11 @@ async def fill_a_room(stage: Stage, random: Random) -> None:
 
 async def remove_an_agent_and_add_it_again(stage: Stage, random: Random) -> None:
     async with stage.room_lock, stage.sending:  # nobody can mention an agent that is not in the room
-        lane = stage.busy_lane(random)
+        # Removal fails a room's other requests by design, where the verdict cannot see it: only messages come back.
+        lanes = await stage.band.until(
+            lambda: [lane for lane in stage.lanes if not lane.unattended & lane.unanswered()], math.inf
+        )
+        lane = random.choice([lane for lane in lanes if lane.unanswered()] or lanes)
         stage.band.leave(lane.room, lane.agent)
         await asyncio.sleep(random.uniform(0.5, 4))
         stage.band.join(lane.room, lane.agent)
