@@ -9,7 +9,10 @@ from pathlib import Path
 from benchmarks.bench import bridges, compare, flush, replay, runtimes, scale
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
-SCALE = {run.__name__: run for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized)}
+SCALE = {
+    run.__name__: run
+    for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized, scale.webhook_flood)
+}
 
 
 async def side_by_side(sdk_python):

@@ -1,16 +1,20 @@
 """Scale, growth, soak and oversized input, against the replaying stand-in. Each yields (what, figure, is_met)."""
 
 import asyncio
+import json
+import sqlite3
+import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from pathlib import Path
-from statistics import quantiles
+from statistics import median, quantiles
 
 import psutil
 
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.sandbox.band import SandboxBand
+from benchmarks.addresses import free_address
 from benchmarks.bench.bridges import cpu_s, daemon_for, megabytes
 from benchmarks.bench.replay import Replay
 
@@ -18,6 +22,10 @@ IDLE_WINDOW_S = 30
 MEMORY_CAP_MB = 600
 CPU_NOISE_S = 0.1
 MEMORY_NOISE_MB = 1
+WEBHOOK_SECRET = "a-secret-that-only-this-run-uses"
+FLOOD_SENDERS = 300
+FLOOD_S = 10
+SOAK_HISTORY_S = 10  # the history is full well before the first measurement
 
 
 class Stage:
@@ -25,7 +33,11 @@ class Stage:
         self.band, self.replay = band, replay
         self.owner = band.add_user("Owner", "owner")
         self.agents = [band.add_agent(f"Agent {number}", self.owner) for number in range(agents)]
-        self.seats = [(agent, band.add_room(self.owner, agent)) for _ in range(rooms_each) for agent in self.agents]
+        self.seats = [
+            (agent, band.add_room(self.owner, agent, title=f"Room {number}"))
+            for number in range(rooms_each)
+            for agent in self.agents
+        ]
 
     def say(self, seat, text):
         return self.band.say(seat[1], self.owner, text, [seat[0]])
@@ -49,7 +61,7 @@ class Stage:
 
 
 @asynccontextmanager
-async def _running(recording, agents=1, rooms_each=1, **keys):
+async def _running(recording, agents=1, rooms_each=1, configure=None, **keys):
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         band, replay = (
@@ -57,19 +69,38 @@ async def _running(recording, agents=1, rooms_each=1, **keys):
             await stack.enter_async_context(Replay(recording)),
         )
         stage = Stage(band, replay, agents, rooms_each)
-        stage.daemon = await stack.enter_async_context(daemon_for(folder, band, stage.agents, replay.url, **keys))
+        stage.daemon = daemon_for(folder, band, stage.agents, replay.url, **keys)
+        if configure:
+            configure(stage, folder)
+        await stack.enter_async_context(stage.daemon)
         stage.process = psutil.Process(stage.daemon.pid)
         await band.until(lambda: sum('"listening"' in line for line in stage.daemon.lines) == agents, timeout=300)
         yield stage
 
 
+def _add_schedules(stage, folder):
+    """Ten for each agent, each in a room of its own, and half a day away."""
+    hour = (time.gmtime().tm_hour + 12) % 24
+    for agent, keys in zip(stage.agents, stage.daemon.config["agents"].values(), strict=True):
+        rooms = [room for member, room in stage.seats if member is agent][:10]
+        keys["timezone"] = "UTC"
+        keys["schedules"] = {
+            f"job{number}": {"room": room.title, "cron": f"{number} {hour} * * *", "prompt": "hello"}
+            for number, room in enumerate(rooms)
+        }
+
+
 async def many_rooms(recording):
-    async with _running(recording, agents=100, rooms_each=50, approval_mode="manual") as stage:
+    async with _running(recording, 100, 50, _add_schedules, approval_mode="manual") as stage:
         requests = stage.band.faults.request_count
         await stage.band.until(lambda: stage.band.faults.request_count > requests + 10, timeout=120)  # checks begin
         share, rate = await stage.idle_load()
-        yield "100 agents, 5,000 rooms: idle CPU", f"{share:.1%} of a core", share < 0.02
-        yield "Their idle checks", f"{rate:.1f} requests a second", 0 < rate <= 5.5
+        yield "100 agents, 5,000 rooms, 1,000 schedules: idle CPU", f"{share:.2%} of a core", share < 0.02
+        yield "Their memory", f"{megabytes(stage.process):.0f} MB", megabytes(stage.process) < 250
+        yield "Their idle checks", f"{rate:.1f} requests a second", 0 < rate <= 4.5
+        await stage.turn(stage.seats[0], "/schedules")
+        await stage.band.until(lambda: any("**job0**" in row.text for row in stage.seats[0][1].rows))
+        assert not stage.daemon.logged("a schedule has no room")
         parked = stage.seats[:200]
         await asyncio.gather(*(stage.turn(seat, "needs approval") for seat in parked))
         assert len(stage.replay.asks) == len(parked)
@@ -135,7 +166,8 @@ async def long_history(recording):
 
 async def soak(recording):
     # Idle checks would keep a few pooled connections open, and their number would hide a leaked one.
-    async with _running(recording, rooms_each=20, band_keys={"idle_check_s": 86_400}) as stage:
+    keys = {"band_keys": {"idle_check_s": 86_400}, "history_days": SOAK_HISTORY_S / 86_400}
+    async with _running(recording, rooms_each=20, **keys) as stage:
 
         async def run(turns):
             async def keep_talking(seat):
@@ -145,6 +177,7 @@ async def soak(recording):
             await asyncio.gather(*map(keep_talking, stage.seats))
             await asyncio.sleep(35)  # the pool closes idle connections within 30 s
             state = sum(path.stat().st_size for path in stage.daemon.state_dir.glob("*.sqlite3*")) / 1e6
+            assert _history_entries(stage.daemon), "the soak must measure a file that has a history in it"
             return megabytes(stage.process), await _count_tasks(stage.daemon), stage.process.num_fds(), state
 
         early, late = await run(5_000), await run(15_000)
@@ -184,9 +217,46 @@ async def oversized(recording):
             yield name, figure, is_handled and max(waits) < 5 and took_s < 60
 
 
+async def webhook_flood(recording):
+    def add_webhook(stage, folder):
+        (folder / "secret").touch(mode=0o600)
+        (folder / "secret").write_text(WEBHOOK_SECRET)
+        hook = {"room": "Room 0", "secret_file": folder / "secret", "prompt": "hello"}
+        stage.daemon.config["webhooks"] = {"listen": free_address()}
+        stage.daemon.config["agents"]["agent0"]["webhooks"] = {"ci": hook}
+
+    async def turn_times(stage):
+        times, until = [], time.monotonic() + FLOOD_S
+        while (asked_at := time.monotonic()) < until:
+            assert await stage.turn(stage.seats[1]) == "processed"
+            times.append(time.monotonic() - asked_at)
+        return median(times), max(times)
+
+    async with _running(recording, rooms_each=2, configure=add_webhook) as stage:
+        await stage.turn(stage.seats[1])
+        calm, calm_slowest = await turn_times(stage)
+        address, tokens = stage.daemon.config["webhooks"]["listen"], [WEBHOOK_SECRET, "wrong"] * (FLOOD_SENDERS // 2)
+        command = (sys.executable, Path(__file__).with_name("senders.py"), address, str(FLOOD_S), *tokens)
+        senders = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+        usual, slowest = await turn_times(stage)
+        answers = json.loads((await senders.communicate())[0])
+        figure = (
+            f"another room's median turn {calm * 1000:.0f} then {usual * 1000:.0f} ms, "
+            f"slowest {calm_slowest * 1000:.0f} then {slowest * 1000:.0f} ms; answers {answers}"
+        )
+        is_flood = answers.keys() == {"202", "401", "429"}
+        yield f"{FLOOD_SENDERS} webhook senders at once", figure, is_flood and usual < calm + 0.1 and slowest < 1
+
+
 def _fill(stage, seat, rows):
     for number in range(rows):
         stage.band.add_event(seat[1], seat[0], "thought", f"Row {number} of a long history.")
+
+
+def _history_entries(daemon):
+    (path,) = daemon.state_dir.glob("*.sqlite3")
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+        return db.execute("SELECT count(*) FROM history").fetchone()[0]
 
 
 async def _count_tasks(daemon):
