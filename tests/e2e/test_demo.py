@@ -109,11 +109,16 @@ async def on_a_terminal(environment):
 
 @pytest.mark.opencode
 @pytest.mark.both_runtimes
-async def test_the_tour_shows_a_reply_an_approval_and_a_written_file(environment, tmp_path, runtime):
+async def test_the_tour_shows_a_reply_an_approval_a_written_file_a_schedule_and_the_report(
+    environment, tmp_path, runtime
+):
     code, output, errors = await tour(environment, "--runtime", runtime)
     assert (code, errors) == (0, ""), output
     for words in ("The model is scripted", "coder> Hello!", "you> approve 1", "hello.txt:\nHello from Band\n"):
         assert words in output
+    scheduled, _, report = output.partition("Schedule 1 is set")[2].partition("`band-opencode report`")
+    assert "coder> Hello!" in scheduled
+    assert all(words in report for words in ("Demo", "schedule 1", "hello.txt")), report
     await assert_nothing_is_left(tmp_path)
 
 

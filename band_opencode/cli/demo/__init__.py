@@ -45,6 +45,8 @@ async def _until_signalled(model: str | None, runtime: str) -> int:
             else:
                 screen.note("The model is scripted. The daemon, OpenCode and its tools are real.")
             await (chat.run if sys.stdin.isatty() and sys.stdout.isatty() else tour.run)(stage, screen)
+            screen.note("\n`band-opencode report` gives the account of it:\n")
+            screen.output(await stage.report())
 
         show, signalled = asyncio.create_task(perform()), asyncio.create_task(signals.get())
         await asyncio.wait([show, signalled], return_when=asyncio.FIRST_COMPLETED)

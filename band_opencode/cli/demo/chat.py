@@ -20,7 +20,8 @@ async def run(stage: Stage, screen: Screen) -> None:
         screen.note("\nIt understands:")
         for request, hint in play.REQUESTS.items():
             screen.note(f"  {f'`{request}`':<21}{hint}")
-    screen.note("\nEach line that you type mentions the agent. `/help` lists the room's commands. Ctrl-D leaves.\n")
+    screen.note("\nEach line that you type mentions the agent. `/help` lists the room's commands.")
+    screen.note("Try `/schedule in 10s run a command`. Ctrl-D leaves, with a report of what was done.\n")
     with patch_stdout(raw=True):
         tasks = [asyncio.create_task(_type(stage, screen)), asyncio.create_task(_watch(stage, screen))]
         try:

@@ -22,6 +22,10 @@ class Screen:
         """The demo's own words."""
         self._print(_markdown(text, "yellow"))
 
+    def output(self, text: str) -> None:
+        """What a command printed."""
+        self._print(Text(spelled_out(text)))
+
     def said(self, speaker: str, text: str, style: str = "bold green") -> None:
         self._print(Text.assemble((f"{speaker}> ", style), _markdown(text)))
 

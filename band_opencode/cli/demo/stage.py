@@ -4,6 +4,7 @@ import asyncio
 import os
 import site
 import subprocess
+import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -67,6 +68,15 @@ class Stage:
                     return row
             self._require_daemon()
             await asyncio.sleep(0.03)
+
+    async def report(self) -> str:
+        command = (sys.executable, "-m", "band_opencode", "report", "--config", str(self.daemon.config_path))
+        done = await asyncio.to_thread(
+            subprocess.run, command, env=self.daemon.environment, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise FatalError(f"`band-opencode report` failed: {done.stderr.strip()[-300:]!r}.")
+        return done.stdout
 
     @property
     def is_working(self) -> bool:

@@ -23,10 +23,15 @@ async def run(stage: Stage, screen: Screen) -> None:
     if GREETING.casefold() not in content.casefold():
         raise FatalError(f"The tour failed: the agent did not write the greeting to {FILE_NAME}.")
     screen.note(f"\nRead from disk, {file}:\n{content}")
+    screen.note("Work can also start by itself.\n")
+    await _converse(stage, screen, "/schedule in 1s Hello again! Say hello, and do nothing else.", notices=1)
 
 
-async def _converse(stage: Stage, screen: Screen, request: str) -> bool:
-    """Follow one turn to its reply. True if the file's approval was part of it."""
+async def _converse(stage: Stage, screen: Screen, request: str, notices: int = 0) -> bool:
+    """Follow one turn to its reply, which comes after `notices` messages of the bridge's.
+
+    True if the file's approval was part of it.
+    """
 
     def say(text: str) -> None:
         screen.said("you", text)
@@ -34,7 +39,6 @@ async def _converse(stage: Stage, screen: Screen, request: str) -> bool:
 
     say(request)
     has_approved = False
-    answers_unacknowledged = 0
     try:
         async with asyncio.timeout(TURN_TIMEOUT_S):
             while True:
@@ -48,9 +52,9 @@ async def _converse(stage: Stage, screen: Screen, request: str) -> bool:
                     is_expected = ask["kind"] == "Request" and re.search(rf"change `(\S*/)?{FILE_NAME}`\?$", ask[0])
                     say(f"{'approve' if is_expected else 'reject'} {ask['number']}")
                     has_approved |= bool(is_expected)
-                    answers_unacknowledged += 1
-                elif answers_unacknowledged:
-                    answers_unacknowledged -= 1
+                    notices += 1  # the answer is acknowledged
+                elif notices:
+                    notices -= 1
                 else:
                     return has_approved
     except TimeoutError:
