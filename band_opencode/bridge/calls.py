@@ -8,7 +8,7 @@ import structlog
 
 from band_opencode import workspaces
 from band_opencode.band.errors import NotInRoom, Refused
-from band_opencode.bridge.refusals import insist
+from band_opencode.bridge.refusals import GivenUp, insist, insist_for_a_while
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
@@ -67,10 +67,10 @@ async def _do_for_a_turn(job: Job, runtime: RoomRuntime) -> object:
 async def _recall(call: fx.Recall, room_id: str, services: Services) -> ev.Recalled:
     read = partial(services.room_history.recall, room_id)
     try:
-        return ev.Recalled(call.turn, *await insist("history", read, services.rest, room_id))
+        return ev.Recalled(call.turn, *await insist_for_a_while("this room's history", read, services.rest, room_id))
     except NotInRoom:
         services.on_found(room_id, "removed")  # which holds the turn, so that it ignores this result
-    except Refused as refusal:
+    except (Refused, GivenUp) as refusal:
         log.warning("band refused a room's history", cause=str(refusal))
     return ev.Recalled(call.turn, (), None)
 

@@ -8,7 +8,7 @@ from functools import partial
 import structlog
 
 from band_opencode.band.errors import NotInRoom, Refused, RoomStopped
-from band_opencode.bridge.refusals import insist
+from band_opencode.bridge.refusals import GivenUp, insist, insist_for_a_while
 from band_opencode.bridge.services import Services
 from band_opencode.core.effects import Claim
 from band_opencode.core.events import Claimed, Event, Received, RosterRead
@@ -57,10 +57,11 @@ class Inbox:
             self._services.tasks.run_to_end("backlog", partial(self._keep_catching_up, with_roster), room=self._room.id)
 
     async def _keep_catching_up(self, with_roster: bool) -> None:
+        rest, room_id = self._services.rest, self._room.id
         try:
             while True:
                 self._is_behind = False
-                await self._insist("the backlog", partial(self.catch_up, with_roster))
+                await self._heed_removal(insist("the backlog", partial(self.catch_up, with_roster), rest, room_id))
                 if not self._is_behind:
                     break
                 with_roster = self._roster_read_at is None and self._room.state.has_work
@@ -103,8 +104,10 @@ class Inbox:
         rest, room_id = self._services.rest, self._room.id
         message_id = claim.message_id
         results = await asyncio.gather(
-            self._insist("a claim", partial(rest.claim, room_id, message_id)) if message_id else asyncio.sleep(0),
-            self._insist("the backlog", partial(self.catch_up, not self._is_roster_fresh())),
+            self._before_a_turn("a message's status", partial(rest.claim, room_id, message_id))
+            if message_id
+            else asyncio.sleep(0),
+            self._before_a_turn("this room's backlog", partial(self.catch_up, not self._is_roster_fresh())),
             return_exceptions=True,
         )
         attachments = self._attachments.get(message_id or "", ())
@@ -120,9 +123,16 @@ class Inbox:
                 raise result
         return Claimed(claim.turn, "ours", attachments)
 
-    async def _insist(self, what: str, call: Callable[[], Awaitable[None]]) -> None:
+    async def _before_a_turn(self, what: str, call: Callable[[], Awaitable[None]]) -> None:
+        """The turn can do without it, since the journal is what keeps a request from running twice."""
         try:
-            await insist(what, call, self._services.rest, self._room.id)
+            await self._heed_removal(insist_for_a_while(what, call, self._services.rest, self._room.id))
+        except GivenUp as error:
+            log.warning("band keeps failing on a call, so the turn goes ahead", what=what, cause=str(error))
+
+    async def _heed_removal(self, call: Awaitable[None]) -> None:
+        try:
+            await call
         except NotInRoom:
             self._services.on_found(self._room.id, "removed")
             raise

@@ -3,16 +3,16 @@
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Literal
 
 import structlog
 
 from band_opencode.background.tasks import Tasks, run_to_end
-from band_opencode.band.errors import BandError, KeyRefused, NotInRoom, Refused, RoomFull, RoomStopped, Unavailable
+from band_opencode.band.errors import BandError, NotInRoom, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
-from band_opencode.bridge.refusals import insist
+from band_opencode.bridge.refusals import GivenUp, Patience, insist
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.chat import Identity
@@ -26,33 +26,9 @@ from band_opencode.store.outbox import OutboxTable, Pending
 log = structlog.get_logger()
 
 MAX_WAIT_BEHIND_NARRATION_S = 1.0
-GIVE_UP_AFTER_S = 60.0  # on a post that Band keeps failing while it takes others
-GIVE_UP_AFTER_FAILURES = 5
 KEEP_WHILE_REMOVED_DAYS = 7
 
 Finding = Literal["stop", "removed", "full", "not_full"]
-
-
-class _GivenUp(BandError):
-    """Band keeps failing on this post, and takes others."""
-
-
-@dataclass(slots=True)
-class _Failures:
-    """Band's failing answers to one post. An outage or a pause is not among them."""
-
-    count: int = 0
-    first_at: float = 0.0
-    last: str = ""
-
-    def note(self, error: Unavailable) -> None:
-        if error.status not in (None, 429) and not isinstance(error, KeyRefused):
-            self.first_at = self.first_at or time.monotonic()
-            self.count, self.last = self.count + 1, str(error)
-
-    @property
-    def have_lasted(self) -> bool:
-        return self.count >= GIVE_UP_AFTER_FAILURES and time.monotonic() - self.first_at >= GIVE_UP_AFTER_S
 
 
 class Outbox:
@@ -154,12 +130,13 @@ class Outbox:
             await asyncio.wait([sent], timeout=remaining)
 
     async def _deliver(self, post: Pending) -> None:
-        attempt = partial(self._attempt, post.room_id, posts.is_narration(post.item), _Failures())
+        patience = Patience("one of my posts", self._rest, post.room_id)
+        attempt = partial(self._attempt, post.room_id, posts.is_narration(post.item), patience)
         try:
             receipt = await insist("a post", attempt, self._rest, post.room_id)
         except (RoomStopped, RoomFull, NotInRoom, FatalError):
             raise
-        except (Refused, _GivenUp) as refusal:
+        except (Refused, GivenUp) as refusal:
             log.warning("band refused a post", kind=post.item.kind, cause=str(refusal))
             await self._fall_back(post, refusal)
         except Exception:
@@ -177,27 +154,14 @@ class Outbox:
         if (post.room_id, not narration) not in self._full_lanes:
             self._on_found(post.room_id, "not_full")
 
-    async def _attempt(self, room_id: str, narration: bool, failures: _Failures) -> str | None:
+    async def _attempt(self, room_id: str, narration: bool, patience: Patience) -> str | None:
         post = self._table.first(room_id, narration)  # afresh, for what the last attempt wrote down
         assert post
         item = post.item
         if post.attempted_at and not isinstance(item, Settle) and (landed := await self._room_history.find(post, item)):
             return landed
-        try:
-            return await (self._settle(room_id, item) if isinstance(item, Settle) else self._post(post, item))
-        except Unavailable as error:
-            failures.note(error)
-            if failures.have_lasted:
-                await self._give_up(post, failures)
-            raise
-
-    async def _give_up(self, post: Pending, failures: _Failures) -> None:
-        """Only if Band takes another post here. It may be failing on all of them, and then this one has to wait."""
-        failures.count = 0  # so that a whole new run of failures comes before the next try
-        await self._rest.post_event(
-            post.room_id, "thought", "Band keeps failing on one of my posts, so I am moving on."
-        )
-        raise _GivenUp(failures.last)
+        send = partial(self._settle, room_id, item) if isinstance(item, Settle) else partial(self._post, post, item)
+        return await patience.attempt(send)
 
     async def _settle(self, room_id: str, settle: Settle) -> None:
         await self._table.sync()  # or a power cut could bring back work that Band holds to be finished

@@ -1,12 +1,14 @@
 """When to believe a refusal that would drop something or stop the agent: only once Band has confirmed it."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
 from band_opencode.background.retry import Backoff
-from band_opencode.band.errors import BandError, KeyRefused, Refused
+from band_opencode.band.errors import BandError, KeyRefused, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.pacing import retry_band
 from band_opencode.core.model.chat import Identity
@@ -16,6 +18,49 @@ T = TypeVar("T")
 REFUSALS_OF_A_CALL = 2
 REFUSALS_OF_A_KEY = 4
 KEY_RECHECK_S = 1.0
+GIVE_UP_AFTER_S = 60.0
+GIVE_UP_AFTER_FAILURES = 5
+
+
+class GivenUp(BandError):
+    """Band keeps failing on this call, while it takes posts in the same room."""
+
+
+class Patience:
+    """For one call that a room's other work waits behind. An outage or a pause does not use it up."""
+
+    def __init__(self, what: str, rest: BandRest, room_id: str) -> None:
+        self._what = what
+        self._rest = rest
+        self._room_id = room_id
+        self._failures = 0
+        self._first_failed_at: float | None = None
+
+    async def attempt(self, call: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await call()
+        except Unavailable as error:
+            if error.status not in (None, 429) and not isinstance(error, KeyRefused):
+                await self._note(error)
+            raise
+
+    async def _note(self, error: Unavailable) -> None:
+        now = time.monotonic()
+        self._first_failed_at = self._first_failed_at or now
+        self._failures += 1
+        if self._failures < GIVE_UP_AFTER_FAILURES or now - self._first_failed_at < GIVE_UP_AFTER_S:
+            return
+        self._failures = 0  # so that a whole new run of failures comes before the next try
+        # Band may be failing on everything, and then the call has to wait. This post is the test.
+        with suppress(RoomStopped, RoomFull):
+            notice = f"Band keeps failing on {self._what}, so I am moving on."
+            await self._rest.post_event(self._room_id, "thought", notice)
+            raise GivenUp(str(error))
+
+
+async def insist_for_a_while(what: str, call: Callable[[], Awaitable[T]], rest: BandRest, room_id: str) -> T:
+    """Like `insist`, but it may also end in `GivenUp`. The room is then told of `what`."""
+    return await insist(what, partial(Patience(what, rest, room_id).attempt, call), rest, room_id)
 
 
 async def insist(what: str, call: Callable[[], Awaitable[T]], rest: BandRest, room_id: str) -> T:

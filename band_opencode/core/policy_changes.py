@@ -2,6 +2,7 @@
 
 from band_opencode.core.asks import approvals
 from band_opencode.core.asks.grants import Grant
+from band_opencode.core.asks.types import PermissionAnswer
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
@@ -26,6 +27,8 @@ def apply(room: Room) -> None:
     if before:
         _review_grants(room, before, now)
         room.call_within(0)  # the next observation reviews a running prompt
+        if state.turn and not _approves_as_much(before, now):
+            _withdraw_unsent_approvals(state.turn)
         if state.turn and before.approval_mode != now.approval_mode:
             approvals.reconsider(room, state.turn)
 
@@ -42,6 +45,21 @@ def review_running_prompt(room: Room, turn: Turn) -> None:
         room.audit(None, "turn", "paused", "approval_mode")
         room.notify(f"Approvals are now `{now.approval_mode}`, for the rest of this turn too.", turn.request.requester)
         lifecycle.hold(room, turn)
+
+
+def _approves_as_much(before: AppliedPolicy, now: AppliedPolicy) -> bool:
+    return (
+        (before.place, before.approval_mode) == (now.place, now.approval_mode)
+        and before.approval_timeout_reply == now.approval_timeout_reply
+        and set(before.approvers) <= set(now.approvers)
+    )
+
+
+def _withdraw_unsent_approvals(turn: Turn) -> None:
+    """If OpenCode still waits for one, the next observation finds the ask, and the new policy decides it."""
+    for answer in list(turn.answers.values()):
+        if isinstance(answer, PermissionAnswer) and answer.decision != "reject":
+            del turn.answers[answer.ask_id]
 
 
 def _review_grants(room: Room, before: AppliedPolicy, now: AppliedPolicy) -> None:

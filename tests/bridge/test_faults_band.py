@@ -13,15 +13,14 @@ def posts(world):
     return [r for r in world.band.faults.requests if r.method == "POST" and r.path.endswith("/messages")]
 
 
-async def test_a_reply_waits_out_errors_a_pause_and_an_outage_with_a_restart_in_it(world, monkeypatch):
-    monkeypatch.setattr("band_opencode.bridge.agent.FLUSH_TIMEOUT_S", 0.1)
+async def test_a_reply_waits_out_errors_a_pause_and_an_outage_with_a_restart_in_it(world):
     chat = await world.start(approval_mode="auto_accept")
     band = world.band
-    band.faults.fail("POST", MESSAGES, 429, retry_after=1.5)
+    band.faults.fail("POST", MESSAGES, 429, retry_after=0.5)
     band.faults.fail("POST", MESSAGES, 502, times=2, body="<h1>Bad gateway</h1>")
     assert await chat.ask("hello", Say("patient")) == "patient"
     throttled, retried, _, _ = posts(world)
-    assert retried.at - throttled.at >= 1.5
+    assert retried.at - throttled.at >= 0.5
 
     gate = Gate(Say("kept"))
     row = chat.say("go", bash("echo ran >> ran.log"), gate)
@@ -109,7 +108,7 @@ async def test_idle_rooms_are_checked_in_turn_and_a_failed_message_is_left_alone
     failed.deliveries[world.agent.id].claim()
     failed.deliveries[world.agent.id].settle("it broke")
     backlog = world.chat.say("behind it", Say("backlog"))
-    world.config["band"]["idle_check_s"] = 1
+    world.config["band"]["idle_check_s"] = 0.3
     await world.start()
     await world.chat.settled(backlog)
 
@@ -123,7 +122,7 @@ async def test_idle_rooms_are_checked_in_turn_and_a_failed_message_is_left_alone
     band.faults.requests.clear()
     slow = band.faults.hold("GET", MESSAGES)
     await world.until(lambda: slow.waiting)
-    await world.until(lambda: band.faults.requests[-1].at + 1 < time.monotonic())
+    await world.until(lambda: band.faults.requests[-1].at + 0.3 < time.monotonic())
     assert slow.waiting == 1  # a whole round later, the other rooms have not piled in
     slow.release()
 

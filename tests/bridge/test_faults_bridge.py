@@ -3,7 +3,8 @@
 from band_opencode.sandbox.model import Say
 
 
-async def test_a_stop_flushes_the_outbox_and_a_kill_leaves_it_for_the_next_start(world):
+async def test_a_stop_flushes_the_outbox_and_a_kill_leaves_it_for_the_next_start(world, monkeypatch):
+    monkeypatch.setattr("band_opencode.bridge.agent.FLUSH_TIMEOUT_S", 5)
     chat = await world.start()
 
     async def throttled_reply(text):

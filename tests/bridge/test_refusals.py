@@ -8,12 +8,6 @@ MESSAGES = "/messages$"
 HTML = "<h1>Request blocked</h1>"
 
 
-@pytest.fixture(autouse=True)
-def quick_key_checks(monkeypatch):
-    monkeypatch.setattr("band_opencode.bridge.refusals.KEY_RECHECK_S", 0.01)
-    monkeypatch.setattr("band_opencode.bridge.agent.FLUSH_TIMEOUT_S", 0.1)
-
-
 def count(world, method, ending):
     return sum(r.method == method and r.path.endswith(ending) for r in world.band.faults.requests)
 
@@ -97,8 +91,8 @@ async def test_one_refused_history_read_keeps_the_rooms_session(world):
 
 @pytest.mark.parametrize(("status", "body"), [(500, None), (403, HTML)])
 async def test_a_post_that_always_fails_is_given_up_only_while_band_takes_others(world, monkeypatch, status, body):
-    monkeypatch.setattr("band_opencode.bridge.outbox.GIVE_UP_AFTER_S", 0)
-    monkeypatch.setattr("band_opencode.bridge.outbox.GIVE_UP_AFTER_FAILURES", 2)
+    monkeypatch.setattr("band_opencode.bridge.refusals.GIVE_UP_AFTER_S", 0)
+    monkeypatch.setattr("band_opencode.bridge.refusals.GIVE_UP_AFTER_FAILURES", 2)
     chat, faults = await world.start(), world.band.faults
     faults.fail("POST", "/(messages|events)$", status, times=None, body=body)
     patient = chat.say("one", Say("patient"))
@@ -114,8 +108,29 @@ async def test_a_post_that_always_fails_is_given_up_only_while_band_takes_others
     await chat.hears("poison", "thought")
 
 
+@pytest.mark.parametrize(("method", "path"), [("POST", "/processing"), ("GET", "/messages"), ("GET", "/context")])
+async def test_a_turn_goes_ahead_without_a_call_that_always_fails_once_band_takes_posts(
+    world, monkeypatch, method, path
+):
+    monkeypatch.setattr("band_opencode.bridge.refusals.GIVE_UP_AFTER_S", 0)
+    monkeypatch.setattr("band_opencode.bridge.refusals.GIVE_UP_AFTER_FAILURES", 2)
+    chat, faults = await world.start(), world.band.faults
+    await chat.command("/status")  # so that the sender is known
+    faults.fail(method, f"{path}$", 500, times=None)
+    faults.fail("POST", "/events$", 500, times=None)
+    row = chat.say("one", Say("A"))
+    await world.until(lambda: count(world, "POST", "/events") >= 3)
+    assert world.requests(row) == []
+
+    faults.heal()
+    faults.fail(method, f"{path}$", 500, times=None)
+    chat.say("two", Say("B"))
+    await world.until(lambda: chat.texts()[1:] == ["A", "B"])
+    await chat.hears("Band keeps failing on", "thought")
+
+
 async def test_a_full_room_is_held_across_a_restart_until_it_has_space(world):
-    world.config["band"]["idle_check_s"] = 1
+    world.config["band"]["idle_check_s"] = 0.1
     chat = await world.start()
     first, post = await reply_waiting_for_band(world, "kept")
     chat.room.max_rows = 0
@@ -132,7 +147,7 @@ async def test_a_full_room_is_held_across_a_restart_until_it_has_space(world):
 
 
 async def test_refused_narration_is_enough_to_hold_a_full_room(world):
-    world.config["band"]["idle_check_s"] = 1
+    world.config["band"]["idle_check_s"] = 0.1
     chat = await world.start()
     chat.room.max_rows = 0
     gate = Gate(Say("done"))
@@ -148,7 +163,7 @@ async def test_refused_narration_is_enough_to_hold_a_full_room(world):
 async def test_a_reply_waits_for_the_agent_to_be_added_again(world, monkeypatch, has_expired):
     if has_expired:
         monkeypatch.setattr("band_opencode.bridge.outbox.KEEP_WHILE_REMOVED_DAYS", 0)
-    world.config["band"]["idle_check_s"] = 1
+    world.config["band"]["idle_check_s"] = 0.1
     chat = await world.start()
     row, post = await reply_waiting_for_band(world, "kept")
     world.band.leave(chat.room, world.agent)

@@ -40,7 +40,7 @@ async def test_a_message_still_gets_one_reply(world, monkeypatch, owner, name):
 async def test_idle_checks_still_find_a_missed_message(world, monkeypatch, owner, name):
     break_once(monkeypatch, owner, name)
     monkeypatch.setattr(Rooms, "message", lambda *_: None)
-    world.config["band"]["idle_check_s"] = 1
+    world.config["band"]["idle_check_s"] = 0.1
     chat = await world.start()
     await logs_the_bug(world)
     assert await chat.ask("hello", Say("found")) == "found"

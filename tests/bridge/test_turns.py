@@ -30,7 +30,8 @@ async def test_a_turn_past_its_timeout_fails_once_and_the_next_runs(world):
     assert [row.metadata["failure"]["code"] for row in chat.rows("error")] == ["timeout"]
 
 
-async def test_the_room_gets_the_models_real_answer(world):
+async def test_the_room_gets_the_models_real_answer(world, monkeypatch):
+    monkeypatch.setattr("band_opencode.core.turn.calls.RECONCILE_EVERY_S", 0.2)  # a stall sends no event
     chat = await world.start(approval_mode="auto_accept", stall_timeout_s=1)
     on_it = Call("band_send_message", {"chat_id": chat.id, "content": "On it.", "mentions": ["olive"]})
     await chat.ask("work", on_it, bash("true"), Say("<think>Hmm.</think>The result."))

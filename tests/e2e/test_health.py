@@ -27,7 +27,12 @@ async def test_an_invalid_config_is_named_and_its_repair_is_enough(world, flags)
     if flags:
         assert f"`{finder}` is invalid: `tools: Expected object" in chat.texts("error")[0]
     else:  # `opencode acp` exits over it
-        assert str(finder) in world.daemon.logged("opencode acp did not start")[0]["output"]
+        assert f"`{finder}` is invalid" in chat.texts("error")[0]
+        (config := world.project / "opencode.json").write_text('{"key": "' + "not-for-the-log " * 500)
+        assert await chat.settled(chat.say("hello")) == "failed"
+        assert f"`{config}` is invalid" in chat.texts("error")[1]
+        assert "not-for-the-log" not in str(world.daemon.lines)
+        config.unlink()
 
     finder.write_text("---\ndescription: Finds\n---\nFind things.\n")
     if flags:

@@ -6,6 +6,7 @@ import tracemalloc
 from contextlib import aclosing, asynccontextmanager
 
 import pytest
+from structlog.testing import capture_logs
 
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.runtimes.api1 import api as api_module
@@ -154,3 +155,11 @@ async def test_a_stream_that_says_nothing_is_opened_again(answer, limit, monkeyp
     monkeypatch.setattr(stream_module, "LONGEST_RECONNECT_DELAY_S", 0)
     async with listening(answer) as (server, _):
         await until(lambda: len(server.requests) > 1)
+
+
+async def test_a_web_page_is_not_taken_for_the_event_stream():
+    page = response(200, b"<!doctype html>", headers="Content-Type: text/html\r\n")
+    with capture_logs() as logs:
+        async with listening(page) as (server, _):
+            await until(lambda: len(server.paths) >= 3)
+    assert [entry.get("cause") for entry in logs] == ["the answer is not an event stream"]

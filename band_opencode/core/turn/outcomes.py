@@ -20,8 +20,8 @@ MISSING_REPLY = (
 NO_ROOM_FOR_AN_ANSWER = "The model reached its output limit before it began its answer. Ask for less at a time."
 TRUNCATED = "_(Cut off at the model's output limit. Ask me to go on.)_"
 WAY_OUT = (
-    "If every message gets this, the cause is in the session's history: `/undo` takes back the turns that failed, "
-    "`/compact` replaces the history with a summary, and `/new` starts afresh."
+    "If every message gets this, the cause is in the session's history: `/undo` takes back the turns that failed. "
+    "If that is not enough, `/compact` may clear it, and `/new` starts afresh."
 )
 _REFUSED_AS_INVALID = ("400", "413", "422")
 _THINKING = re.compile(r"\A(?:\s*<(think|thinking)>.*?(?:</\1>\s*|\Z))+", re.DOTALL | re.IGNORECASE)

@@ -7,7 +7,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.output import narration
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
-from band_opencode.core.state import Outcome, Phase, Reason, Turn
+from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
 from band_opencode.core.turn import lifecycle, outcomes, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
@@ -66,6 +66,8 @@ def _take_note(room: Room, turn: Turn, seen: Observation) -> None:
     state = room.state
     for activity in seen.activity:
         narration.record(room, turn, activity)
+    if Action.WORKED in turn.actions:  # the provider took the history, so `/undo` need not reach back past this turn
+        state.first_refused_prompt_id = None
     if room.is_current(turn.session) and seen.progress is not Progress.LOST:
         state.history = ""
         if seen.effective.model:

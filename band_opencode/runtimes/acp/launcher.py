@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
@@ -16,6 +17,7 @@ from band_opencode.background.tasks import Tasks
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.link import Broken, Link
 from band_opencode.runtimes.acp.session import AcpSession
@@ -29,8 +31,11 @@ from band_opencode.runtimes.protocol import RoomContext
 log = structlog.get_logger()
 
 CONFIG = "OPENCODE_CONFIG_CONTENT"
-MAX_OUTPUT_KEPT = 2000
+MAX_OUTPUT_KEPT = 200_000  # an error names a config file, and then quotes all of it
+MAX_OUTPUT_LOGGED = 2000
 MAX_SILENCE_S = 60
+
+_INVALID_CONFIG = re.compile(r"Configuration is invalid at (.+?)(?:: .*)?$|Config file at (.+) is not valid JSON", re.M)
 
 
 class Launcher:
@@ -86,7 +91,14 @@ class Launcher:
             await link.initialize()
         except Broken:
             await asyncio.wait([reader], timeout=1)
-            log.error("opencode acp did not start", output=last_output.decode(errors="replace").strip())
+            output = last_output.decode(errors="replace").strip()
+            if path := invalid_config_in(output):  # the rest may quote the file, which may hold keys
+                log.error("opencode acp did not start", invalid_config=path)
+                raise Problem(
+                    f"OpenCode's config {code(path, 300)} is invalid. Repair that file. "
+                    "`opencode debug config` in the project shows the mistake."
+                ) from None
+            log.error("opencode acp did not start", output=output[-MAX_OUTPUT_LOGGED:])
             raise Broken("OpenCode did not start. The operator's log has what it said.") from None
         is_up = True
         reader.add_done_callback(lambda _: end())
@@ -107,6 +119,12 @@ def operator_config(text: str) -> dict[str, Any]:
     if not isinstance(config, dict) or not isinstance(config.get("instructions", []), list):
         raise SetupError(f"{CONFIG} must be a JSON object, and its `instructions` a list.")
     return config
+
+
+def invalid_config_in(output: str) -> str | None:
+    """The file that `opencode acp` exited over, if it did."""
+    found = _INVALID_CONFIG.search(output)
+    return (found[1] or found[2]) if found else None
 
 
 async def _read_output(process: asyncio.subprocess.Process, last_output: bytearray) -> None:

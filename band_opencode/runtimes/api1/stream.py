@@ -7,7 +7,7 @@ from typing import Any
 
 import httpx
 import structlog
-from httpx_sse import EventSource
+from httpx_sse import EventSource, SSEError
 
 from band_opencode.background.retry import Backoff
 from band_opencode.core.status import LinkState
@@ -19,6 +19,7 @@ LONGEST_RECONNECT_DELAY_S = 1  # a try on this host costs little, and the rooms 
 MAX_SILENCE_S = 25  # heartbeats come every 10 s
 MAX_EVENT_BYTES = 4_000_000  # a larger one is skipped, and the next observation finds what it said
 
+_MEDIA_TYPE = "text/event-stream"
 _END_OF_EVENT = b"\n\n"
 _TYPE = re.compile(r'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"([\w.]+)"')
 _SESSION = re.compile(r'"sessionID": ?"(\w+)"')
@@ -38,6 +39,8 @@ class EventStream:
             try:
                 await self._listen()
                 self._mark_down("it ended")
+            except SSEError:  # OpenCode 2 answers this route with its web page
+                self._mark_down("the answer is not an event stream")
             except httpx.HTTPStatusError as error:
                 status = error.response.status_code
                 self._mark_down("the password was refused" if status == 401 else f"HTTP {status}")
@@ -60,11 +63,13 @@ class EventStream:
         ):
             connecting.reschedule(None)
             response.raise_for_status()
+            if not response.headers.get("Content-Type", "").startswith(_MEDIA_TYPE):
+                raise SSEError("not an event stream")
             self.state = "up"
             log.info("opencode's event stream is up")
             # httpx-sse would buffer an event of any size, so it reads a copy of the response without the oversized.
             limited = httpx.Response(
-                200, headers={"Content-Type": "text/event-stream"}, content=_drop_oversized(response.aiter_bytes())
+                200, headers={"Content-Type": _MEDIA_TYPE}, content=_drop_oversized(response.aiter_bytes())
             )
             async for event in EventSource(limited).aiter_sse():
                 self._dispatch(event.data)
