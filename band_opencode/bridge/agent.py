@@ -5,7 +5,7 @@ import hmac
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, partial
 from hashlib import sha256
 from typing import Any, NoReturn
@@ -22,6 +22,7 @@ from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.handles import Handles
+from band_opencode.bridge.leaving import OpenRuntimes, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
 from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.refusals import insist_on_identity
@@ -33,7 +34,7 @@ from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint, Tick
 from band_opencode.core.model.chat import Identity
-from band_opencode.core.room import Agent
+from band_opencode.core.room import Agent, Room
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import AgentStatus
 from band_opencode.ops.metrics import Metrics
@@ -47,6 +48,10 @@ from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
 
 log = structlog.get_logger()
 
+# A change to one of these restarts the agent.
+FIXED_AT_SIGN_IN = ("api_key", "agent_id", "mcp_server_name", "capabilities", "custom_tools")
+
+KEY_CHECK_TIMEOUT_S = 20
 SIGN_IN_WAIT_S = 4
 FLUSH_TIMEOUT_S = 5  # with the rest of the shutdown, within 10 s
 
@@ -55,13 +60,15 @@ FLUSH_TIMEOUT_S = 5  # with the rest of the shutdown, within 10 s
 class Shared:
     """What all agents in the process share."""
 
-    settings: Settings
+    settings: Settings  # as at the start
     http: Session
     endpoint: ToolEndpoint
     runtime: RuntimeFactory
     secrets: Secrets
     metrics: Metrics
     pacer: Pacer
+    # It only grows, because OpenCode keeps the tools of an agent that has left.
+    tool_namespaces: set[str] = field(default_factory=set)
 
 
 class AgentRunner:
@@ -69,6 +76,9 @@ class AgentRunner:
         self.name = settings.name
         self.problem: str | None = None
         self.settings = settings
+        self.is_leaving = False
+        self.retired = asyncio.Event()  # a reload has removed it, or put another in its place
+        self._runtimes = OpenRuntimes(shared.runtime)
         self._journal = journal
         self._custom_tools = custom_tools
         self._shared = shared
@@ -79,11 +89,11 @@ class AgentRunner:
         self._identity: Identity | None = None
         self._sign_in_trouble: str | None = None
         self._is_wired = asyncio.Event()
-        journal.history.days_kept = settings.history_days
 
     async def run(self) -> None:
         """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
         structlog.contextvars.bind_contextvars(agent=self.name)
+        self._journal.history.days_kept = self.settings.history_days
         self._wire(await self._sign_in())
         tasks, outbox, shared = self._services.tasks, self._services.outbox, self._shared
         outbox.tasks.failure.add_done_callback(lambda failure: tasks.fail(failure.result()))
@@ -104,11 +114,47 @@ class AgentRunner:
             await tasks.close()
             await outbox.flush(FLUSH_TIMEOUT_S)
 
+    def can_take(self, settings: AgentSettings) -> bool:
+        """Whether these settings can be put into force without a restart."""
+        return not self.problem and all(getattr(settings, k) == getattr(self.settings, k) for k in FIXED_AT_SIGN_IN)
+
+    def take(self, settings: AgentSettings) -> None:
+        self.settings = settings
+        self._journal.history.days_kept = settings.history_days
+        if self._identity:
+            # In place, because each room's runtime holds this object.
+            object.__setattr__(self._services.tools, "namespaces", self._namespaces())
+            self._rooms.take(settings)
+
+    async def check_key(self) -> None:
+        """Raises `SetupError` if signing in would. A Band that does not answer says nothing against the key."""
+        with suppress(Unavailable, TimeoutError):
+            self._check_identity(await asyncio.wait_for(self._ask_identity(), KEY_CHECK_TIMEOUT_S))
+
+    def begin_leaving(self, is_removed: bool) -> None:
+        """For a reload, just before `run` is cancelled."""
+        self.is_leaving = True
+        if is_removed and not self.problem:
+            for room in self._busy_rooms():
+                say_goodbye(room, self._services)
+
+    async def let_go_of_opencode(self, is_removed: bool) -> list[str]:
+        """For a reload, once `run` has ended. A successor can take over a turn on a server, but not an acp process."""
+        return await self._runtimes.close(room for room in self._busy_rooms() if is_removed or _is_on_acp(room))
+
+    def _busy_rooms(self) -> list[Room]:
+        drivers = self._rooms.drivers.values() if self._identity else ()
+        return [driver.room for driver in drivers if driver.room.state.turn]
+
+    def _namespaces(self) -> tuple[str, ...]:
+        at_start = (agent.mcp_server_name for agent in self._shared.settings.agents.values())
+        return tuple(sorted({"band", *at_start, *self._shared.tool_namespaces}))
+
     async def submissions(self) -> Submissions:
         """Raises `NotNow` unless the agent has signed in, or does so in a moment."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._is_wired.wait(), SIGN_IN_WAIT_S)
-        if self.problem or not self._is_wired.is_set():
+        if self.problem or self.is_leaving or not self._is_wired.is_set():
             raise NotNow(f"Agent {self.name} is not connected to Band. `band-opencode status` says why.")
         return Submissions(self._rooms, self._services)
 
@@ -130,6 +176,13 @@ class AgentRunner:
 
     async def _sign_in(self) -> Identity:
         identity = await retry_band("signing in", self._ask_identity)
+        self._check_identity(identity)
+        if self._journal.fact("agent_id") is None:  # the state file is new
+            self._journal.set_fact("first_started_at", str(time.time()))
+            self._journal.set_fact("agent_id", identity.person.id)
+        return identity
+
+    def _check_identity(self, identity: Identity) -> None:
         agent_id = identity.person.id
         if self.settings.agent_id and self.settings.agent_id.lower() != agent_id.lower():
             raise SetupError(f"The key of agent {self.name} belongs to {agent_id}. Correct `agent_id`, or remove it.")
@@ -138,10 +191,6 @@ class AgentRunner:
                 f"The state file of agent {self.name} belongs to another Band agent. "
                 "Give this one a new name in the config, or move that file away."
             )
-        if self._journal.fact("agent_id") is None:  # the state file is new
-            self._journal.set_fact("first_started_at", str(time.time()))
-            self._journal.set_fact("agent_id", agent_id)
-        return identity
 
     async def _ask_identity(self) -> Identity:
         try:
@@ -178,12 +227,11 @@ class AgentRunner:
         toolbox = Toolbox(rest, identity, settings.capabilities, self._custom_tools, self._identify, shared.secrets)
         shared.endpoint.add(self._token, toolbox)
         name = server_name(settings.mcp_server_name, identity.person.id)
-        namespaces = {"band", *(agent.mcp_server_name for agent in shared.settings.agents.values())}
         fingerprint = sha256((toolbox.fingerprint + self._token).encode()).hexdigest()
         inherited_url = journal.fact("tools_url") if journal.fact("tools_fingerprint") == fingerprint else None
         self._tools_url: str | None = None
         tools = ToolServer(
-            name, self._token, tuple(sorted(namespaces)), partial(self._serve_tools, fingerprint), inherited_url
+            name, self._token, self._namespaces(), partial(self._serve_tools, fingerprint), inherited_url
         )
         room_history = RoomHistory(rest, journal, identity.person.id, name)
         self._services = Services(
@@ -208,7 +256,7 @@ class AgentRunner:
             Handles(rest, identity),
             journal,
             Outbox(journal.outbox, rest, room_history, identity, self._found),
-            shared.runtime,
+            self._runtimes.open,
             tools,
             RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
             Tasks(),
@@ -242,6 +290,11 @@ class AgentRunner:
 
     def _found(self, room_id: str, finding: Finding) -> None:
         self._rooms.found(room_id, finding)
+
+
+def _is_on_acp(room: Room) -> bool:
+    turn = room.state.turn
+    return bool(turn and turn.sent_under and turn.sent_under.runtime == "acp")
 
 
 @cache

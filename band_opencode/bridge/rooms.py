@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import structlog
@@ -49,6 +50,18 @@ class Rooms:
         if room_id not in self.drivers:
             self.drivers[room_id] = RoomDriver(room_id, self._settings.policy_for(room_id), self._services)
         return self.drivers[room_id]
+
+    def take(self, settings: AgentSettings) -> None:
+        """Only the rooms that a change concerns are woken."""
+        has_new_budget = settings.daily_budget_usd != self._settings.daily_budget_usd
+        self._settings = settings
+        self._services.agent = replace(self._services.agent, daily_budget_usd=settings.daily_budget_usd)
+        for room_id, driver in list(self.drivers.items()):
+            room, policy = driver.room, settings.policy_for(room_id)
+            room.agent = self._services.agent
+            if policy != room.policy or (has_new_budget and room.state.has_work):
+                driver.set_policy(policy)
+        self._place_schedules()
 
     def tell_busy(self, event: Event) -> None:
         for driver in list(self.drivers.values()):
@@ -120,6 +133,9 @@ class Rooms:
         self.titles.update(titles)
         for room_id, title in titles.items():
             self.driver(room_id).set_title(title)
+        self._place_schedules()
+
+    def _place_schedules(self) -> None:
         if self.listed.is_set():
             self.schedules.place(self._settings.schedules, self.titles)
 

@@ -16,7 +16,7 @@ from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer
 from band_opencode.store.journal import Journal
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Services:
     name: str
     agent: Agent

@@ -43,7 +43,9 @@ def build_parser() -> ArgumentParser:
 
     _add_report_flags(command("report", "show what the agents have done, for whom and at what cost"))
 
-    _add_config(command("reload", "have the running daemon apply its changed config"))
+    reload = command("reload", "have the running daemon apply its changed config")
+    _add_config(reload)
+    reload.add_argument("--agent", metavar="NAME", help="only the daemon that was started with --agent NAME")
 
     install = command("install", "write systemd units for this installation")
     _add_config(install)

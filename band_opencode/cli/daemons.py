@@ -8,6 +8,7 @@ from band_opencode.ops import control
 from band_opencode.ops.local_socket import sockets_in
 from band_opencode.settings import files
 from band_opencode.settings.config import find_state_dir
+from band_opencode.settings.rereading import without_credentials
 
 GONE = (ConnectionError, FileNotFoundError)
 
@@ -23,7 +24,7 @@ class NotRunning(FatalError):
 
 def control_sockets(config: Path | None) -> list[Path]:
     """In the config's state folder, or else in that of the system units."""
-    for state_dir in (find_state_dir(config, os.environ), files.SYSTEM_STATE):
+    for state_dir in (find_state_dir(config, without_credentials(os.environ)), files.SYSTEM_STATE):
         try:
             if found := sockets_in(state_dir, control.KIND):
                 return found

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import signal
 import sys
 from argparse import Namespace
 from collections.abc import Iterator
@@ -9,12 +10,16 @@ from contextlib import contextmanager
 
 from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
-from band_opencode.settings import load_settings
 
 
 def run(args: Namespace) -> int:
     gc.set_threshold(10_000)  # at the default, collecting takes a third of the start-up time
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])  # it waits for the daemon's handler; imports take a while
+    from band_opencode.settings import load_settings
+    from band_opencode.settings.rereading import ConfigSource
+
     settings = load_settings(args.config, agents=args.agents)
+    source = ConfigSource.find(args.config, args.agents, settings.environ)
     secrets = Secrets(settings.secret_values())
     with _hidden("rich"):  # both would load it if it is installed: 4 MB for output that we never draw
         import httpx  # noqa: F401
@@ -24,7 +29,7 @@ def run(args: Namespace) -> int:
 
     configure_logging(settings.log_level, secrets)
     try:
-        asyncio.run(daemon.run(settings, secrets, serve=args.serve))
+        asyncio.run(daemon.run(settings, secrets, source, serve=args.serve))
     except FatalError as error:
         error.args = (secrets.mask(str(error)),)
         raise

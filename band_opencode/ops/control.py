@@ -1,6 +1,6 @@
 """The control socket's messages, and its client. A connection carries one JSON line each way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +8,7 @@ from pydantic import Field, TypeAdapter
 
 from band_opencode.core.errors import FatalError
 from band_opencode.ops.local_socket import connected
+from band_opencode.settings.rereading import ConfigSource
 
 KIND = "control"
 ANSWER_TIMEOUT_S = 30
@@ -40,13 +41,28 @@ class AwaitOutcome:
 
 
 @dataclass(frozen=True, slots=True)
+class Identify:
+    """Which process is this, and on which config?"""
+
+    kind: Literal["identify"] = "identify"
+
+
+@dataclass(frozen=True, slots=True)
+class Reload:
+    credentials: dict[str, str] | None = field(repr=False)  # for a daemon that cannot read the files itself
+    kind: Literal["reload"] = "reload"
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     error: str | None = None
     text: str = ""
     rooms: tuple[tuple[str, str], ...] = ()  # agent and room id
+    pid: int = 0
+    source: ConfigSource | None = None
 
 
-Order = FindRoom | Send | AwaitOutcome
+Order = FindRoom | Send | AwaitOutcome | Identify | Reload
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 ANSWER = TypeAdapter(Answer)
 

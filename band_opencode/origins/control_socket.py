@@ -1,7 +1,7 @@
-"""The daemon's side of `band-opencode send`."""
+"""The daemon's side of `band-opencode send` and `reload`."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
 import structlog
@@ -10,6 +10,7 @@ from band_opencode.bridge.agent import AgentRunner
 from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.bridge.titles import UnknownRoom
 from band_opencode.core.events import Submitted
+from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.requests import FromSend
 from band_opencode.ops import control
 from band_opencode.ops.control import Answer
@@ -19,9 +20,12 @@ log = structlog.get_logger()
 
 MAX_CONNECTIONS = 200
 
+AnswerReload = Callable[[control.Identify | control.Reload], Awaitable[Answer]]
+
 
 class ControlSocket:
-    def __init__(self, agents: Mapping[str, AgentRunner]) -> None:
+    def __init__(self, agents: Mapping[str, AgentRunner], reload: AnswerReload | None = None) -> None:
+        self._reload = reload
         self._agents = agents
         self._connections = 0
 
@@ -55,6 +59,8 @@ class ControlSocket:
                     return await self._send(order)
                 case control.AwaitOutcome():
                     return await self._outcome(order)
+                case control.Identify() | control.Reload():
+                    return await self._reload(order) if self._reload else Answer(error="This daemon cannot reload.")
         except (NotNow, UnknownRoom) as refusal:
             return Answer(error=str(refusal))
 
@@ -76,14 +82,32 @@ class ControlSocket:
         )
 
     async def _outcome(self, order: control.AwaitOutcome) -> Answer:
-        entry = await (await self._submissions(order.agent)).outcome(f"send:{order.key}")
+        entry = await self._outcome_across_reloads(order.agent, f"send:{order.key}")
         if entry is None:
             return Answer(error="That request ran so long ago that the history no longer has its outcome.")
         if entry.outcome in ("replied", "silent"):
             return Answer(text=entry.reply)
         return Answer(error=entry.reason or f"The request was {entry.outcome}.", text=entry.reply)
 
+    async def _outcome_across_reloads(self, name: str, request_id: str) -> HistoryEntry | None:
+        while True:
+            agent = await self._agent(name)
+            outcome = asyncio.create_task((await agent.submissions()).outcome(request_id))
+            retired = asyncio.create_task(agent.retired.wait())
+            try:
+                await asyncio.wait([outcome, retired], return_when=asyncio.FIRST_COMPLETED)
+                if outcome.done():
+                    return outcome.result()
+            finally:
+                outcome.cancel()
+                retired.cancel()
+
     async def _submissions(self, name: str) -> Submissions:
+        return await (await self._agent(name)).submissions()
+
+    async def _agent(self, name: str) -> AgentRunner:
+        if name in self._agents and self._agents[name].is_leaving:
+            await self._agents[name].retired.wait()
         if name not in self._agents:
             raise NotNow(f"Agent {name} is no longer running.")
-        return await self._agents[name].submissions()
+        return self._agents[name]

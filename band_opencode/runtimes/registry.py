@@ -55,6 +55,18 @@ class Runtimes:
         known = self._shared_server.api.directories if self._shared_server else {}
         return tuple(sorted({instance.directory for instance, health in known.items() if health.is_stuck}))
 
+    def prepare_for(self, settings: Settings) -> None:
+        """Open what these settings need, so that a faulty set-up shows before any room depends on it."""
+        has_children = "acp" in self._opened or (self._has_private_server and "serve" in self._opened)
+        now_secret = self._settings.child_environment().keys() - settings.child_environment().keys()
+        if has_children and now_secret:
+            raise SetupError(
+                f"OpenCode was started with {', '.join(sorted(now_secret))}, where the model could read a key. "
+                "That needs a restart."
+            )
+        self._settings = settings
+        self.open(policy.runtime for agent in settings.agents.values() for policy in agent.policies)
+
     def open(self, names: Iterable[str]) -> None:
         """Open those that are not open yet. Raises `SetupError` for one that cannot work until a person acts."""
         wanted = set(names) - set(self._opened)

@@ -39,11 +39,14 @@ class DaemonProcess:
         entries = (json.loads(line) for line in self.lines if line.startswith("{"))
         return [entry for entry in entries if entry.get("event") == event]
 
-    async def start(self, *flags: str) -> None:
+    def write_config(self) -> None:
         self.config_path.parent.mkdir(parents=True, exist_ok=True)
         self.config_path.touch(mode=0o600)
         config = {"state_dir": str(self.state_dir)} | self.config
         self.config_path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
+
+    async def start(self, *flags: str) -> None:
+        self.write_config()
         self._process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "band_opencode", "run", "--config", str(self.config_path), *flags),
             env=self.environment,

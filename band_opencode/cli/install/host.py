@@ -15,6 +15,7 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
 from band_opencode.settings import files, load_settings
 from band_opencode.settings.config import Config, load_config
+from band_opencode.settings.rereading import secret_files
 
 _HIDDEN_FROM_THE_BRIDGE = ("/home", "/root", "/run/user", "/tmp", "/var/tmp")
 
@@ -56,7 +57,7 @@ def find_layout(config: Config, args: Namespace) -> Layout:
         installation=_installation(),
         config=config.path,
         state_dir=(config.state_dir or files.default_state_dir(os.environ)) if args.user else files.SYSTEM_STATE,
-        key_files={name: agent.table.api_key_file for name, agent in config.agents.items()},
+        secret_files={name: secret_files(config, name) for name in config.agents},
         password_file=password_file if serves or password_file.exists() else None,
         opencode=opencode,
         server=server if serves else None,

@@ -33,7 +33,7 @@ class Layout:
     installation: tuple[Path, ...]  # folders that the bridge runs from and its confinement would hide
     config: Path
     state_dir: Path
-    key_files: Mapping[str, str | None]  # for every agent
+    secret_files: Mapping[str, Mapping[str, str]]  # for every agent, by credential
     password_file: Path | None
     opencode: Path | None  # None when no agent needs OpenCode on this host
     server: tuple[str, ...] | None  # None when no agent needs a shared server on this host
@@ -49,7 +49,7 @@ EXAMPLE = Layout(
     installation=(),
     config=files.SYSTEM_CONFIG,
     state_dir=files.SYSTEM_STATE,
-    key_files={},
+    secret_files={},
     password_file=files.password_beside(files.SYSTEM_CONFIG),
     opencode=Path("opencode"),
     server=("opencode", "serve", "--hostname", "127.0.0.1", "--port", "4096"),
@@ -70,7 +70,11 @@ def render(layout: Layout) -> dict[str, str]:
         units[SERVER] = _server(layout, layout.server)
     if layout.has_acp and not layout.for_user:
         units |= dict.fromkeys(ACP_DROP_INS, _acp(layout))
-    keys = {agent: _credential(files.key_credential(agent), path) for agent, path in layout.key_files.items() if path}
+    keys = {
+        agent: "\n".join(_credential(name, path) for name, path in paths.items())
+        for agent, paths in layout.secret_files.items()
+        if paths
+    }
     if keys:
         units[f"{BRIDGE}.d/keys.conf"] = "\n".join(["[Service]", *keys.values(), ""])
         units |= {f"band-opencode@{agent}.service.d/keys.conf": f"[Service]\n{line}\n" for agent, line in keys.items()}
@@ -97,6 +101,7 @@ def _bridge(layout: Layout, description: str, selection: str) -> str:
         description=description,
         neighbours=" ".join(neighbours),
         command=_words(*layout.bridge, "run", "--config", layout.config) + selection,
+        reload=_words(*layout.bridge, "reload", "--config", layout.config) + selection,
         environment=_environment(variables),
         credentials="\n".join(_credential(name, path) for name, path in credentials.items() if path),
         confinement="" if layout.for_user else _fill("confinement.conf", installation=visible).rstrip(),

@@ -1,0 +1,33 @@
+"""The webhooks' listener, which a reload can open, move or close."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from band_opencode.bridge.agent import AgentRunner
+from band_opencode.core.secrets import Secrets
+
+
+class WebhookListener:
+    def __init__(self, agents: Mapping[str, AgentRunner], secrets: Secrets) -> None:
+        self._agents = agents
+        self._secrets = secrets
+        self._address: str | None = None
+        self._serving = AsyncExitStack()
+
+    @asynccontextmanager
+    async def moving_to(self, address: str | None) -> AsyncIterator[None]:
+        """It stays at the old address if the new one cannot be had, or the block raises."""
+        if address == self._address:
+            yield
+            return
+        async with AsyncExitStack() as serving:
+            if address:
+                from band_opencode.origins.webhooks import serve_webhooks  # most daemons never pay for its imports
+
+                await serving.enter_async_context(serve_webhooks(address, self._agents, self._secrets))
+            yield
+            await self.aclose()
+            self._address, self._serving = address, serving.pop_all()
+
+    async def aclose(self) -> None:
+        await self._serving.aclose()
