@@ -61,6 +61,8 @@ class Submissions:
 
 
 def _check_there_is_room(room: Room, submitted: Submitted) -> None:
+    if room.agent.is_being_removed:
+        raise NotNow(f"Agent {room.agent.name} is no longer in the config, and is only finishing its turns.")
     if not queue.has_room_for(room, submitted):
         raise NotNow(f"The room's queue is full, with {len(room.state.queue)} requests.")
     waiting = sum(request.origin.label == submitted.origin.label for request in room.state.queue)

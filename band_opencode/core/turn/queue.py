@@ -93,7 +93,7 @@ def take_next(room: Room) -> Request | None:
     if reason := obstacle(room):
         _explain(room, reason)
         return None
-    if state.pending_commands:
+    if state.pending_commands or room.agent.is_being_removed:
         return None
     if request := next_in_line(room):
         state.queue.remove(request)
