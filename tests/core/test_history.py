@@ -12,7 +12,7 @@ from band_opencode.core.model.observations import FilesChanged, Progress, Step, 
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import FromSend, FromWebhook
 from band_opencode.core.model.usage import Usage
-from band_opencode.core.output.posts import Settle
+from band_opencode.core.output.posts import Say, Settle
 from tests.support.rules import GUEST, ME, OWNER, Scene
 
 
@@ -123,6 +123,16 @@ def test_a_silence_stays_silent_and_a_failure_reaches_a_person_though_the_owner_
         scene.run_prompt()
         scene.finish(error=Problem("No login."))
     assert ["No login." in text for text in scene.said_to(GUEST)] == [True, True]
+
+
+@pytest.mark.parametrize(("roster", "listener"), [((GUEST, OWNER, ME), OWNER), ((GUEST, ME), GUEST)])
+def test_an_answer_mentions_the_owner_or_else_a_person_who_is_there(roster, listener):
+    scene = Scene()
+    scene.tell(ev.RosterRead(roster))
+    scene.tell(ev.Submitted("send:1", FromSend(), "anything new?"))
+    scene.run_prompt()
+    scene.finish("No.")
+    assert [(say.text, say.to) for say in scene.posted(Say)] == [("No.", (listener.id,))]
 
 
 def test_a_payload_is_marked_as_data_and_cannot_close_its_block():

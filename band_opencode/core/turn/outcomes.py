@@ -4,8 +4,10 @@ import re
 from hashlib import sha256
 
 from band_opencode.core import events as ev
+from band_opencode.core.model.chat import Person
 from band_opencode.core.model.observations import Observation
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.requests import Request
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import is_visible, with_fence_closed
 from band_opencode.core.room import Room
@@ -35,9 +37,8 @@ def judge(room: Room, turn: Turn, seen: Observation) -> None:
         lifecycle.fail(room, turn, seen.error)
     elif text and room.policy.fallback_send_agent_text and not turn.has_given_its_answer:
         lifecycle.decide(room, turn, Outcome.REPLIED)
-        room.say(
-            text, [turn.request.requester, *(steer.request.requester for steer in turn.steers if steer.has_joined)]
-        )
+        steerers = (steer.request.requester for steer in turn.steers if steer.has_joined)
+        room.say(text, [_addressee(room, turn.request), *steerers])
         accounting.note_reply(room, turn, text)
     elif Action.REPLIED in turn.actions:
         lifecycle.decide(room, turn, Outcome.REPLIED)
@@ -50,6 +51,12 @@ def judge(room: Room, turn: Turn, seen: Observation) -> None:
     if not seen.error:
         room.state.first_refused_prompt_id = None
     lifecycle.stopped(turn)
+
+
+def _addressee(room: Room, request: Request) -> Person:
+    """Band takes no mention of someone who is not in the room, as the owner of unattended work may not be."""
+    is_here = request.origin.is_message or any(person.id == request.requester.id for person in room.roster)
+    return request.requester if is_here else room.human_in_charge() or request.requester
 
 
 def _answer_in(seen: Observation) -> str:
