@@ -7,7 +7,7 @@ from band_opencode.core.errors import FatalError
 from band_opencode.ops import control
 from band_opencode.ops.local_socket import sockets_in
 from band_opencode.settings import files
-from band_opencode.settings.config import find_state_dir
+from band_opencode.settings.document import find_state_dir
 from band_opencode.settings.rereading import without_credentials
 
 GONE = (ConnectionError, FileNotFoundError)

@@ -13,7 +13,8 @@ from band_opencode.core.errors import FatalError, SetupError
 from band_opencode.core.status import AgentStatus, DaemonStatus, RoomStatus
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.settings import files
-from band_opencode.settings.config import find_state_dir, load_config
+from band_opencode.settings.config import load_config
+from band_opencode.settings.document import find_state_dir
 
 NOT_RUNNING = 3  # as `systemctl status` exits
 

@@ -1,16 +1,15 @@
 """The file and the environment laid over each other. No secret is looked up yet."""
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
 from band_opencode.settings import files
 from band_opencode.settings.checker import Checker
+from band_opencode.settings.document import read_document
 from band_opencode.settings.sources import Keys, Table, Variables
 from band_opencode.settings.tables import (
     AGENT_NAME,
@@ -66,17 +65,6 @@ def load_config(given: Path | None, environ: Mapping[str, str]) -> Config:
     return config
 
 
-def find_state_dir(given: Path | None, environ: Mapping[str, str]) -> Path:
-    """The state folder, whatever else is wrong with the config."""
-    path = files.find_config(given, environ)
-    try:
-        document = read_document(path, environ)
-    except SetupError:
-        document = {}
-    top = _section(TopTable, document, "", Checker(path, environ))
-    return Path(top.state_dir or files.default_state_dir(environ))
-
-
 def checked_config(document: dict[str, Any], path: Path | None, checker: Checker, wanted: Sequence[str] = ()) -> Config:
     top = _section(TopTable, document, "", checker)
     return Config(
@@ -90,20 +78,6 @@ def checked_config(document: dict[str, Any], path: Path | None, checker: Checker
         webhooks=_section(WebhooksTable, top.webhooks, "webhooks", checker),
         agents=_agents(top, checker, wanted),
     )
-
-
-def read_document(path: Path | None, environ: Mapping[str, str]) -> dict[str, Any]:
-    if path is None:
-        return {}
-    if path.suffix in (".yaml", ".yml"):
-        raise SetupError(f"{path} is YAML, and the config is TOML. Convert it: band-opencode init --import {path}")
-    text = files.read_text(files.credential(files.CONFIG_CREDENTIAL, environ) or path, str(path))
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise SetupError(
-            f'{path} is not valid TOML: {error}. Write each key once, as key = "value", with straight quotes.'
-        ) from None
 
 
 def _section(model: type[_Section], typed: Keys, where: str, checker: Checker) -> _Section:

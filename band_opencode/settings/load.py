@@ -12,7 +12,8 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.secrets import MIN_SECRET_LENGTH
 from band_opencode.settings import files, values
 from band_opencode.settings.checker import Checker
-from band_opencode.settings.config import UNNAMED_AGENT, AgentConfig, Config, checked_config, read_document
+from band_opencode.settings.config import UNNAMED_AGENT, AgentConfig, Config, checked_config
+from band_opencode.settings.document import read_document
 from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings, Webhook
 from band_opencode.settings.tables import KEY_SOURCES
 from band_opencode.settings.wording import dotted

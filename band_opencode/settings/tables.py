@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from band_opencode.core.policy import Policy
 from band_opencode.core.schedules import timing
 from band_opencode.settings import values
+from band_opencode.settings.document import STATE_DIR_VARIABLE
 from band_opencode.settings.sources import Keys, Table
 
 AGENT_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"  # it names a file, a credential and a unit
@@ -42,7 +43,7 @@ _ADAPTER_KEYS = (
 
 
 class TopTable(Table):
-    variables: ClassVar = {"state_dir": "BAND_OPENCODE_STATE_DIR", "log_level": "BAND_OPENCODE_LOG_LEVEL"}
+    variables: ClassVar = {"state_dir": STATE_DIR_VARIABLE, "log_level": "BAND_OPENCODE_LOG_LEVEL"}
 
     state_dir: Annotated[str | None, IS_PATH] = None
     log_level: Literal["debug", "info", "warning", "error"] = "info"

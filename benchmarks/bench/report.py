@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -35,18 +36,25 @@ async def long_report(_recording=None):
         write_history(Path(folder, "coder.sqlite3"), map(_turn, range(TURNS)))
         (config := Path(folder, "config.toml")).write_text(f'state_dir = "{folder}"\n')
         for flags in ([], ["--json"], ["--room", "room 7"]):
-            seconds = median([await _time(Path(folder, "out"), "--config", config, *flags) for _ in range(RUNS)])
-            yield f"`{' '.join(['report', *flags])}` on {TURNS:,} turns", f"{seconds:.2f} s", seconds < TARGET_S
+            runs = [await _time(Path(folder, "out"), "--config", config, *flags) for _ in range(RUNS)]
+            seconds, cpu_s = map(median, zip(*runs, strict=True))
+            figure = f"{seconds:.2f} s, with {cpu_s:.2f} s of CPU"
+            yield f"`{' '.join(['report', *flags])}` on {TURNS:,} turns", figure, seconds < TARGET_S
+
+
+def _children_cpu_s():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 async def _time(output, *flags):
     # An installed package has its bytecode. Here the first run writes it, and the median leaves that run out.
     environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(output.parent / "bytecode")}
     with output.open("wb") as file:
-        started_at = time.perf_counter()
+        started_at, cpu_s = time.perf_counter(), _children_cpu_s()
         process = await asyncio.create_subprocess_exec(
             sys.executable, "-m", "band_opencode", "report", *flags, stdout=file, env=environment
         )
         if await process.wait():
             raise RuntimeError("The report failed.")
-        return time.perf_counter() - started_at
+        return time.perf_counter() - started_at, _children_cpu_s() - cpu_s

@@ -11,6 +11,8 @@ import pytest
 from band_opencode.cli.report import as_text
 from band_opencode.core.model.history import DecidedAsk
 from band_opencode.core.model.usage import DAY_S, Usage
+from band_opencode.settings import load_settings
+from band_opencode.settings.document import find_state_dir
 from band_opencode.store.journal import Journal
 from band_opencode.store.migrations import format_1
 from tests.support.history import ROOM_ID, entry, record, write_history
@@ -148,3 +150,16 @@ def test_a_closed_pipe_is_no_error(state, flags):
     done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, check=False)
     os.close(writing)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+@pytest.mark.parametrize("from_shell", [{}, {"BAND_OPENCODE_STATE_DIR": " "}, {"BAND_OPENCODE_STATE_DIR": "elsewhere"}])
+@pytest.mark.parametrize("typed", ["", " state ", "~/state", "../state", "/srv/state"])
+def test_it_looks_where_the_daemon_writes(tmp_path, typed, from_shell):
+    (config := tmp_path / "config.toml").write_text(f'state_dir = "{typed}"\n[agents.coder]\napi_key = "a-key"\n')
+    environ = {"HOME": str(tmp_path / "home")} | from_shell
+    assert find_state_dir(config, environ) == load_settings(config, environ=environ).state_dir
+
+
+def test_it_starts_without_the_libraries_that_are_slow_to_load():
+    program = "import sys, band_opencode.cli.report; print({'pydantic', 'asyncio', 'httpx'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

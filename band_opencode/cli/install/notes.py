@@ -10,7 +10,8 @@ import band_opencode
 from band_opencode.cli.install import host
 from band_opencode.cli.install.units import Layout
 from band_opencode.settings import files
-from band_opencode.settings.config import Config, find_state_dir
+from band_opencode.settings.config import Config
+from band_opencode.settings.document import find_state_dir
 
 OPENCODE_DATA = ".local/share/opencode"
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.settings import files
-from band_opencode.settings.config import find_state_dir
+from band_opencode.settings.document import find_state_dir
 
 _UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": DAY_S}
 
