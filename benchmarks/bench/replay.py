@@ -64,6 +64,7 @@ class Replay:
         self.asks = {}  # the pending ones, each with the future that its reply ends
         self.replied_at = {}  # by room
         self._sessions, self._mcp, self._busy = {}, {}, {}
+        self._rooms = {}  # by session
         self._messages = defaultdict(dict)
         self._streams, self._playing, self._ids = [], set(), count()
 
@@ -108,12 +109,13 @@ class Replay:
                 message = self._messages[session_id][message_id]
                 answer = {**message, "parts": [*message["parts"].values()]}
             case ["POST", "session", session_id, "prompt_async"]:
+                self._rooms[session_id] = re.search(r"chat_id: (\S+)", body["system"])[1]
                 self._playing.add(playing := asyncio.create_task(self._play(session_id, body)))
                 playing.add_done_callback(self._playing.discard)
                 answer = None
             case ["POST", "permission", ask_id, "reply"] if ask_id in self.asks:
                 ask, replied = self.asks.pop(ask_id)
-                self.replied_at[self._sessions[ask["sessionID"]]["title"].split()[-1]] = time.monotonic()
+                self.replied_at[self._rooms[ask["sessionID"]]] = time.monotonic()
                 replied.set_result(answer := True)
             case _ if path in self.answers:
                 answer = self.answers[path]

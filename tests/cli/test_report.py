@@ -155,7 +155,8 @@ def test_a_closed_pipe_is_no_error(state, flags):
 @pytest.mark.parametrize("from_shell", [{}, {"BAND_OPENCODE_STATE_DIR": " "}, {"BAND_OPENCODE_STATE_DIR": "elsewhere"}])
 @pytest.mark.parametrize("typed", ["", " state ", "~/state", "../state", "/srv/state"])
 def test_it_looks_where_the_daemon_writes(tmp_path, typed, from_shell):
-    (config := tmp_path / "config.toml").write_text(f'state_dir = "{typed}"\n[agents.coder]\napi_key = "a-key"\n')
+    agent = '[agents.coder]\napi_key = "a-key"\ndirectory = "/srv/project"\n'
+    (config := tmp_path / "config.toml").write_text(f'state_dir = "{typed}"\n{agent}')
     environ = {"HOME": str(tmp_path / "home")} | from_shell
     assert find_state_dir(config, environ) == load_settings(config, environ=environ).state_dir
 
