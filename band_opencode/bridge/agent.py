@@ -22,7 +22,7 @@ from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.handles import Handles
-from band_opencode.bridge.leaving import OpenRuntimes, say_goodbye
+from band_opencode.bridge.leaving import OpenRuntimes, is_on_acp, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
 from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.refusals import insist_on_identity
@@ -76,7 +76,8 @@ class AgentRunner:
         self.name = settings.name
         self.problem: str | None = None
         self.settings = settings
-        self.is_leaving = False
+        self.is_being_removed = False  # the config no longer has it, and it is finishing its turns
+        self.is_leaving = False  # a reload is stopping it
         self.retired = asyncio.Event()  # a reload has removed it, or put another in its place
         self._runtimes = OpenRuntimes(shared.runtime)
         self._journal = journal
@@ -119,30 +120,37 @@ class AgentRunner:
         return not self.problem and all(getattr(settings, k) == getattr(self.settings, k) for k in FIXED_AT_SIGN_IN)
 
     def take(self, settings: AgentSettings) -> None:
-        self.settings = settings
+        self.settings, self.is_being_removed = settings, False
         self._journal.history.days_kept = settings.history_days
         if self._identity:
             # In place, because each room's runtime holds this object.
             object.__setattr__(self._services.tools, "namespaces", self._namespaces())
-            self._rooms.take(settings)
+            self._rooms.take(settings, is_being_removed=False)
 
     async def check_key(self) -> None:
         """Raises `SetupError` if signing in would. A Band that does not answer says nothing against the key."""
         with suppress(Unavailable, TimeoutError):
             self._check_identity(await asyncio.wait_for(self._ask_identity(), KEY_CHECK_TIMEOUT_S))
 
-    def begin_leaving(self, is_removed: bool) -> None:
-        """For a reload, just before `run` is cancelled."""
-        self.is_leaving = True
-        if is_removed and not self.problem:
-            for room in self._busy_rooms():
+    def finish_up(self) -> None:
+        """For a busy agent that the config no longer has."""
+        if not self.is_being_removed:
+            self.is_being_removed = True
+            for room in self.busy_rooms():
                 say_goodbye(room, self._services)
+            self._rooms.take(self.settings, is_being_removed=True)
 
     async def let_go_of_opencode(self, is_removed: bool) -> list[str]:
-        """For a reload, once `run` has ended. A successor can take over a turn on a server, but not an acp process."""
-        return await self._runtimes.close(room for room in self._busy_rooms() if is_removed or _is_on_acp(room))
+        """For a reload, once `run` has ended. It stops any turn that no successor can take over."""
+        return await self._runtimes.close(room for room in self._rooms_with_a_turn() if is_removed or is_on_acp(room))
 
-    def _busy_rooms(self) -> list[Room]:
+    def busy_rooms(self) -> list[Room]:
+        return [] if self.problem else self._rooms_with_a_turn()
+
+    def schedule_problems(self) -> list[str]:
+        return self._rooms.schedules.problems if self._identity else []
+
+    def _rooms_with_a_turn(self) -> list[Room]:
         drivers = self._rooms.drivers.values() if self._identity else ()
         return [driver.room for driver in drivers if driver.room.state.turn]
 
@@ -161,12 +169,12 @@ class AgentRunner:
     def status(self, now: float) -> AgentStatus:
         rooms = self._rooms if self._identity else None
         drivers = rooms.drivers.values() if rooms else ()
-        schedule_problems = " ".join(rooms.schedules.problems) if rooms else ""
+        removal = "It is no longer in the config, and is finishing its turns." if self.is_being_removed else None
         return AgentStatus(
             self.name,
             self._identity.person.handle if self._identity else None,
             "off" if self.problem else rooms.socket.state if rooms else "connecting",
-            self.problem or self._sign_in_trouble or schedule_problems or None,
+            self.problem or self._sign_in_trouble or removal or " ".join(self.schedule_problems()) or None,
             len(rooms.joined) if rooms else 0,
             tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
             self._journal.outbox.total(),
@@ -290,11 +298,6 @@ class AgentRunner:
 
     def _found(self, room_id: str, finding: Finding) -> None:
         self._rooms.found(room_id, finding)
-
-
-def _is_on_acp(room: Room) -> bool:
-    turn = room.state.turn
-    return bool(turn and turn.sent_under and turn.sent_under.runtime == "acp")
 
 
 @cache

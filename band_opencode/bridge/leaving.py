@@ -47,11 +47,17 @@ class OpenRuntimes:
         return None
 
 
+def is_on_acp(room: Room) -> bool:
+    """A successor can take over a turn on a server, but not one in an acp process."""
+    turn = room.state.turn
+    return bool(turn and turn.sent_under and turn.sent_under.runtime == "acp")
+
+
 def say_goodbye(room: Room, services: Services) -> None:
-    """For a room with a turn. Its state stays as it is, for the day that the agent is back."""
+    """For a room with a turn. Its queue stays as it is, for the day that the agent is back."""
     assert room.state.turn
     room.effects = []
-    text = "My operator has taken me out of service, so I am stopping this turn. Messages wait until I am back."
+    text = "My operator is taking me out of service. I will finish this turn, and the rest waits until I am back."
     room.notify(text, room.listener_for(room.state.turn.request))
     services.journal.commit(room.id, room.state, list(room.state.queue), room.effects, time.time())
     services.outbox.wake(room.id)

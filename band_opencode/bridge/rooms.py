@@ -51,15 +51,15 @@ class Rooms:
             self.drivers[room_id] = RoomDriver(room_id, self._settings.policy_for(room_id), self._services)
         return self.drivers[room_id]
 
-    def take(self, settings: AgentSettings) -> None:
+    def take(self, settings: AgentSettings, is_being_removed: bool) -> None:
         """Only the rooms that a change concerns are woken."""
-        has_new_budget = settings.daily_budget_usd != self._settings.daily_budget_usd
-        self._settings = settings
-        self._services.agent = replace(self._services.agent, daily_budget_usd=settings.daily_budget_usd)
+        before = self._services.agent
+        agent = replace(before, daily_budget_usd=settings.daily_budget_usd, is_being_removed=is_being_removed)
+        self._settings, self._services.agent, concerns_all_work = settings, agent, agent != before
         for room_id, driver in list(self.drivers.items()):
             room, policy = driver.room, settings.policy_for(room_id)
-            room.agent = self._services.agent
-            if policy != room.policy or (has_new_budget and room.state.has_work):
+            room.agent = agent
+            if policy != room.configured_policy or (concerns_all_work and room.state.has_work):
                 driver.set_policy(policy)
         self._place_schedules()
 

@@ -10,14 +10,18 @@ from band_opencode.cli.daemons import GONE, NotRunning, control_sockets
 from band_opencode.core.errors import FatalError
 from band_opencode.ops import control
 from band_opencode.settings import files
-from band_opencode.settings.rereading import ConfigSource
+from band_opencode.settings.config import load_config
+from band_opencode.settings.rereading import ConfigSource, without_credentials
 
 RELOAD_TIMEOUT_S = 60
 
 
 def run(args: Namespace) -> int:
     config = files.find_config(args.config, os.environ)
-    daemons = _daemons(args, config)
+    try:
+        daemons = _daemons(args, config)
+    except NotRunning as error:
+        raise _why_none_was_found(error, config) from None
     exit_code = 0
     for path, (pid, source) in daemons.items():
         label = f"Process {pid}: " if len(daemons) > 1 else ""
@@ -43,6 +47,15 @@ def _daemons(args: Namespace, config: Path | None) -> dict[Path, tuple[int, Conf
         return ours
     others = ", ".join(sorted({str(source.path or "no file") for _, source in found.values()}))
     raise NotRunning(f"No daemon is running on this config. Name theirs with --config: {others}.")
+
+
+def _why_none_was_found(error: NotRunning, config: Path | None) -> FatalError:
+    """Daemons are found through the config's `state_dir`, so the edit itself may be what hides them."""
+    try:
+        state_dir = config and load_config(config, without_credentials(os.environ)).state_dir
+    except FatalError as mistake:
+        return FatalError(f"Nothing was changed. {mistake}")
+    return NotRunning(f"{error} If you have changed state_dir, that needs a restart.") if state_dir else error
 
 
 def _is_same(theirs: Path | None, ours: Path | None) -> bool:

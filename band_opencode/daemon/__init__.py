@@ -14,6 +14,7 @@ import asyncio
 import os
 import re
 import signal
+import sys
 import time
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -52,7 +53,7 @@ async def run(settings: Settings, secrets: Secrets, source: ConfigSource, serve:
     stop, started_at, metrics = asyncio.Event(), time.time(), Metrics()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    hung_up = _listen_for_sighup()
+    hung_up = _listen_for_sighup(stop)
     secrets.add(*(value for name, value in settings.environ.items() if _SECRET_VARIABLE.search(name)))
 
     async with AsyncExitStack() as stack:
@@ -91,12 +92,17 @@ async def run(settings: Settings, secrets: Secrets, source: ConfigSource, serve:
         log.info("stopping")
 
 
-def _listen_for_sighup() -> asyncio.Event:
-    hung_up = asyncio.Event()
+def _listen_for_sighup(stop: asyncio.Event) -> asyncio.Event:
+    """It asks for a reload, unless it means that the terminal with our log has been closed."""
+    hung_up, had_a_terminal = asyncio.Event(), sys.stderr.isatty()
 
     def note() -> None:
-        log.warning("got SIGHUP; reloading")
-        hung_up.set()
+        if had_a_terminal and not sys.stderr.isatty():
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())  # or each line of the log would raise
+            stop.set()
+        else:
+            log.warning("got SIGHUP; reloading")
+            hung_up.set()
 
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, note)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # `run` has held back any that came before

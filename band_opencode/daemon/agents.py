@@ -8,6 +8,7 @@ from pathlib import Path
 import structlog
 
 from band_opencode.bridge.agent import AgentRunner, Shared
+from band_opencode.bridge.leaving import is_on_acp
 from band_opencode.core.errors import SetupError
 from band_opencode.settings import AgentSettings
 from band_opencode.store.journal import Journal
@@ -48,20 +49,39 @@ class Agents:
             if refusal:
                 raise refusal
 
+    def check_that_turns_go_on(self, wanted: Wanted, prepared: Mapping[str, AgentRunner]) -> None:
+        keys = [settings.api_key for settings in wanted.values()]
+        for name, agent in self.running.items():
+            if name in prepared:
+                cut_off = list(filter(is_on_acp, agent.busy_rooms()))
+            else:  # Band allows a key one connection, so an agent cannot finish up under its old name
+                cut_off = agent.busy_rooms() if name not in wanted and agent.settings.api_key in keys else []
+            if cut_off:
+                raise SetupError(
+                    f"Agent {name} has to restart for this change, which would interrupt its turn in "
+                    f"{cut_off[0].state.title or cut_off[0].id}. Reload once that has ended, or `/stop` it."
+                )
+
     async def switch_to(self, wanted: Wanted, prepared: Mapping[str, AgentRunner]) -> list[str]:
-        """Returns a sentence for each change."""
-        before, changes = dict(self.running), []
-        leaving = [agent for name, agent in before.items() if name in prepared or name not in wanted]
+        """Returns a sentence for each change. A busy agent is removed by a later call, once its turns have ended."""
+        before, changes, leaving = dict(self.running), [], []
         self._shared.tool_namespaces.update(settings.mcp_server_name for settings in wanted.values())
         for name, agent in before.items():
-            if agent not in leaving:
-                changes += [f"Updated agent {name}."] if agent.settings != wanted[name] else []
+            if name in wanted and name not in prepared:
+                if agent.is_being_removed or agent.settings != wanted[name]:
+                    changes.append(f"{'Kept' if agent.is_being_removed else 'Updated'} agent {name}.")
                 agent.take(wanted[name])
+            elif name not in wanted and agent.busy_rooms():
+                agent.finish_up()
+                changes.append(f"Agent {name} will be removed once its running turns have ended.")
+            else:
+                agent.is_leaving = True
+                leaving.append(agent)
         self._is_switching = True
         for warnings in await asyncio.gather(*(self._stop(agent, agent.name not in wanted) for agent in leaving)):
             changes += warnings
         self._is_switching = False
-        for name in before.keys() - wanted.keys():
+        for name in [agent.name for agent in leaving if agent.name not in wanted]:
             del self.running[name], self._tasks[name]
             changes.append(f"Removed agent {name}.")
         for name, agent in prepared.items():
@@ -112,7 +132,6 @@ class Agents:
             self._fail(error)
 
     async def _stop(self, agent: AgentRunner, is_removed: bool) -> list[str]:
-        agent.begin_leaving(is_removed)
         self._tasks[agent.name].cancel()
         await asyncio.wait([self._tasks[agent.name]])
         return await agent.let_go_of_opencode(is_removed)

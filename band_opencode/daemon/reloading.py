@@ -23,6 +23,7 @@ from band_opencode.settings.rereading import ConfigSource
 log = structlog.get_logger()
 
 FIXED_AT_START = ("state_dir", "band", "opencode", "acp", "health")
+REMOVAL_CHECK_S = 1
 
 
 class Reloader:
@@ -43,6 +44,8 @@ class Reloader:
         self._webhooks = webhooks
         self._one_at_a_time = asyncio.Lock()
         self._tasks = Tasks()
+        self._removing: asyncio.Task[None] | None = None
+        self._runtimes_at_start = _runtimes_of(settings)
 
     async def start(self, hung_up: asyncio.Event) -> None:
         await self._apply(self._settings)
@@ -85,6 +88,8 @@ class Reloader:
 
     async def _read_and_apply(self, credentials: Mapping[str, str] | None) -> list[str]:
         old = self._settings
+        if credentials is None:
+            credentials = await asyncio.to_thread(self._source.read_originals_as_the_service, old.environ)
         read = await asyncio.to_thread(self._source.read, old.environ, credentials)
         self._secrets.add(*read.secret_values())
         importlib.invalidate_caches()  # a custom tool's module may be new
@@ -97,9 +102,13 @@ class Reloader:
             key_variables=read.key_variables | old.key_variables,
         )
         changes = await self._apply(new)
+        if self._removing is None or self._removing.done():
+            self._removing = self._tasks.spawn(self._remove_agents_as_they_finish())
         warnings = [
             *_needing_a_restart(old, read),
             *_without_a_listener(new),
+            *(problem for agent in self._agents.running.values() for problem in agent.schedule_problems()),
+            *self._needing_new_units(new),
             *self._source.missing_at_next_start(old.environ, credentials),
         ]
         log.info("reloaded", changes=changes)
@@ -111,6 +120,7 @@ class Reloader:
         prepared = self._agents.prepare(new.agents)
         await self._agents.check_keys(prepared)
         async with self._webhooks.moving_to(new.webhooks.listen):
+            self._agents.check_that_turns_go_on(new.agents, prepared)
             self._runtimes.prepare_for(new)
 
         changes = []
@@ -121,6 +131,24 @@ class Reloader:
             changes.append(f"The log level is {new.log_level}.")
         self._settings = new
         return changes + await self._agents.switch_to(new.agents, prepared)
+
+    async def _remove_agents_as_they_finish(self) -> None:
+        while finishing := [agent for agent in self._agents.running.values() if agent.is_being_removed]:
+            has_one_finished = not all(agent.busy_rooms() for agent in finishing)
+            await asyncio.sleep(REMOVAL_CHECK_S)  # also the time for a `send --wait` to collect its reply
+            if has_one_finished:
+                async with self._one_at_a_time:
+                    changes = await self._agents.switch_to(self._settings.agents, {})
+                    self._agents.release_unused()
+                log.info("an agent has finished its turns", changes=changes)
+
+    def _needing_new_units(self, new: Settings) -> Iterator[str]:
+        if self._source.is_a_copy and (added := _runtimes_of(new) - self._runtimes_at_start):
+            yield f"The service was not started for runtime {added.pop()}. Run `band-opencode install`, then restart."
+
+
+def _runtimes_of(settings: Settings) -> set[str]:
+    return {policy.runtime for agent in settings.agents.values() for policy in agent.policies}
 
 
 def _needing_a_restart(old: Settings, new: Settings) -> Iterator[str]:

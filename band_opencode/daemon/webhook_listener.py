@@ -20,14 +20,32 @@ class WebhookListener:
         if address == self._address:
             yield
             return
-        async with AsyncExitStack() as serving:
-            if address:
-                from band_opencode.origins.webhooks import serve_webhooks  # most daemons never pay for its imports
-
-                await serving.enter_async_context(serve_webhooks(address, self._agents, self._secrets))
-            yield
+        old = self._address
+        is_in_its_own_way = bool(old and address and _port(old) == _port(address))
+        if is_in_its_own_way:
             await self.aclose()
-            self._address, self._serving = address, serving.pop_all()
+        try:
+            async with await self._open(address) as serving:
+                yield
+                await self.aclose()
+                self._address, self._serving = address, serving.pop_all()
+        except Exception:
+            if is_in_its_own_way:
+                self._address = None  # so that the next reload tries again, should the port be lost meanwhile
+                self._serving, self._address = await self._open(old), old
+            raise
 
     async def aclose(self) -> None:
         await self._serving.aclose()
+
+    async def _open(self, address: str | None) -> AsyncExitStack:
+        serving = AsyncExitStack()
+        if address:
+            from band_opencode.origins.webhooks import serve_webhooks  # most daemons never pay for its imports
+
+            await serving.enter_async_context(serve_webhooks(address, self._agents, self._secrets))
+        return serving
+
+
+def _port(address: str) -> str:
+    return address.rpartition(":")[2]

@@ -4,6 +4,7 @@ systemd's credentials are copies from the service's start, and the service may n
 reads those, and hands them over under their credentials' names.
 """
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -37,10 +38,8 @@ class ConfigSource:
     def read(self, environ: Environ, credentials: Mapping[str, str] | None) -> Settings:
         if self.path is None:
             raise SetupError("This daemon was started without a config file. Restart it to have it read one.")
-        if not self.is_a_copy:
+        if credentials is None or not self.is_a_copy:
             return load_settings(self.path, agents=self.agents, environ=environ)
-        if credentials is None:
-            raise SetupError("This service has only a copy of the config, from its start. Use `systemctl reload`.")
         with TemporaryDirectory() as folder:
             for copy in Path(environ[_FOLDER]).iterdir():  # a unit may add one that the config does not name
                 shutil.copyfile(copy, Path(folder, copy.name))
@@ -56,9 +55,16 @@ class ConfigSource:
         for agent in config.agents:
             if agent in self.agents or not self.agents:
                 paths |= secret_files(config, agent)
-        if (password_file := Path(config.opencode.password_file or files.password_beside(self.path))).exists():
+        if os.access(password_file := config.opencode.password_file or files.password_beside(self.path), os.F_OK):
             paths[files.PASSWORD_CREDENTIAL] = password_file
         return {name: files.read_text(Path(path), f"the file for {name}") for name, path in paths.items()}
+
+    def read_originals_as_the_service(self, environ: Environ) -> dict[str, str] | None:
+        """For SIGHUP, which brings no files. A user's service can read them itself; a system's seldom can."""
+        try:
+            return self.read_originals(environ) if self.is_a_copy and self.path else None
+        except SetupError as error:
+            raise SetupError(f"{error} If only this service cannot read a file, use `systemctl reload`.") from None
 
     def missing_at_next_start(self, environ: Environ, credentials: Mapping[str, str] | None) -> Iterator[str]:
         if self.is_a_copy and (new := [name for name in credentials or () if not files.credential(name, environ)]):

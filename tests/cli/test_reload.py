@@ -2,8 +2,11 @@
 
 import asyncio
 import os
+import pty
 import shutil
 import signal
+import socket
+import sys
 
 import pytest
 
@@ -34,7 +37,7 @@ def reload(cli, daemon):
     return reload
 
 
-async def test_a_bad_config_changes_nothing_and_sighup_applies_a_good_one(band, coder, daemon, reload):
+async def test_a_bad_config_changes_nothing_and_sighup_applies_a_good_one(band, coder, daemon, reload, cli):
     await daemon.start()
     await band.until(lambda: daemon.logged("started"), 30)
     agents, tester = daemon.config["agents"], band.add_agent("Tester", coder.owner)
@@ -47,6 +50,9 @@ async def test_a_bad_config_changes_nothing_and_sighup_applies_a_good_one(band, 
         agents["coder"] = {"api_key": coder.api_key} | mistake
         done = await reload()
         assert (done.code, "Nothing was changed" in done.err, words in done.err) == (1, True, True)
+    daemon.config_path.write_text("state_dir = ")
+    done = await cli("reload", "--config", daemon.config_path)
+    assert (done.code, "Nothing was changed" in done.err, "not valid TOML" in done.err) == (1, True, True)
     agents["coder"] = {"api_key": coder.api_key, "daily_budget_usd": 2}
     daemon.config["acp"] = {"max_processes": 1}
     daemon.write_config()
@@ -57,7 +63,7 @@ async def test_a_bad_config_changes_nothing_and_sighup_applies_a_good_one(band, 
     assert (await daemon.stop(), (await reload()).code) == (0, 3)
 
 
-async def test_a_service_is_handed_the_originals_and_refuses_sighup(band, coder, daemon, reload, tmp_path, monkeypatch):
+async def test_a_service_is_handed_the_originals_or_reads_them(band, coder, daemon, reload, tmp_path, monkeypatch):
     daemon.write_config()
     (copies := tmp_path / "credentials").mkdir()
     shutil.copy(daemon.config_path, copies / "config.toml")
@@ -68,10 +74,45 @@ async def test_a_service_is_handed_the_originals_and_refuses_sighup(band, coder,
     (key_file := tmp_path / "a.key").write_text(band.add_agent("Tester", coder.owner).api_key)
     daemon.config["agents"]["tester"] = {"api_key_file": key_file}
     assert "Added agent tester.\nThe service was started without tester.key" in (await reload()).out
+    daemon.config["agents"]["tester"]["runtime"] = "acp"
+    daemon.write_config()
+    os.kill(daemon.pid, signal.SIGHUP)
+    await band.until(lambda: any("runtime acp" in line for line in daemon.lines), 30)
+    assert daemon.logged("reloaded")[1]["changes"] == ["Updated agent tester."]
+    key_file.unlink()
     os.kill(daemon.pid, signal.SIGHUP)
     await band.until(lambda: daemon.logged("reload refused"), 30)
     assert "systemctl reload" in daemon.logged("reload refused")[0]["cause"]
-    assert "Added" not in (await reload()).out
+
+
+async def test_the_listener_moves_on_its_own_port_and_loose_ends_are_named(band, daemon, reload, tmp_path):
+    await daemon.start()
+    await band.until(lambda: daemon.logged("listening") and daemon.logged("started"), 30)
+    (secret_file := tmp_path / "ci.secret").write_text("a-secret-of-the-hook")
+    daemon.config["agents"]["coder"] |= {
+        "webhooks": {"ci": {"room": "CI", "prompt": "Look.", "secret_file": secret_file}},
+        "schedules": {"nightly": {"room": "Nowhere", "cron": "0 2 * * *", "prompt": "Go."}},
+    }
+    said = (await reload()).out
+    assert ("nothing can reach them" in said, "Schedule nightly cannot run" in said) == (True, True)
+    with socket.create_server(("127.0.0.2", 0)) as taken:
+        port = taken.getsockname()[1]
+        for host, code in (("127.0.0.1", 0), ("localhost", 0), ("127.0.0.2", 1)):
+            daemon.config["webhooks"] = {"listen": f"{host}:{port}"}
+            assert (await reload()).code == code
+            socket.create_connection(("127.0.0.1", port)).close()
+
+
+async def test_closing_its_terminal_stops_the_daemon_in_order(daemon):
+    daemon.write_config()
+    ours, theirs = pty.openpty()
+    command = (sys.executable, "-m", "band_opencode", "run", "--config", daemon.config_path)
+    process = await asyncio.create_subprocess_exec(*command, env=daemon.environment, stderr=theirs)
+    os.close(theirs)
+    with os.fdopen(ours, "rb") as terminal:
+        await asyncio.to_thread(next, (line for line in terminal if b"started" in line))
+    process.send_signal(signal.SIGHUP)
+    assert await asyncio.wait_for(process.wait(), 30) == 0
 
 
 async def test_an_agent_that_is_off_gets_another_try_and_a_locked_one_refuses_the_reload(band, coder, daemon, reload):

@@ -21,7 +21,7 @@ async def reload(world, capsys):
     return await command(world, "reload"), "".join(capsys.readouterr())
 
 
-async def test_a_turn_outlasts_reloads_and_a_restart_and_a_removed_agents_turn_is_stopped(world, capsys):
+async def test_a_turn_outlasts_reloads_and_a_restart_and_its_agents_removal(world, capsys):
     chat = await world.start(approval_mode="auto_accept")
     gate = Gate(Say("Done."))
     waiting = asyncio.create_task(command(world, "send", "--room", chat.id, "--wait", world.model.script(gate)))
@@ -29,8 +29,8 @@ async def test_a_turn_outlasts_reloads_and_a_restart_and_a_removed_agents_turn_i
 
     other = world.add_chat(agent=world.add_agent("tester", mcp_server_name="team"), title="CI")
     (secret_file := world.folder / "ci.secret").write_text(SECRET)
-    never = Gate(Say("Too late."))
-    hook = {"room": "CI", "prompt": world.model.script(never), "secret_file": secret_file}
+    last = Gate(Say("My last."))
+    hook = {"room": "CI", "prompt": world.model.script(last), "secret_file": secret_file}
     world.config["agents"]["tester"]["webhooks"] = {"ci": hook}
     world.config["agents"]["coder"]["schedules"] = {"nightly": {"room": chat.id, "cron": "0 2 * * *", "prompt": "Go."}}
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -45,17 +45,27 @@ async def test_a_turn_outlasts_reloads_and_a_restart_and_a_removed_agents_turn_i
 
     async with httpx.AsyncClient(trust_env=False, headers={"Authorization": f"Bearer {SECRET}"}) as client:
         assert (await client.post(f"http://{address}/hooks/tester/ci", json={}, timeout=20)).status_code == 202
-    await world.until(lambda: never.reached)
+    await world.until(lambda: last.reached)
     assert len(await world.api("GET", "/session/status")) == 2
-    del world.config["agents"]["tester"]
+    queued = other.say("next", Say("Back again."))
+    tester = world.config["agents"].pop("tester")
     world.config["agents"]["coder"]["capabilities"] = ["memory"]
-    assert "Removed agent tester.\nRestarted agent coder." in (await reload(world, capsys))[1]
+    assert "tester will be removed once" in (said := (await reload(world, capsys))[1])
+    assert "Restarted agent coder." in said
     await other.hears("out of service")
-    assert list(await world.api("GET", "/session/status")) == chat.session_ids()[:1]
+    assert await command(world, "send", "--room", "CI", "More.") == 1
+    assert "only finishing its turns" in capsys.readouterr().err
+    last.open()
+    await other.hears("My last.")
+    await world.until(lambda: world.daemon.logged("an agent has finished its turns"))
+    assert world.daemon.logged("an agent has finished its turns")[0]["changes"] == ["Removed agent tester."]
+    assert world.requests(queued) == []
+    world.config["agents"]["tester"] = tester
+    assert await reload(world, capsys) == (0, "Reloaded.\nAdded agent tester.\n")
+    await other.hears("Back again.")
 
     await world.restart()
     gate.open()
-    never.open()
     assert (await waiting, capsys.readouterr().out) == (0, "Done.\n")
 
 
@@ -70,13 +80,24 @@ async def test_other_agents_tools_are_hidden_once_a_reload_adds_them(world, caps
 
 
 @pytest.mark.parametrize("runtime", ["acp"])
-async def test_a_restarted_agents_acp_turn_gets_an_outcome_and_the_room_goes_on(world, capsys):
+async def test_a_change_that_would_cut_off_an_acp_turn_is_refused_until_it_ends(world, capsys):
     chat = await world.start(approval_mode="auto_accept")
     gate = Gate(Say("Done."))
     row = chat.say("slow", gate)
     await world.until(lambda: gate.reached)
     world.config["agents"]["coder"]["capabilities"] = ["memory"]
-    assert await reload(world, capsys) == (0, "Reloaded.\nRestarted agent coder.\n")
+    code, said = await reload(world, capsys)
+    assert (code, "Nothing was changed" in said, "would interrupt its turn" in said) == (1, True, True)
+    coder = world.config["agents"].pop("coder")
+    world.config["agents"]["renamed"] = coder
+    assert "would interrupt its turn" in (await reload(world, capsys))[1]
+
+    world.config["agents"].clear()
+    world.add_agent("tester")
+    assert "coder will be removed" in (await reload(world, capsys))[1]
+    queued = chat.say("next", Say("Still here."))
+    world.config["agents"]["coder"] = {key: value for key, value in coder.items() if key != "capabilities"}
+    assert await reload(world, capsys) == (0, "Reloaded.\nKept agent coder.\n")
     gate.open()
-    print(await chat.ended(row))
-    assert await chat.ask("again", Say("Here.")) == "Here."
+    assert [await chat.ended(row), await chat.ended(queued)] == ["replied", "replied"]
+    assert len(world.requests(row)) == 1
