@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import json
 from contextlib import AsyncExitStack
+from functools import partial
 from hashlib import sha256
 from urllib.parse import urlencode
 
@@ -12,7 +13,9 @@ import pytest
 
 from band_opencode.bridge import submissions
 from band_opencode.cli import main
+from band_opencode.cli.status import describe
 from band_opencode.core.secrets import Secrets
+from band_opencode.core.status import DaemonStatus
 from band_opencode.ops import control
 from band_opencode.ops.local_socket import serve_locally
 from band_opencode.origins import webhooks
@@ -94,10 +97,13 @@ async def test_send_says_why_it_failed(world, send):
 
 
 async def test_a_request_that_send_acknowledged_survives_a_kill_and_fresh_gets_a_new_session(world, send):
-    chat = await world.start()
+    chat = world.add_chat(title="Night shift")
+    await world.start()
     gate = Gate(Say("First."))
     chat.say("slow", gate)
     await world.until(lambda: gate.reached)
+    shown = describe(DaemonStatus(1, "1.0", 0, "up", (world.daemon.status(),)), now=0)
+    assert ("Night shift" in shown, "olive" in shown, chat.id in shown) == (True, True, False)
     assert (await send("--room", chat.id, "--fresh", world.model.script(Say("Second."))))[0] == 0
     await world.restart(kill=True)
     gate.open()
@@ -141,6 +147,23 @@ async def test_a_flood_is_turned_away_and_a_large_payload_is_bounded(world, hook
     await world.until(lambda: gate.reached)
     text = world.model.requests[0].user_text
     assert (len(text) < 41_000, "more characters were left out" in text, SECRET in text) == (True, True, False)
+
+
+async def test_a_stalled_sender_is_cut_off_and_gives_its_place_back(world, hook, monkeypatch):
+    for name, value in {"MAX_IN_PROGRESS": 1, "FLOOD_PAUSE_S": 0, "BODY_TIMEOUT_S": 0.2}.items():
+        monkeypatch.setattr(webhooks, name, value)
+
+    async def never_ends():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    transport = httpx.ASGITransport(webhooks.Webhooks(world.daemon.agents, Secrets()).app)
+    async with httpx.AsyncClient(transport=transport, headers={"X-Gitlab-Token": SECRET}) as client:
+        post = partial(client.post, "http://hooks.invalid/hooks/coder/ci")
+        stalled, crowded = await asyncio.gather(post(content=never_ends()), post(json=FAILED))
+        later = await post(json=FAILED)
+    assert (stalled.status_code, crowded.status_code, later.status_code) == (408, 429, 202)
+    assert ("Too many requests" in crowded.text, crowded.headers["Retry-After"]) == (True, "30")
 
 
 async def test_a_configured_schedule_finds_its_room_when_the_agent_joins_it(world):
