@@ -1,6 +1,7 @@
 """When to call Band: again while it is unavailable, and at a steady pace while idle."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -27,9 +28,13 @@ async def retry_band(what: str, call: Callable[[], Awaitable[T]]) -> T:
 
 
 class Pacer:
-    """Spaces out the idle checks of all agents in the process."""
+    """Spaces out calls, such as the idle checks of all agents in the process.
 
-    def __init__(self, per_second: float) -> None:
+    With `in_batches`, a long line moves once a second, since waking from idle costs about as much CPU as a call does.
+    """
+
+    def __init__(self, per_second: float, *, in_batches: bool = False) -> None:
+        self._in_batches = in_batches
         self._gap_s = 1 / per_second
         self._next_at = 0.0
 
@@ -38,4 +43,6 @@ class Pacer:
         now = asyncio.get_running_loop().time()
         slot = max(now, self._next_at)
         self._next_at = slot + self._gap_s
+        if self._in_batches and slot - now > 1:
+            slot = math.ceil(slot)
         await asyncio.sleep(slot - now)

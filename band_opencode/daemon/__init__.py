@@ -68,7 +68,7 @@ async def run(settings: Settings, secrets: Secrets, source: ConfigSource, serve:
             runtimes.for_room,
             secrets,
             metrics,
-            Pacer(IDLE_CHECKS_PER_S),
+            Pacer(IDLE_CHECKS_PER_S, in_batches=True),
         )
         agents = await stack.enter_async_context(aclosing(Agents(shared, runtimes.wait_for_private_server)))
         webhooks = await stack.enter_async_context(aclosing(WebhookListener(agents.running, secrets)))
