@@ -45,7 +45,10 @@ class ConfigSource:
                 shutil.copyfile(copy, Path(folder, copy.name))
             for name, text in credentials.items():
                 Path(folder, Path(name).name).write_text(text, encoding="utf-8")
-            return load_settings(self.path, agents=self.agents, environ={**environ, _FOLDER: folder})
+            try:
+                return load_settings(self.path, agents=self.agents, environ={**environ, _FOLDER: folder})
+            except SetupError as error:  # the folder is gone by the time that anyone reads this
+                raise SetupError(str(error).replace(f"{folder}/", "credential ")) from None
 
     def read_originals(self, environ: Environ) -> dict[str, str]:
         """By their credentials' names."""

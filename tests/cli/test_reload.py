@@ -79,10 +79,12 @@ async def test_a_service_is_handed_the_originals_or_reads_them(band, coder, daem
     os.kill(daemon.pid, signal.SIGHUP)
     await band.until(lambda: any("runtime acp" in line for line in daemon.lines), 30)
     assert daemon.logged("reloaded")[1]["changes"] == ["Updated agent tester."]
+    key_file.write_text("")
+    assert "api_key_file (credential tester.key) is empty" in (await reload()).err
     key_file.unlink()
     os.kill(daemon.pid, signal.SIGHUP)
-    await band.until(lambda: daemon.logged("reload refused"), 30)
-    assert "systemctl reload" in daemon.logged("reload refused")[0]["cause"]
+    await band.until(lambda: len(daemon.logged("reload refused")) == 2, 30)
+    assert "systemctl reload" in daemon.logged("reload refused")[1]["cause"]
 
 
 async def test_the_listener_moves_on_its_own_port_and_loose_ends_are_named(band, daemon, reload, tmp_path):
