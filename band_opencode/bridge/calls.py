@@ -12,7 +12,7 @@ from band_opencode.bridge.refusals import GivenUp, insist, insist_for_a_while
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.jobs import GitJob, Job, RemoveWorktree
+from band_opencode.core.jobs import GitJob, Job, ReadProjectCommands, RemoveWorktree
 from band_opencode.core.model import attachments
 from band_opencode.core.model.chat import Attachment
 from band_opencode.core.model.problems import Problem, Unreachable, Unsupported
@@ -50,6 +50,11 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
 async def perform_job(job: Job, runtime: RoomRuntime) -> ev.JobDone:
     if not isinstance(runtime, JobRunner):
         raise Unsupported
+    if isinstance(job, ReadProjectCommands) and job.timeout_s:
+        try:
+            return ev.JobDone(await asyncio.wait_for(runtime.perform(job), job.timeout_s))
+        except TimeoutError:
+            raise Problem("OpenCode did not answer in time.") from None
     return ev.JobDone(await (workspaces.perform(job, runtime) if isinstance(job, GitJob) else runtime.perform(job)))
 
 

@@ -64,7 +64,10 @@ class Compact(Job):
 
 @dataclass(frozen=True, slots=True)
 class ReadProjectCommands(Job):
-    """Gives each `ProjectCommand`, by its name in lower case."""
+    """Gives each `ProjectCommand`, by its name in lower case, without the skills that this mode is denied."""
+
+    mode: str | None = None
+    timeout_s: float | None = None  # for all of it, a wait for a process included
 
 
 @dataclass(frozen=True, slots=True)

@@ -65,6 +65,7 @@ class InFlight:
     unreachable_since: float | None = None
     running_tool: str | None = None
     steer_to_send: Steer | None = None
+    steers_sent: set[str] = field(default_factory=set)  # by request id
     newest_step_id: str = ""  # of those that have called a tool
     running_command: Steps | None = None
     waiting_since: dict[str, float] = field(default_factory=dict)  # by requester
@@ -76,6 +77,7 @@ class InFlight:
     def forget_turn(self) -> None:
         self.prepared = self.unconfirmed = self.running_tool = self.steer_to_send = None
         self.failed_calls = self.ignored_aborts = 0
+        self.steers_sent.clear()
 
 
 class Room:

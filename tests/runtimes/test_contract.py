@@ -5,7 +5,7 @@ The tests of one runtime share a room and its session, because a second session 
 
 import asyncio
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import pytest
@@ -71,6 +71,12 @@ class Room:
 
     async def answer(self, answer):
         await self.runtime.answer(self.session, answer)
+
+    async def steer(self, text, *steps, prompt_id=None):
+        prompt_id = prompt_id or (await self.sees(lambda seen: seen.next_prompt_id)).next_prompt_id
+        steer = replace(self.prompt, id=prompt_id, text=f"{text} {self.model.script(*steps)}")
+        await self.runtime.steer(self.session, steer)
+        return steer
 
     async def sees(self, condition):
         """A prompt that is just starting or ending can look lost or cut for a moment, so this looks again."""
@@ -286,6 +292,57 @@ async def test_an_abort_interrupts_leaves_no_ask_and_the_next_prompt_runs(room):
     assert (await room.reaches(Progress.INTERRUPTED)).asks == ()
     assert (await room.run(Say("Next."))).text == "Next."
     assert not (room.project / "aborted").exists()
+
+
+async def test_steers_join_the_run_at_its_next_step_once_and_keep_its_system_text(room):
+    await room.start(bash("true"), Say("Never."), system="The standing rule.")
+    (ask,) = await room.asks()
+    first = await room.steer("use the left one")
+    second = await room.steer("and be quick", gate := Gate(Say("Steered.")))
+    await room.runtime.steer(room.session, first)
+    seen = await room.observe()
+    assert (seen.asks, seen.joined_prompt_ids) == ((ask,), ())
+    await room.answer(PermissionAnswer(ask.id, "once"))
+    await room.model.until(lambda: gate.reached)
+    await room.observe()
+    gate.open()
+    seen = await room.reaches(Progress.ENDED)
+    assert (seen.text, seen.joined_prompt_ids) == ("Steered.", (first.id, second.id))
+    _, request = room.model.requests
+    assert (conversation(request).count("use the left one"), request.system.count("The standing rule.")) == (1, 1)
+
+
+async def test_steers_that_come_during_the_last_step_run_together_afterwards(room):
+    await room.start(bash("true"), gate := Gate(Say("First.")))
+    (ask,) = await room.asks()
+    early_id = (await room.observe()).next_prompt_id  # a step can begin between choosing an id and using it
+    await room.answer(PermissionAnswer(ask.id, "once"))
+    await room.model.until(lambda: gate.reached)
+    first = await room.steer("one more thing", prompt_id=early_id)
+    second = await room.steer("and another", Say("Second."))
+    await room.observe()
+    gate.open()
+    seen = await room.reaches(Progress.ENDED)
+    assert (seen.text, seen.joined_prompt_ids) == ("First.", ())
+    room.prompt = first
+    seen = await room.reaches(Progress.ENDED)
+    assert (seen.text, seen.joined_prompt_ids, len(room.model.requests)) == ("Second.", (second.id,), 3)
+
+
+async def test_a_steer_that_a_rejection_strands_is_lost_and_runs_when_it_is_sent_as_a_prompt(room):
+    await room.start(gate := Gate(bash("true")), Say("Never."))
+    await room.model.until(lambda: gate.reached)
+    steer = await room.steer("stranded words", Say("Rescued."))
+    gate.open()
+    (ask,) = await room.asks()
+    await room.answer(PermissionAnswer(ask.id, "reject"))
+    assert (await room.reaches(Progress.DECLINED)).joined_prompt_ids == ()
+    room.prompt = steer
+    assert (await room.observe()).progress is Progress.LOST
+    await room.runtime.prepare(room.session, AUTO)
+    await room.send()
+    assert (await room.reaches(Progress.ENDED)).text == "Rescued."
+    assert (len(room.model.requests), conversation(room.model.requests[-1]).count("stranded words")) == (2, 1)
 
 
 async def test_undo_redo_and_compact_change_what_the_model_is_sent(room):

@@ -140,6 +140,15 @@ class FakeRuntime:
         run, stored.watched = stored.runs.get(prompt_id), None
         return run.observe() if run else Observation(Progress.LOST)
 
+    async def steer(self, session, prompt):
+        stored = await self._find(session)
+        if prompt.id in stored.runs or any(prompt.id in run.seen.joined_prompt_ids for run in stored.runs.values()):
+            return
+        if run := stored.running:
+            run.steers[prompt.id] = prompt
+        else:
+            stored.runs[prompt.id] = Run(stored, prompt)
+
     async def answer(self, session, answer):
         if run := (await self._find(session)).running:
             run.answer(answer)
@@ -201,6 +210,7 @@ class Run:
         self.start = len(session.messages)
         self._request = {"role": "user", "content": prompt.text}
         self._activity, self._asks = {}, {}
+        self.steers = {}  # by prompt id, until the next step
         self._is_declined = False
         self._quiet_since = None  # while it waits for the model
         session.messages.append(self._request)
@@ -210,7 +220,8 @@ class Run:
 
     def observe(self):
         quiet_s = time.monotonic() - self._quiet_since if self._quiet_since else 0
-        return replace(self.seen, quiet_s=quiet_s, asks=tuple(self._asks), activity=tuple(self._activity.values()))
+        seen = replace(self.seen, quiet_s=quiet_s, next_prompt_id=new_id("msg"))
+        return replace(seen, asks=tuple(self._asks), activity=tuple(self._activity.values()))
 
     def answer(self, answer):
         if not (ask := next((ask for ask in self._asks if ask.id == answer.ask_id), None)):
@@ -230,6 +241,7 @@ class Run:
     async def _play(self):
         before_bookkeeping = []
         while not self._is_declined:
+            self._take_steers()
             self._quiet_since = time.monotonic()
             answer = await self._call_model()
             self._quiet_since = None
@@ -243,6 +255,7 @@ class Run:
                     self._report(Thought(new_id("prt"), answer.reasoning))
                 self._report(Step(new_id("msg"), usage, is_final=True))
                 text = answer.text or "\n\n".join(filter(None, before_bookkeeping))
+                self._pass_steers_on()
                 return self._update(progress=Progress.ENDED, text=text, is_truncated=answer.finish == "length")
             calls = answer.calls if isinstance(answer, Calls) else [answer]
             only_keeps_books = all(call.tool == "todowrite" for call in calls)
@@ -253,6 +266,19 @@ class Run:
                     group.create_task(self._use_tool(call, step_id))
             self._report(Step(step_id, usage))
         return self._update(progress=Progress.DECLINED)
+
+    def _take_steers(self):
+        steers, self.steers = self.steers, {}
+        for steer in steers.values():
+            self._session.messages.append({"role": "user", "content": steer.text})
+            self._update(joined_prompt_ids=(*self.seen.joined_prompt_ids, steer.id))
+
+    def _pass_steers_on(self):
+        """Those that came during the last step begin a run of their own."""
+        if self.steers:
+            first = self.steers.pop(min(self.steers))
+            run = self._session.runs[first.id] = Run(self._session, first)
+            run.steers = self.steers
 
     async def _call_model(self):
         body = {

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
+from band_opencode.core.asks import replies
 from band_opencode.core.commands import branches, choosing, control, reports, scheduling, workspace
 from band_opencode.core.jobs import ReadProjectCommands, Steps
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.project_commands import ProjectCommand
+from band_opencode.core.model.project_commands import ProjectCommand, split_invocation
 from band_opencode.core.model.requests import Request
 from band_opencode.core.output.text import code, listing, one_line
 from band_opencode.core.room import Room
@@ -18,6 +19,7 @@ from band_opencode.core.turn import admission
 
 MAX_PENDING_COMMANDS = 50
 MAX_PROJECT_COMMANDS_LISTED = 50
+HELP_WAITS_S = 8  # enough for `acp` to start a process
 _COMMAND = re.compile(r"/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
@@ -31,29 +33,41 @@ class Command:
     who: Literal["anyone", "anyone_to_look", "approvers", "requester"]
 
 
-def _help(room: Room, invocation: Invocation) -> Steps:
+def _help(room: Room, invocation: Invocation) -> str | Steps:
+    """People ask for it when something is wrong, so it never waits long for OpenCode."""
+    state = room.state
+    would_wait = state.pending_commands or room.in_flight.is_unreachable or (state.turn and state.turn.outcome)
+    if would_wait and invocation not in state.pending_commands:
+        return _help_text(["", "I cannot ask OpenCode for this project's own commands just now."])
+    return _help_with_project_commands(room)
+
+
+def _help_with_project_commands(room: Room) -> Steps:
+    job = ReadProjectCommands(room.state.session, room.choices.mode, HELP_WAITS_S)
+    try:
+        found: Mapping[str, ProjectCommand] = yield job
+    except Problem as problem:
+        return _help_text(["", f"I could not list this project's own commands. {problem}"])
+    names = [name for name in sorted(found) if _reaches_the_project(name)]
+    lines = [f"- {code('/' + name)}: {one_line(found[name].description, 100)}".removesuffix(": ") for name in names]
+    if (more := len(lines) - MAX_PROJECT_COMMANDS_LISTED) > 0:
+        lines[MAX_PROJECT_COMMANDS_LISTED:] = [f"- and {more} more"]
+    return _help_text(["", "This project's commands and skills:", *lines] if lines else [])
+
+
+def _reaches_the_project(name: str) -> bool:
+    is_ours = name in _BY_NAME or replies.read_approval_reply(f"/{name}") is not None
+    return not is_ours and split_invocation(f"/{name}") == (name, "")
+
+
+def _help_text(about_the_project: list[str]) -> str:
     lines = ["Commands:"]
     for command in TABLE:
         usage = f"/{command.names[0]} {command.argument}".strip()
         aliases = f" (also {', '.join('/' + name for name in command.names[1:])})" if command.names[1:] else ""
         lines.append(f"- `{usage}`: {command.summary}{aliases}")
-    try:
-        found: Mapping[str, ProjectCommand] = yield ReadProjectCommands(room.state.session)
-    except Problem as problem:
-        lines += ["", f"I could not list this project's own commands. {problem}"]
-    else:
-        own = [
-            f"- {code('/' + name)}: {one_line(found[name].description, 100)}" for name in found if name not in _BY_NAME
-        ]
-        if own:
-            lines += ["", "This project's commands and skills:", *own[:MAX_PROJECT_COMMANDS_LISTED]]
-    return "\n".join(
-        [
-            *lines,
-            "",
-            "Anyone may look. Only my owner and approvers may change settings or ship. Other text goes to the model.",
-        ]
-    )
+    who = "Anyone may look. Only my owner and approvers may change settings or ship. Other text goes to the model."
+    return "\n".join([*lines, *about_the_project, "", who])
 
 
 TABLE = (

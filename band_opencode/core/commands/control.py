@@ -134,9 +134,14 @@ def steer(room: Room, invocation: Invocation) -> str | None:
     if not invocation.argument:
         return "Say what I should take into account: `/steer use the other file`."
     turn, request = room.state.turn, replace(invocation.request, text=invocation.argument)
-    if turn is None or turn.outcome or turn.request.is_foreign or request.attachments:
-        if admission.admit(room, request):
-            queue.enqueue(room, request)
+    if not admission.admit(room, request):
+        return None
+    if turn is None or turn.outcome:
+        queue.enqueue(room, request)
+    elif turn.request.is_foreign or request.attachments:
+        what = "Files cannot join a running turn" if request.attachments else "I cannot steer work begun in OpenCode"
+        room.notify(f"{what}, so this waits as an ordinary request.", invocation.sender)
+        queue.enqueue(room, request)
     elif len(turn.steers) >= steering.MAX_STEERS:
         return f"This turn has been steered {steering.MAX_STEERS} times, which is the limit. Send it as a message."
     else:

@@ -35,6 +35,6 @@ class ProjectCommand:
 
 
 def split_invocation(text: str) -> tuple[str, str] | None:
-    """The name and the arguments, if the text has the form of a command."""
-    found = _INVOCATION.fullmatch(text)
+    """The name and the arguments, if the text has the form of a command. People copy one with its backticks."""
+    found = _INVOCATION.fullmatch(re.sub(r"\A`(/[^`]*)`", r"\1", text))
     return (found[1].lower(), (found[2] or "").strip()) if found else None

@@ -25,7 +25,8 @@ def admit(room: Room, request: Request) -> bool:
 
 def review_open_requests(room: Room) -> None:
     room.state.queue = [request for request in room.state.queue if admit(room, request)]
-    turn = room.state.turn
+    if turn := room.state.turn:
+        turn.steers = [steer for steer in turn.steers if steer.request.prompt_id or admit(room, steer.request)]
     if turn and not _is_allowed(room, turn.request) and lifecycle.decide(room, turn, Outcome.CANCELLED):
         _tell_not_allowed(room, turn.request)
 

@@ -74,7 +74,7 @@ def _next_preparation(room: Room, turn: Turn) -> fx.Call | None:
         room.is_due(room.now + 0.001)  # to close the turn
         return None
     if job is None and turn.instructions is None and split_invocation(turn.request.body):
-        job = jobs.ReadProjectCommands(state.session)
+        job = jobs.ReadProjectCommands(state.session, (turn.request.choices or room.choices).mode)
     if job:
         return fx.TurnJob(turn.number, job)
     return fx.Prepare(turn.number, state.session, turn.request.choices or room.choices)
@@ -87,9 +87,7 @@ def _is_reject(answer: Answer) -> bool:
 def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
     lifecycle.send_prompt(room, turn, prepared.session, prepared.prompt_id)
     room.in_flight.unconfirmed = None
-    prompt = prompting.build(room, turn, prepared.choices)
-    if turn.prompt.reason is not Reason.REQUEST:
-        prompt = steering.carry_into(room, turn, prompt)
+    prompt = steering.carry_into(room, turn, prompting.build(room, turn, prepared.choices))
     return fx.Send(turn.number, prepared.session, prompt)
 
 
@@ -137,6 +135,7 @@ def call_returned(room: Room, event: ev.CallResult) -> None:
         _prepared(room, turn, event)
     elif isinstance(event, ev.Observed) and turn.phase not in _BEFORE_SENDING:
         progress.observed(room, turn, event.observation)
+    steering.hurry(room, turn)
 
 
 def _recalled(room: Room, turn: Turn, event: ev.Recalled) -> None:
@@ -175,6 +174,7 @@ def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
 def _failed(room: Room, turn: Turn, problem: Problem) -> None:
     in_flight = room.in_flight
     room.call_within(RETRY_CALL_S)
+    in_flight.steers_sent.clear()
     if isinstance(problem, Unreachable):
         _wait_for_opencode(room, turn, problem)
         return

@@ -75,6 +75,7 @@ def begin(room: Room, request: Request) -> None:
         _follow_foreign_prompt(room, turn)
     elif request.prompt_id and state.session:  # a steer that met the last turn's end, and may be running by itself
         send_prompt(room, turn, state.session, request.prompt_id)
+        steering.gather(room, turn)
     room.call_within(0)
 
 
@@ -131,9 +132,13 @@ def lost_prompt_started(turn: Turn) -> None:
 
 
 def follow_up(room: Room, turn: Turn, reason: Reason) -> None:
-    """The prompt stopped short of an answer, so another asks the model to go on."""
-    _move(turn, Phase.PREPARING)
-    turn.prompts.append(TurnPrompt(reason))
+    """The prompt stopped short of an answer, so another asks the model to go on. A waiting steer is that other."""
+    steer_id = steering.waiting_prompt_id(turn)
+    if steer_id is None:
+        _move(turn, Phase.PREPARING)
+    turn.prompts.append(TurnPrompt(reason, steer_id))
+    room.note_followed(steer_id or "")
+    room.in_flight.unconfirmed = None
     room.call_within(0)
 
 

@@ -35,7 +35,7 @@ _REFUSALS = {
     504: UNREACHABLE,
 }
 # The first call of each loads something for the directory. Hanging up on it leaves the route answering 499.
-_LOADING_ROUTES = frozenset({"/agent", "/config", "/config/providers", "/file", "/mcp", "/path"})
+_LOADING_ROUTES = frozenset({"/agent", "/command", "/config", "/config/providers", "/file", "/mcp", "/path"})
 MAX_FRAME_BYTES = 8_000_000
 
 

@@ -21,8 +21,8 @@ async def perform(client: SessionClient, job: jobs.Job) -> object:
             await history.redo(client.instance(session), session.id)
         case jobs.Compact(session, model):
             return await history.compact(client.instance(session), session.id, model)
-        case jobs.ReadProjectCommands():
-            return await project_commands.read(await client.room_instance())
+        case jobs.ReadProjectCommands(_, mode):
+            return await project_commands.read(client.server.project(await client.room_instance()), mode)
         case jobs.RunProgram(_, argv, directory, timeout_s, environment):
             instance = client.project_instance()
             return await programs.run(instance, argv, timeout_s, directory=directory, environment=environment)

@@ -1,12 +1,25 @@
 """Lists a project's commands and skills. OpenCode's own route for running one would expand chat text in a shell."""
 
+from band_opencode.core.asks.grants import matches
 from band_opencode.core.model.project_commands import ProjectCommand
-from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.api1.permissions import Rule
+from band_opencode.runtimes.api1.project import Project
 
 
-async def read(instance: Instance) -> dict[str, ProjectCommand]:
-    return {
-        command["name"].lower(): ProjectCommand(command.get("description") or "", command["template"])
-        for command in await instance.get("/command")
-        if isinstance(command.get("template"), str)  # an MCP server's prompt has none to show
-    }
+async def read(project: Project, mode: str | None) -> dict[str, ProjectCommand]:
+    config = await project.config(fresh=True)
+    rules = config.rules(mode if mode in config.agents else None)  # an unknown mode is reported before the prompt
+    found = {}
+    for command in await project.instance.get("/command"):
+        name, template = command["name"], command.get("template")
+        action = _action_for_skill(name, rules) if command.get("source") == "skill" else "allow"
+        if action == "ask":  # the model's own tool asks, which filling it in here would get round
+            template = f"Load the skill `{name}` with your skill tool, and follow it."
+        if action != "deny" and isinstance(template, str):  # an MCP server's prompt has no template to show
+            found[name.lower()] = ProjectCommand(command.get("description") or "", template)
+    return found
+
+
+def _action_for_skill(name: str, rules: list[Rule]) -> str:
+    applying = (r for r in reversed(rules) if matches("skill", r["permission"]) and matches(name, r["pattern"]))
+    return next((rule["action"] for rule in applying), "ask")

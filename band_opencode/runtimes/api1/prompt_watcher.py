@@ -8,7 +8,7 @@ from dataclasses import replace
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.observations import Activity, Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1 import failures, messages, transcript
+from band_opencode.runtimes.api1 import failures, messages, prompts, transcript
 from band_opencode.runtimes.api1.api import NotFound, route
 from band_opencode.runtimes.api1.asks import SessionTree
 from band_opencode.runtimes.protocol import Json, RoomContext
@@ -32,6 +32,7 @@ class PromptWatcher:
         self._progressed_at = time.monotonic()
         self._parent_id = message_id  # the prompt that this run's steps are known to answer
         self._later_step_id: str | None = None  # the newest step that answers a later one
+        self._joined: set[str] = set()  # kept, because finished steps are not read again
         tree.server.watchers[tree.session_id] = self._on_event
         self._project.running[tree.session_id] = context.tools.name
 
@@ -97,7 +98,7 @@ class PromptWatcher:
         if previous and is_routine:
             ask_ids = await self.tree.server.recent_asks(self._instance, self.tree.session_id)
             if ask_ids == {ask.id for ask in previous.asks}:
-                return previous
+                return replace(previous, next_prompt_id=prompts.new_id())
         observation = await self._read_state()
         self._with_open_asks = replace(observation, activity=()) if observation.asks else None
         return observation
@@ -127,7 +128,15 @@ class PromptWatcher:
         model = (await self._project.config()).models.get(effective.model or "")
         limit = model.context_limit if model else None
         self._unread_from = transcript.last_finished_step(stored) or self._unread_from
-        return replace(observation, activity=tuple(activity), effective=effective, context_limit=limit)
+        self._joined |= transcript.answered_prompts(stored) - {self._message_id}
+        return replace(
+            observation,
+            activity=tuple(activity),
+            effective=effective,
+            context_limit=limit,
+            joined_prompt_ids=tuple(sorted(self._joined)),
+            next_prompt_id=prompts.new_id() if transcript.has_begun(stored) else None,
+        )
 
     async def _read_messages(self) -> tuple[list[Json], bool]:
         """This prompt's messages, and whether a later prompt has begun a run of its own."""

@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 
 from band_opencode.background.tasks import Tasks
 from band_opencode.core.asks.types import Answer
@@ -12,8 +11,8 @@ from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
 from band_opencode.core.output.text import code
 from band_opencode.core.state import Session
-from band_opencode.runtimes.api1 import asks, directories, foreign_prompts, permissions, prompts
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1 import asks, directories, foreign_prompts, messages, permissions, prompts, transcript
+from band_opencode.runtimes.api1.api import Instance, NotFound, route
 from band_opencode.runtimes.api1.asks import SessionTree
 from band_opencode.runtimes.api1.foreign_prompts import IdleWatcher
 from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
@@ -173,10 +172,15 @@ class SessionClient:
         observation = await watcher.observe()
         ended_well = observation.progress is Progress.ENDED and not observation.error
         self._session_without_asks = session.id if ended_well else None
-        return replace(observation, next_prompt_id=prompts.new_id())
+        return observation
 
     async def add_prompt(self, session: Session, prompt: Prompt) -> None:
-        await self.instance(session).post(route("session", session.id, "prompt_async"), prompts.body(prompt, "", ()))
+        with suppress(NotFound):  # storing it again would put it behind later ones
+            await messages.one(self.instance(session), session.id, prompt.id)
+            return
+        body = prompts.body(prompt, "", ())
+        body["parts"][0]["metadata"] = transcript.STEER_MARK
+        await self.instance(session).post(route("session", session.id, "prompt_async"), body)
 
     async def abort(self, session: Session) -> None:
         await self.instance(session).post(route("session", session.id, "abort"))

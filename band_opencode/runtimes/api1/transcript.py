@@ -21,6 +21,7 @@ from band_opencode.runtimes.api1.failures import describe
 from band_opencode.runtimes.protocol import Json
 
 LABEL_START = "[band-opencode "
+STEER_MARK = {"band_opencode": "steer"}  # the metadata of a steer's text
 STARTS_WITHIN_MS = 2000  # a prompt that has had no step for longer than this never ran
 
 _TOOL_KINDS: dict[str, ToolKind] = {
@@ -116,6 +117,17 @@ def foreign_prompts(messages: list[Json], after_id: str) -> Iterator[tuple[str, 
             yield first["info"]["id"], _text(first) or "\n\n".join(texts)
 
 
+def answered_prompts(run: Sequence[Json]) -> set[str]:
+    """The ids of those that the model has been given: a step names only the newest prompt before it."""
+    stored_at = {m["info"]["id"]: m["info"]["time"]["created"] for m in run if _is_prompt(m)}
+    newest = max((stored_at.get(m["info"]["parentID"], 0) for m in run if _is_answer(m)), default=0)
+    return {prompt_id for prompt_id, at in stored_at.items() if at <= newest}
+
+
+def has_begun(run: Sequence[Json]) -> bool:
+    return any(map(_is_assistant, run))
+
+
 def _by_run(messages: list[Json]) -> list[list[Json]]:
     """Split the messages at each prompt that did not join the run before it, and is not compaction's own."""
     runs = [messages[:1]]
@@ -137,7 +149,8 @@ def _continues_compaction(run: list[Json]) -> bool:
 def _had_ended(run: list[Json], prompt: Json, later: list[Json]) -> bool:
     last = next(filter(_is_assistant, reversed(run)), None)
     if last is None:
-        return bool(prompt["info"]["time"]["created"] - run[-1]["info"]["time"]["created"] > STARTS_WITHIN_MS)
+        waited_ms = prompt["info"]["time"]["created"] - run[-1]["info"]["time"]["created"]
+        return waited_ms > STARTS_WITHIN_MS and not _is_steer(prompt)  # steers wait together for a step to end
     info = last["info"]
     if info.get("error"):
         return True
@@ -232,6 +245,10 @@ def _is_prompt(message: Json) -> bool:
 
 def _is_labelled(message: Json) -> bool:
     return any(part.get("text", "").startswith(LABEL_START) for part in message["parts"][:1])
+
+
+def _is_steer(message: Json) -> bool:
+    return any(part.get("metadata") == STEER_MARK for part in message["parts"][:1])
 
 
 def _is_assistant(message: Json) -> bool:
