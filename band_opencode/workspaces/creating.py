@@ -5,11 +5,12 @@ import unicodedata
 from itertools import count
 from pathlib import PurePosixPath
 
-from band_opencode.core.jobs import BuildWorktree, PlanWorktree
+from band_opencode.core.jobs import BuildWorktree, Finished, PlanWorktree
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output.text import code
 from band_opencode.workspaces.git import SLOW_S, Git, succeeded
+from band_opencode.workspaces.removing import delete
 
 SETUP_TIMEOUT_S = 1800
 MAX_SLUG_CHARS = 30
@@ -23,7 +24,8 @@ _COPY = """
 IFS=
 for path in $1; do
     [ -e "$path" ] || { echo "$path does not exist in $PWD"; exit 1; }
-    cp -RL -p --parents -- "$path" "$2" || exit
+    folder="$2/$(dirname -- "$path")"
+    mkdir -p "$folder" && cp -RLp -- "$path" "$folder" || exit
     git -C "$2" check-ignore -q -- "$path" || { echo "git does not ignore $path, so /ship would commit it"; exit 1; }
 done
 """
@@ -48,9 +50,7 @@ async def plan(project: Git, job: PlanWorktree) -> Worktree:
 async def build(project: Git, job: BuildWorktree) -> None:
     """No turn has run in it yet, so whatever an earlier try left of it is thrown away."""
     worktree, policy = job.worktree, job.policy
-    if await project.exists(worktree.path):
-        await project.run("git", "worktree", "remove", "--force", "--force", worktree.path, timeout_s=SLOW_S)
-        await project.run("rm", "-rf", "--", worktree.path, timeout_s=SLOW_S)
+    await delete(project, worktree)
     add = ("git", "worktree", "add", "--quiet", "--force", "--no-track", "-B", worktree.branch, worktree.path)
     succeeded(await project.run(*add, worktree.start, timeout_s=SLOW_S), "I could not make this room's worktree.")
     if not await project.exists(worktree.directory):
@@ -65,7 +65,8 @@ async def build(project: Git, job: BuildWorktree) -> None:
         copied = await project.script(_COPY, pattern, worktree.directory, timeout_s=SLOW_S)
         succeeded(copied, f"I could not copy {code(pattern)} from `worktree_copy`.")
     if policy.worktree_setup:
-        setup = await project.at(worktree.directory).run("sh", "-c", policy.worktree_setup, timeout_s=SETUP_TIMEOUT_S)
+        files = project.among_the_models_files(worktree.directory)  # it runs the project's code, and its dependencies'
+        setup = await files.run("sh", "-c", policy.worktree_setup, timeout_s=SETUP_TIMEOUT_S)
         succeeded(setup, f"`worktree_setup` failed with exit code {setup.exit_code}, so I did not start.")
 
 
@@ -73,6 +74,12 @@ async def remote_of(project: Git, base: str) -> str | None:
     """The remote that a name such as `origin/main` begins with."""
     remotes = (await project.ask("remote") or "").split()
     return max((remote for remote in remotes if base.startswith(f"{remote}/")), key=len, default=None)
+
+
+async def fetch(project: Git, remote: str, branch: str) -> Finished:
+    refspec = () if branch == "HEAD" else (f"+refs/heads/{branch}:refs/remotes/{remote}/{branch}",)
+    command = ("git", "fetch", "--quiet", "--no-recurse-submodules", "--", remote, *refspec)
+    return await project.run(*command, timeout_s=SLOW_S)
 
 
 async def _place_in_repository(project: Git) -> str:
@@ -89,10 +96,8 @@ async def _fetch_base(project: Git, base: str | None) -> tuple[str, str]:
     """Its name, and its newest commit."""
     if base and (remote := await remote_of(project, base)):
         branch = base.removeprefix(f"{remote}/")
-        refspec = () if branch == "HEAD" else (f"+refs/heads/{branch}:refs/remotes/{base}",)
-        fetch = ("git", "fetch", "--quiet", "--no-recurse-submodules", "--", remote, *refspec)
-        if (await project.run(*fetch, timeout_s=SLOW_S)).exit_code:  # another room's fetch may have held the lock
-            succeeded(await project.run(*fetch, timeout_s=SLOW_S), f"I could not fetch {code(base)}.")
+        if (await fetch(project, remote, branch)).exit_code:  # another room's fetch may have held the lock
+            succeeded(await fetch(project, remote, branch), f"I could not fetch {code(base)}.")
     start = await project.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{base or 'HEAD'}^{{commit}}")
     if start is None:
         cause = f"Git knows no {code(base)}: check `worktree_base`." if base else "The repository needs a commit."
@@ -101,9 +106,7 @@ async def _fetch_base(project: Git, base: str | None) -> tuple[str, str]:
 
 
 async def _made_by_an_earlier_release(project: Git, name: str, prefix: str) -> Worktree | None:
-    for path in re.findall(
-        r"^worktree (.*)$", await project.ask("worktree", "list", "--porcelain") or "", re.MULTILINE
-    ):
+    for path in await project.worktree_paths():
         if (found := PurePosixPath(path).name).startswith(name) and await project.exists(path):
             return Worktree(
                 path, f"opencode/{found}", str(PurePosixPath(path, prefix)), project.directory, is_ready=True

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from hashlib import sha256
 
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.model.problems import Problem
@@ -14,24 +13,9 @@ from band_opencode.runtimes.protocol import JobRunner
 QUICK_S = 60
 SLOW_S = 600  # for the network, a checkout or a hook
 MAX_OUTPUT_SHOWN = 1_500
-INTERRUPTED = 199
 
 # Nobody is there to type a password, and git's words are matched in English.
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "force", "LANGUAGE": "en"}
-
-# A program can outlive the bridge that started it. A second start waits for the first, and gives its result.
-_ONCE = f"""
-record="$(git rev-parse --absolute-git-dir)/band-opencode/$1"; shift
-mkdir -p "${{record%/*}}"
-if mkdir "$record" 2>/dev/null; then
-    echo $$ > "$record/pid"
-    "$@" > "$record/output" 2>&1
-    echo $? > "$record/status.new" && mv "$record/status.new" "$record/status"
-fi
-while [ ! -e "$record/status" ] && kill -0 "$(cat "$record/pid")" 2>/dev/null; do sleep 1; done
-tail -c 100000 "$record/output"
-exit "$(cat "$record/status" 2>/dev/null || echo {INTERRUPTED})"
-"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,15 +44,10 @@ class Git:
         assert isinstance(finished, Finished)
         return finished
 
-    async def script(self, script: str, *arguments: str, timeout_s: float = QUICK_S) -> Finished:
-        return await self.run("sh", "-c", script, "sh", *arguments, timeout_s=timeout_s)
-
-    async def run_once(
-        self, key: str, *argv: str, timeout_s: float = SLOW_S, environment: Mapping[str, str] | None = None
+    async def script(
+        self, script: str, *arguments: str, timeout_s: float = QUICK_S, environment: Mapping[str, str] | None = None
     ) -> Finished:
-        """However often it is called with this key. The exit code is `INTERRUPTED` if that one run never ended."""
-        record = sha256(key.encode()).hexdigest()[:16]
-        return await self.run("sh", "-c", _ONCE, "sh", record, *argv, timeout_s=timeout_s, environment=environment)
+        return await self.run("sh", "-c", script, "sh", *arguments, timeout_s=timeout_s, environment=environment)
 
     async def ask(self, *arguments: str) -> str | None:
         """What git prints, or None if it fails."""
@@ -77,6 +56,9 @@ class Git:
 
     async def exists(self, path: str) -> bool:
         return (await self.run("test", "-e", path)).exit_code == 0
+
+    async def worktree_paths(self) -> list[str]:
+        return re.findall(r"^worktree (.*)$", await self.ask("worktree", "list", "--porcelain") or "", re.MULTILINE)
 
 
 def succeeded(finished: Finished, what_failed: str) -> str:

@@ -1,10 +1,15 @@
+import asyncio
 import logging
+import os
+import signal
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 import structlog
 
 from band_opencode.sandbox.model import ScriptedModel
 from tests.bridge.in_process import InProcessWorld
+from tests.support.remote import Remote
 
 # The polls that would hide a missed event (`RECONCILE_EVERY_S`, `idle_check_s`) keep their length.
 SHORT_WAITS_S = {
@@ -33,3 +38,23 @@ async def world(tmp_path, short_waits):
     structlog.configure(**log_config)
     logging.root.handlers, logging.root.level = handlers, level
     logging.captureWarnings(False)
+
+
+@pytest.fixture
+def remote(world, monkeypatch):
+    """Git runs without the reaper here, whose start would be most of these tests' time."""
+
+    @asynccontextmanager
+    async def unguarded(command, environment, stdio):
+        pipes = {"stdin": stdio, "stdout": stdio, "stderr": asyncio.subprocess.PIPE}
+        process = await asyncio.create_subprocess_exec(*command, env=environment, start_new_session=True, **pipes)
+        try:
+            yield process
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+                await process.wait()
+
+    monkeypatch.setattr("band_opencode.runtimes.process.programs.guarded", unguarded)
+    return Remote(world)

@@ -144,6 +144,7 @@ class InProcessWorld(World):
     def __init__(self, folder, model):
         super().__init__(folder, model, shared_opencode=None, runtime="serve")
         self.opencode = FakeOpenCode(model)
+        self.opencode.environment["HOME"] = str(folder / "home")
 
     async def prepare(self, **keys):
         self.config["defaults"] |= keys

@@ -99,8 +99,8 @@ async def test_a_removed_worktree_is_made_again_and_a_deleted_one_is_named(world
     shutil.rmtree(place)
     await world.restart()
     assert await chat.settled(chat.say("hello")) == "failed"
-    assert f"It belongs to `{place}`" in chat.texts("error")[0]
-    assert "`/new` starts afresh" in chat.texts("error")[0]
+    assert f"OpenCode cannot open `{place}`" in chat.texts("error")[0]
+    assert "`/new` makes another" in chat.texts("error")[0]
 
 
 async def test_read_only_is_refused_with_the_reason_and_the_alternative(world):

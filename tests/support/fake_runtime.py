@@ -1,7 +1,7 @@
 """OpenCode in memory, for tests of the bridge. `tests/runtimes/test_contract.py` holds it to what the real one does.
 
 It plays the scripted model's scripts with `bash` (which really runs), `write`, `task`, `question`, `todowrite` and
-the agent's own tools. It has no images, worktrees or config, and it tracks no files, like OpenCode outside git.
+the agent's own tools. It has no images or config, and it tracks no files, like OpenCode outside git.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ from band_opencode.core.model.problems import SessionBusy, SessionGone, Unreacha
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.state import Session
 from band_opencode.runtimes.api1.failures import describe
+from band_opencode.runtimes.process import programs
 from band_opencode.sandbox.model import Calls, Fail, ModelRequest, Say
 
 CONTEXT_LIMIT = 200_000
@@ -43,6 +44,10 @@ def new_id(prefix):
     return f"{prefix}_{time.time_ns()}{uuid4().hex[:8]}"
 
 
+def directory_of(context):
+    return (context.worktree() or context.policy).directory
+
+
 class ToolFailed(Exception):
     """Its text is the tool's result."""
 
@@ -58,6 +63,7 @@ class FakeOpenCode:
         self.model = model
         self.sessions = {}
         self.toolboxes = {}  # by token, while a bridge serves them
+        self.environment = {"PATH": os.environ["PATH"]}  # of the programs that the bridge has it run
         self.is_down = False
         self.prompts_to_lose = 0  # so many are accepted and never run
 
@@ -123,7 +129,7 @@ class FakeRuntime:
         stored = stored or self._opencode.create_session()
         if stored.running:
             raise SessionBusy("The session is busy.")
-        return Session(stored.id, self._context.policy.directory), new_id("msg")
+        return Session(stored.id, directory_of(self._context)), new_id("msg")
 
     async def send(self, session, prompt, files):
         stored = await self._find(session)
@@ -174,6 +180,8 @@ class FakeRuntime:
                 CATALOG.check(job.choices)
             case jobs.ReadProjectCommands():
                 return {}
+            case jobs.RunProgram():
+                return await programs.run(job, self._opencode.environment)
             case jobs.ReadDiff():
                 return []
             case jobs.Undo():
@@ -322,7 +330,8 @@ class Run:
         if policy.approval_mode != "auto_accept":
             await self._ask_leave(Permission(new_id("per"), "bash", (command,), (f"{command.split()[0]} *",), command))
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
-        shell = await asyncio.create_subprocess_shell(command, cwd=policy.directory, start_new_session=True, **pipes)
+        directory = directory_of(self._session.context)
+        shell = await asyncio.create_subprocess_shell(command, cwd=directory, start_new_session=True, **pipes)
         try:
             return (await shell.communicate())[0].decode() or "(no output)"
         finally:
@@ -332,9 +341,9 @@ class Run:
                 await shell.wait()
 
     async def _write(self, arguments):
-        policy = self._session.context.policy
-        path = Path(policy.directory, arguments["filePath"])
-        name = str(path.relative_to(policy.directory))
+        policy, directory = self._session.context.policy, directory_of(self._session.context)
+        path = Path(directory, arguments["filePath"])
+        name = str(path.relative_to(directory))
         if policy.approval_mode != "auto_accept":
             await self._ask_leave(Permission(new_id("per"), "edit", (name,), ("*",), arguments["content"]))
         await asyncio.to_thread(path.write_text, arguments["content"])

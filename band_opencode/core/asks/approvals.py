@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from band_opencode.core.asks import wording
-from band_opencode.core.asks.grants import Grant, grants_for, is_granted
+from band_opencode.core.asks.grants import grants_for, is_allowed, is_granted
 from band_opencode.core.asks.replies import ApprovalReply, is_bare_yes_or_no, read_approval_reply
 from band_opencode.core.asks.types import (
     Answer,
@@ -88,10 +88,10 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
         _rule(room, turn, ask, "once", "allowed_subagent")
     elif mode == "auto_accept":
         _rule(room, turn, ask, "once", mode)
-    elif is_granted(ask, [Grant("bash", pattern) for pattern in room.policy.allowed_commands]):
+    elif is_allowed(ask, room.policy.allowed_commands):
         _rule(room, turn, ask, "once", "allowed_commands")
     elif mode == "auto_decline":
-        _rule(room, turn, ask, "reject", mode, f"This room declines whatever needs approval. {GO_ON}")
+        _rule(room, turn, ask, "reject", mode, _why_declined(room, ask))
     elif is_granted(ask, room.state.grants):
         _rule(room, turn, ask, "once", "grant")
     elif approvers := _approvers_to_ask(room, turn):
@@ -102,6 +102,15 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
         if turn.first_time("no_approver"):
             text = f"I declined {wording.summary(ask)}: nobody here may approve it. Add my owner or an approver."
             room.notify(text, turn.request.requester)
+
+
+def _why_declined(room: Room, ask: Permission) -> str:
+    if ask.name == "bash" and (allowed := room.policy.allowed_commands):
+        return (
+            f"This room runs only these commands: {', '.join(allowed)}. Give them plain arguments: no redirection, "
+            "variable, unquoted wildcard, output file or absolute path. If they cannot do it, tell the room."
+        )
+    return f"This room declines whatever needs approval. {GO_ON}"
 
 
 def _consider_question(room: Room, turn: Turn, ask: Question) -> None:

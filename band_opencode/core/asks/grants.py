@@ -1,6 +1,8 @@
 """What a room has allowed for good, and which requests that covers."""
 
 import re
+import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
@@ -31,6 +33,30 @@ def is_granted(ask: Permission, grants: list[Grant]) -> bool:
     return _is_grantable(ask) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
 
 
+def is_allowed(ask: Permission, allowed_commands: Sequence[str]) -> bool:
+    """Nobody sees these before they run, so whatever the model adds to the operator's words must be plain."""
+    grants = [Grant("bash", pattern) for pattern in allowed_commands]
+    return is_granted(ask, grants) and all(
+        any(_is_plain(part[len(grant.pattern.removesuffix(" *")) :]) for grant in grants if grant.covers("bash", part))
+        for part in ask.patterns
+    )
+
+
+def _is_plain(arguments: str) -> bool:
+    """The shell expands none of them, and none names a path outside the directory or an option of `_RISKY_OPTIONS`."""
+    if "\\\n" in arguments or _SHELL_SYNTAX.search(_HARMLESS_REDIRECTION.sub("", _LITERAL.sub("_", arguments))):
+        return False
+    try:
+        words = shlex.split(arguments)
+    except ValueError:
+        return False
+    return not any(_OUTSIDE.search(word) or _is_risky_option(word.partition("=")[0]) for word in words)
+
+
+def _is_risky_option(name: str) -> bool:
+    return len(name) > len("--") and any(option.startswith(name) for option in _RISKY_OPTIONS)  # or its abbreviation
+
+
 def grants_for(ask: Permission, by: Person | None = None) -> list[Grant]:
     """What an `always` would grant: nothing, unless that covers this very request."""
     grants = [Grant(ask.name, pattern, by) for pattern in ask.always]
@@ -38,6 +64,11 @@ def grants_for(ask: Permission, by: Person | None = None) -> list[Grant]:
 
 
 _INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.|\$\w)*"|\\.|\$\w""", re.DOTALL)
+_LITERAL = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"[$*?\[;&|\n]|\{.*(?:,|\.\.).*\}|(?:^|[\s=:])~", re.DOTALL)
+_OUTSIDE = re.compile(r"(?:^|=|^-\w)/|(?:^|[=/])\.\.(?:/|$)")
+# With these, git's commands for looking write a file, read any file, or run a program.
+_RISKY_OPTIONS = ("--output", "--no-index", "--ext-diff", "--open-files-in-pager", "--upload-pack", "--exec")
 _HARMLESS_REDIRECTION = re.compile(r"(?:>&[12]|&?>>? ?/dev/null)(?![^ \t\n;&|])")
 
 

@@ -1,10 +1,13 @@
 """What a room reads about asks: the ask itself, and the hints that help to answer it."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from band_opencode.core.asks.grants import grants_for
 from band_opencode.core.asks.replies import ApprovalReply
 from band_opencode.core.asks.types import Ask, Decision, Permission, Query, Question
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output.text import code, code_block, duration, listing, one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk
@@ -34,6 +37,8 @@ def summary(ask: Ask) -> str:
 
 def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
     number = entry.number
+    if worktree := room.worktree:
+        ask = _with_short_paths(ask, worktree)
     action = _ACTIONS.get(ask.name, "use {name} on {subject}").format(name=code(ask.name), subject=_codes(ask.patterns))
     place = f" in {code(ask.place, 500)}" if ask.place else ""
     lines = [f"**{title(entry)}:** may {'my subagent' if ask.by_subagent else 'I'} {action}{place}?"]
@@ -50,6 +55,17 @@ def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
         f"It is {lapse} in {duration(entry.expires_at - entry.opened_at)}."
     )
     return "\n".join(lines)
+
+
+def _with_short_paths(ask: Permission, worktree: Worktree) -> Permission:
+    """Relative to the worktree. A command, and the lines of a change, are shown exactly as they are."""
+    root = re.escape(f"{worktree.path}/")
+    place = "" if ask.place.rstrip("/") == worktree.directory else re.sub(f"^{root}(?=[^/])", "", ask.place)
+    detail = ask.detail
+    if ask.name != "bash":
+        in_header_or_argument = rf'^(--- |\+\+\+ | "(?:filePath|path)": "){root}(?=[^/])'
+        detail = re.sub(in_header_or_argument, r"\1", detail, flags=re.MULTILINE)
+    return replace(ask, place=place, detail=detail)
 
 
 def question(entry: OpenAsk, ask: Question) -> str:

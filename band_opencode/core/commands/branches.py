@@ -27,17 +27,14 @@ def ship(room: Room, invocation: Invocation) -> Steps:
     typed = with_handles(invocation.argument, room.roster) or (state.session and state.session.topic) or worktree.branch
     title = one_line(room.agent.secrets.mask(typed).replace("\0", ""), MAX_TITLE_CHARS)
     asker = request.source if request.origin.is_message else f"@{request.requester.label} ({request.source})"
-    message = f"{title}\n\nRequested-by: {asker}"
+    message = f"{title}\n\nRequested-by: {one_line(asker, MAX_TITLE_CHARS)}"
     pushed: Pushed | None = yield jobs.CommitAndPush(None, policy, worktree, request.id, message, room.agent.name)
     if pushed is None:
         return "There is nothing to ship: the branch has no changes." if request.origin.is_message else ""
 
-    where = f"{code(worktree.branch)} on {code(pushed.remote)}"
-    result = (
-        f"{where} was up to date."
-        if pushed.was_up_to_date
-        else f"Pushed {counted(pushed.commits, 'commit')} to {where}."
-    )
+    branch, remote = code(worktree.branch), code(pushed.remote)
+    result = f"{branch} is up to date on {remote}" if pushed.was_up_to_date else f"Pushed {branch} to {remote}"
+    result += f", with {counted(pushed.commits, 'commit')} since the base."
     output = worktree.ship_output
     if policy.ship_command and output is None:
         try:

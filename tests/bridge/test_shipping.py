@@ -1,0 +1,194 @@
+"""`/ship`, with real git and a bare remote."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from band_opencode.core.jobs import RunProgram
+from band_opencode.runtimes.process import programs
+from band_opencode.runtimes.process.launching import guarded
+from band_opencode.sandbox.model import Fail, Gate, Say
+from tests.support.remote import COMMIT, ISOLATED, hook, run
+from tests.support.world import bash, git
+
+ADDRESS = "https://forge.invalid/pull/1"
+
+
+@pytest.fixture
+def pulls(world):
+    """The file in which `ship_command` notes each pull request."""
+    path = world.folder / "pulls"
+    world.config["defaults"]["ship_command"] = f'printf "%s\\n" "$SHIP_TITLE" >> {path}; echo {ADDRESS}'
+    return path
+
+
+async def test_shipping_commits_pushes_and_opens_one_pull_request(world, remote, pulls):
+    chat = await world.start(**ISOLATED)
+    base = git(remote.bare, "rev-parse", "main")
+    place = Path(await run(chat, "pwd"))
+    assert "nothing to ship" in await chat.command("/ship")
+    await run(chat, "echo two >> notes.txt; echo secret > .env")
+    assert "for my owner" in await chat.command("/ship", by=world.guest)
+    assert remote.branches == []
+
+    title = """--amend $(touch made) `touch made`; 'a' "b" \\n %s # é"""
+    answer = await chat.command(f"/pr {title}\n\nRequested-by: @gus")
+    (branch,) = remote.branches
+    assert answer == f"Pushed `{branch}` to `origin`, with 1 commit since the base.\n{ADDRESS}"
+    assert remote.subjects(branch) == [f"{title} Requested-by: @gus"] == pulls.read_text().splitlines()
+    assert git(remote.bare, "log", "-1", "--format=%(trailers)", branch).strip() == "Requested-by: @olive"
+    assert git(remote.bare, "diff", "--name-only", "main", branch) == "notes.txt\n"
+    assert not list(world.folder.rglob("made"))
+
+    assert "is up to date" in await chat.command("/ship")
+    await run(chat, "echo three >> notes.txt")
+    assert (await chat.command("/ship More")).endswith(f"with 2 commits since the base.\n{ADDRESS}")
+    assert (len(pulls.read_text().splitlines()), git(remote.bare, "rev-parse", "main")) == (1, base)
+    assert "Removed the worktree" in await chat.command("/done")
+    assert (list(place.parent.iterdir()), remote.subjects(branch)[0]) == ([], "More")
+
+
+async def test_a_push_that_fails_is_explained_and_never_forced(world, remote):
+    chat = await world.start(**ISOLATED)
+    await run(chat, "echo two >> notes.txt")
+    refusal = hook(remote.bare, "pre-receive", "echo No pushes today; exit 1")
+    assert "committed, but not pushed. `origin` refused the push.\n```\nremote: No pushes" in await chat.command(
+        "/ship"
+    )
+    refusal.unlink()
+
+    async def ask_for_a_login(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b'HTTP/1.1 401 No\r\nWWW-Authenticate: Basic realm="git"\r\nContent-Length: 0\r\n\r\n')
+        writer.close()
+
+    async with await asyncio.start_server(ask_for_a_login, "127.0.0.1", 0) as server:
+        git(world.project, "remote", "set-url", "origin", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/r")
+        assert "I have no credentials that `origin` accepts" in await chat.command("/ship")
+    git(world.project, "remote", "set-url", "origin", remote.bare)
+
+    await chat.command("/ship")
+    (branch,) = remote.branches
+    remote.push_onto(branch, {"notes.txt": "theirs\n"})
+    await run(chat, "echo three >> notes.txt")
+    assert "has commits that mine lacks, and I never force" in await chat.command("/ship")
+    assert remote.subjects(branch)[0] == "A colleague's change"
+    await run(chat, f"{COMMIT} merge origin/{branch}")
+    assert "a merge with conflicts" in await chat.command("/ship")
+    await run(chat, "git checkout --ours notes.txt; git add notes.txt")
+    assert "Pushed" in await chat.command("/ship Merge")
+    assert remote.subjects(branch)[0] == "Merge"
+
+    git(world.project, "remote", "remove", "origin")
+    assert "has no remote" in await chat.command("/ship")
+
+
+async def test_what_cannot_be_shipped_is_named(world, remote):
+    remote.add_submodule()
+    chat = await world.start(**ISOLATED, ship_command="cat address")
+    turn = chat.say("wait", gate := Gate())
+    await world.until(lambda: gate.reached)
+    assert "A turn is running" in await chat.command("/ship")
+    assert "A turn is running" in await chat.command("/done discard")
+    gate.open()
+    await chat.ended(turn)
+
+    await run(chat, "echo two >> notes.txt; git checkout -q --ignore-other-worktrees main")
+    assert "The worktree is on `main`" in await chat.command("/ship")
+    await run(chat, "git checkout -q -; echo mine >> lib/lib.txt")
+    assert "unpushed work in submodule `lib`" in await chat.command("/ship")
+    await run(chat, f"{COMMIT} -C lib commit -qam Mine")
+    assert "unpushed work in submodule `lib`" in await chat.command("/ship")
+    await run(chat, "git submodule -q update")
+    lint = hook(world.project / ".git", "pre-commit", "echo Lint failed; exit 1")
+    assert "nothing was pushed.\n```\nLint failed" in await chat.command("/ship")
+    assert remote.branches == []
+    lint.unlink()
+
+    assert "since the base. `ship_command` failed with exit code 1" in await chat.command("/ship")
+    await run(chat, f"echo {ADDRESS} > address")
+    assert (await chat.command("/ship")).endswith(ADDRESS)
+
+
+@pytest.mark.parametrize("step", ["pre-commit", "post-commit", "pre-push", "post-receive", "ship_command"])
+async def test_a_kill_at_any_step_makes_no_second_commit_or_pull_request(world, remote, pulls, step, monkeypatch):
+    monkeypatch.setattr(programs, "guarded", guarded)
+    reached = world.folder / "reached"
+    stall = f"[ -e {reached} ] || {{ touch {reached}; sleep 60; }}"
+    if step == "ship_command":
+        world.config["defaults"]["ship_command"] += f"; {stall}"
+    else:
+        hook(remote.bare if step == "post-receive" else world.project / ".git", step, stall)
+    chat = await world.start(**ISOLATED)
+    git_folder = Path(await run(chat, "echo two >> notes.txt; git rev-parse --absolute-git-dir"))
+    row = chat.say("/ship Fix")
+    await world.until(reached.exists)
+    if step == "pre-commit":
+        (git_folder / "index.lock").touch()  # as a kill during `git add` leaves it
+    await world.restart(kill=True)
+    assert await chat.settled(row) == "processed"
+    (answer,), (branch,) = chat.texts(after=row), remote.branches
+    assert (remote.subjects(branch), pulls.read_text()) == (["Fix"], "Fix\n")
+    assert ADDRESS in answer
+    assert ("I have not run it again" in answer) == (step == "ship_command")
+
+
+async def test_a_pull_request_that_the_bridge_never_heard_of_is_not_opened_again(world, remote, pulls, monkeypatch):
+    real_run = programs.run
+
+    async def lose_the_result(job, environment):
+        finished = await real_run(job, environment)
+        if "SHIP_TITLE" in job.environment:
+            raise programs.Problem("I lost touch with OpenCode.")
+        return finished
+
+    monkeypatch.setattr(programs, "run", lose_the_result)
+    chat = await world.start(**ISOLATED)
+    await run(chat, "echo two >> notes.txt")
+    assert "lost touch" in await chat.command("/ship Fix")
+    assert ((await chat.command("/ship Again")).endswith(ADDRESS), pulls.read_text()) == (True, "Fix\n")
+
+
+async def test_a_schedule_ships_each_nights_work_on_a_branch_of_its_own(world, remote, pulls):
+    chat = world.add_chat(title="Nightly")
+    nightly = {"room": "Nightly", "cron": "0 2 1 1 *", "prompt": "Update it.", "fresh": True, "ship": True}
+    world.config["agents"]["coder"]["schedules"] = {"nightly": nightly}
+    await world.start(**ISOLATED)
+    assert "nightly" in await chat.command("/schedules")
+
+    async def night(*steps):
+        remaining, turns = iter(steps), len(world.daemon.logged("turn ended"))
+        world.model.fallback = lambda request: next(remaining)
+        row = chat.say("/schedules run nightly")
+        await world.until(lambda: len(world.daemon.logged("turn ended")) > turns)
+        await chat.command("/diff branch")  # it waits for the shipping
+        return "\n".join(chat.texts(after=row))
+
+    assert ADDRESS in await night(bash("touch one"), Say("Updated."))
+    assert "ship" not in await night(Say("Nothing to update."))
+    assert "has failed" in await night(bash("touch broken"), Fail(401, "No."))
+    assert ADDRESS in await night(bash("touch two"), Say("Updated."))
+    assert [git(remote.bare, "diff", "--name-only", "main", each) for each in remote.branches] == ["one\n", "two\n"]
+    assert git(remote.bare, "log", "-1", "--format=%B", remote.branches[0]).split("\n")[:3] == [
+        "Update it.",
+        "",
+        "Requested-by: @olive (schedule nightly)",
+    ]
+
+
+async def test_once_the_model_has_worked_only_ship_command_is_trusted_among_its_files(
+    world, remote, pulls, monkeypatch
+):
+    jobs: list[RunProgram] = []
+    real_run = programs.run
+    monkeypatch.setattr(programs, "run", lambda job, environment: jobs.append(job) or real_run(job, environment))
+    chat = await world.start(**ISOLATED, worktree_setup="true")
+    place = await run(chat, "echo two >> notes.txt; pwd")
+    for command in ("/diff branch", "/ship", "/done"):
+        await chat.command(command)
+    assert [job.argv[-1] for job in jobs if job.is_trusted and job.directory == place] == [
+        world.config["defaults"]["ship_command"]
+    ]
+    assert [job.is_trusted for job in jobs if {"fetch", "push"} & set(job.argv)] == [True, True]
+    assert [job.is_trusted for job in jobs if job.argv[-1] == "true"] == [False]
