@@ -109,13 +109,16 @@ async def on_a_terminal(environment):
 
 @pytest.mark.opencode
 @pytest.mark.both_runtimes
-async def test_the_tour_shows_a_reply_an_approval_a_written_file_a_schedule_and_the_report(
+async def test_the_tour_shows_a_reply_an_approval_a_pushed_file_a_schedule_and_the_report(
     environment, tmp_path, runtime
 ):
     code, output, errors = await tour(environment, "--runtime", runtime)
     assert (code, errors) == (0, ""), output
     for words in ("The model is scripted", "coder> Hello!", "you> approve 1", "hello.txt:\nHello from Band\n"):
         assert words in output
+    reviewed, _, shipped = output.partition("you> /diff branch")[2].partition("you> /ship")
+    assert ("+Hello from Band" in reviewed, "coder> Pushed `band/coder-" in shipped) == (True, True)
+    assert "--- hello.txt\n+++ hello.txt\n" in output
     scheduled, _, report = output.partition("Schedule 1 is set")[2].partition("`band-opencode report`")
     assert "coder> Hello!" in scheduled
     assert all(words in report for words in ("Demo", "schedule 1", "hello.txt")), report
@@ -135,6 +138,7 @@ async def test_with_the_users_own_model_the_tour_approves_nothing_else_and_fails
     for words in ("A model of your own.", "you> reject 1", "you> approve 2"):
         assert words in output
     assert (model.requests[-1].model, (tmp_path / "unasked").exists()) == ("smart", False)
+    assert list(tmp_path.glob("home/**/band-opencode/worktrees/*")) == []
     await assert_nothing_is_left(tmp_path)
 
 

@@ -39,7 +39,7 @@ async def _until_signalled(model: str | None, runtime: str) -> int:
         async def perform() -> None:
             screen.note("Starting the daemon and OpenCode (a few seconds)...")
             await stage.start()
-            screen.note(f"The agent works in {stage.project}, which is deleted when the demo ends.")
+            screen.note(f"The agent works on a branch of {stage.project}, which is deleted when the demo ends.")
             if model:
                 screen.note(f"The model is {model}, through your own OpenCode set-up. Its usual costs apply.")
             else:

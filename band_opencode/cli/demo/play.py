@@ -9,7 +9,7 @@ from band_opencode.sandbox.model import Call, Fail, Gate, ModelRequest, Say, Ste
 
 SLOW_S = 45
 REQUESTS = {
-    "write a file": "or `write notes.txt saying Buy milk`; then try `/diff` and `/undo`",
+    "write a file": "or `write notes.txt saying Buy milk`; then `/undo`, or `/diff branch` and `/ship`",
     "run a command": "or `run git log`",
     "ask me a question": "and answer it in the room",
     "something slow": f"takes {SLOW_S} s: time for `/status`, `/queue` and `/stop`",

@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import re
+import shutil
 import site
 import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 
 from band_opencode.cli.demo import play
@@ -31,6 +33,7 @@ class Stage:
         self, folder: Path, band: SandboxBand, environment: dict[str, str], model: str | None, runtime: str
     ) -> None:
         self.project = folder / "project"
+        self.remote = folder / "remote.git"
         self.is_scripted = model is None
         self.band = band
         self.user = band.add_user("You")
@@ -38,13 +41,14 @@ class Stage:
         self.room = band.add_room(self.user, self.agent, title="Demo")
         self._rows_read = 0
         agent = {"api_key": self.agent.api_key, "directory": self.project, "runtime": runtime}
+        agent |= {"isolation": "worktree", "worktree_base": "origin/main"}
         if model:
             agent["provider_id"], _, agent["model_id"] = model.partition("/")
         config = {"band": {"rest_url": band.rest_url, "ws_url": band.ws_url}, "agents": {"coder": agent}}
         self.daemon = DaemonProcess(folder / "bridge", config, environment)
 
     async def start(self) -> None:
-        _make_project(self.project)
+        _make_project(self.project, self.remote)
         await self.daemon.start("--serve")
         try:
             async with asyncio.timeout(START_TIMEOUT_S):
@@ -68,6 +72,18 @@ class Stage:
                     return row
             self._require_daemon()
             await asyncio.sleep(0.03)
+
+    def pushed_file(self, name: str) -> str:
+        """Its text on the room's branch in the remote; empty if it is not there."""
+        branch = _git(self.remote, "for-each-ref", "--format=%(refname)", "refs/heads/band").strip()
+        is_there = branch and _git(self.remote, "ls-tree", branch, "--", name)
+        return _git(self.remote, "show", f"{branch}:{name}") if is_there else ""
+
+    def remove_worktrees(self) -> None:
+        """With the user's own OpenCode set-up, they are in the user's data folder and not in the scratch one."""
+        with suppress(FatalError, OSError):
+            for path in re.findall("^worktree (.*)", _git(self.project, "worktree", "list", "--porcelain"), re.M)[1:]:
+                shutil.rmtree(path, ignore_errors=True)
 
     async def report(self) -> str:
         command = (sys.executable, "-m", "band_opencode", "report", "--config", str(self.daemon.config_path))
@@ -110,6 +126,7 @@ async def open_stage(model: str | None, runtime: str) -> AsyncIterator[Stage]:
             python["PYTHONUSERBASE"] = site.getuserbase()
             environment = opencode_environment(folder / "home", scripted.base_url) | python
         stage = Stage(folder, await stack.enter_async_context(SandboxBand()), environment, model, runtime)
+        stack.callback(stage.remove_worktrees)
         stack.push_async_callback(stage.daemon.stop)
         yield stage
 
@@ -122,13 +139,23 @@ def _own_environment() -> dict[str, str]:
     }
 
 
-def _make_project(project: Path) -> None:
+def _make_project(project: Path, remote: Path) -> None:
     project.mkdir()
     (project / "README.md").write_text("# Demo\n\nA scratch project for trying band-opencode.\n")
-    # The user's git config could ask for a signature or run hooks.
+    _git(project, "init", "--initial-branch=main")
+    # The user's git config could ask for a signature or run hooks, when `/ship` commits too.
+    settings = {"user.name": "Demo", "user.email": "demo@example.invalid", "commit.gpgSign": "false"}
+    for key, value in (settings | {"core.hooksPath": os.devnull}).items():
+        _git(project, "config", key, value)
+    _git(project, "add", ".")
+    _git(project, "commit", "-m", "Start")
+    _git(project, "clone", "--bare", ".", str(remote))
+    _git(project, "remote", "add", "origin", str(remote))
+
+
+def _git(directory: Path, *arguments: str) -> str:
     environment = _own_environment() | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
-    git = ("git", "-c", "user.name=Demo", "-c", "user.email=demo@example.invalid")
-    for arguments in (("init",), ("add", "."), ("commit", "-m", "Start")):
-        done = subprocess.run([*git, *arguments], cwd=project, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            raise FatalError(f"`git {arguments[0]}` failed in the scratch project: {done.stderr.strip()[-300:]!r}.")
+    done = subprocess.run(["git", *arguments], cwd=directory, env=environment, capture_output=True, errors="replace")
+    if done.returncode:
+        raise FatalError(f"`git {arguments[0]}` failed in the scratch project: {done.stderr.strip()[-300:]!r}.")
+    return done.stdout

@@ -18,11 +18,13 @@ async def run(stage: Stage, screen: Screen) -> None:
     await _converse(stage, screen, "Hello! Who are you?")
     if not await _converse(stage, screen, f"Write {FILE_NAME} saying {GREETING}"):
         raise FatalError(f"The tour failed: the agent never asked to write {FILE_NAME}.")
-    file = stage.project / FILE_NAME
-    content = file.read_text(errors="replace") if file.is_file() else ""
+    screen.note("\nThe work is on the room's own branch. Review it, then push it.\n")
+    await _converse(stage, screen, "/diff branch")
+    await _converse(stage, screen, "/ship Add a greeting")
+    content = stage.pushed_file(FILE_NAME)
     if GREETING.casefold() not in content.casefold():
         raise FatalError(f"The tour failed: the agent did not write the greeting to {FILE_NAME}.")
-    screen.note(f"\nRead from disk, {file}:\n{content}")
+    screen.note(f"\nRead from the branch on the remote, {FILE_NAME}:\n{content}")
     screen.note("Work can also start by itself.\n")
     await _converse(stage, screen, "/schedule in 1s Hello again! Say hello, and do nothing else.", notices=1)
 
@@ -56,6 +58,9 @@ async def _converse(stage: Stage, screen: Screen, request: str, notices: int = 0
                 elif notices:
                     notices -= 1
                 else:
-                    return has_approved
+                    break
+            while stage.is_working:  # noqa: ASYNC110 - a model can reply and work on, and `/ship` would be refused
+                await asyncio.sleep(0.05)
+            return has_approved
     except TimeoutError:
         raise FatalError(f"The tour failed: the agent did not reply in {TURN_TIMEOUT_S} s.") from None
