@@ -109,8 +109,8 @@ class Runtimes:
     def _open_acp(self) -> RuntimeFactory:
         # Imported here because the protocol's models take a second to load.
         from band_opencode.runtimes.acp.launcher import Launcher
-        from band_opencode.runtimes.acp.pool import Pool
         from band_opencode.runtimes.acp.runtime import AcpRuntime
+        from band_opencode.runtimes.process.pool import Pool
 
         settings = self._settings
         launcher = Launcher(self._connections, self._secrets, settings.child_environment(), settings.state_dir / "acp")

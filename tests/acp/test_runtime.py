@@ -18,8 +18,8 @@ from band_opencode.core.state import Session
 from band_opencode.runtimes.acp import runtime as acp_runtime
 from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.link import Link
-from band_opencode.runtimes.acp.pool import Pool
 from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.process.pool import Pool
 from band_opencode.runtimes.protocol import RoomContext, ToolServer
 from band_opencode.sandbox.model import ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
@@ -70,7 +70,7 @@ async def test_a_session_is_kept_a_prompt_runs_once_and_a_late_change_is_dropped
 
 
 async def test_a_stopped_prompt_with_no_process_is_observed_without_waiting_for_one(monkeypatch):
-    monkeypatch.setattr("band_opencode.runtimes.acp.pool.ADMISSION_WAIT_S", 0)
+    monkeypatch.setattr("band_opencode.runtimes.process.pool.ADMISSION_WAIT_S", 0)
     pool, session = Pool(1, 600), Session("ses_a")
     pool.join(asyncio.Event().wait)  # another room has the only process
     runtime = acp_runtime.AcpRuntime(Mock(), pool, Mock())

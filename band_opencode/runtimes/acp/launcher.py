@@ -19,12 +19,13 @@ from band_opencode.core.events import Hint
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.acp.link import Broken, Link
+from band_opencode.runtimes.acp.link import Link
 from band_opencode.runtimes.acp.session import AcpSession
 from band_opencode.runtimes.api1.api import Api
 from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.process.handle import Broken
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
 from band_opencode.runtimes.protocol import RoomContext
 

@@ -19,6 +19,7 @@ from band_opencode.runtimes.acp.client import Client
 from band_opencode.runtimes.acp.options import IDS, Options
 from band_opencode.runtimes.api1 import prompts
 from band_opencode.runtimes.api1.failures import plain
+from band_opencode.runtimes.process.handle import Broken
 from band_opencode.runtimes.protocol import ToolServer
 
 log = structlog.get_logger()
@@ -29,10 +30,6 @@ REQUEST_TIMEOUT_S = 60
 CANCEL_TIMEOUT_S = 2
 CANCEL_TRIES = 4  # one that comes as the prompt is starting has no effect
 INVALID_PARAMS = -32602
-
-
-class Broken(Problem):
-    """The process died or fell silent, and is being ended. Another may do better."""
 
 
 class Link:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import structlog
 
@@ -15,13 +16,12 @@ from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, SessionGone
 from band_opencode.core.state import Session
 from band_opencode.runtimes.acp.launcher import Launcher
-from band_opencode.runtimes.acp.link import Broken
-from band_opencode.runtimes.acp.pool import Pool
-from band_opencode.runtimes.acp.process_handle import ProcessHandle
 from band_opencode.runtimes.acp.session import CHANGE_TIMEOUT_S, AcpSession
 from band_opencode.runtimes.api1 import jobs, prompts
 from band_opencode.runtimes.api1.session_client import not_resumed
 from band_opencode.runtimes.process import programs
+from band_opencode.runtimes.process.handle import Broken, ProcessHandle
+from band_opencode.runtimes.process.pool import Pool
 from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
@@ -35,7 +35,7 @@ class AcpRuntime:
         self._launcher = launcher
         self._pool = pool
         self._context = context
-        self._handle: ProcessHandle | None = None
+        self._handle: ProcessHandle[AcpSession] | None = None
         self._write_lock = asyncio.Lock()  # prompts and changes reach the session one at a time, in order
         self._is_stopped_for_good = False  # the last prompt was aborted, and its process is gone
         self._unstarted_prompt_id: str | None = None  # known never to have begun
@@ -158,7 +158,7 @@ class AcpRuntime:
         await self._wait_for_exit()
         if self._handle is None or self._handle.lease.task.done():
             self._launcher.program()  # without it, there is nothing to queue for
-            self._handle = ProcessHandle(self._launcher, self._pool, self._context)
+            self._handle = ProcessHandle(partial(self._launcher.run, self._context), self._pool, self._context)
         self._calls += 1
         try:
             yield await self._handle.ready()
@@ -169,13 +169,12 @@ class AcpRuntime:
             self._calls -= 1
 
     def _running(self) -> AcpSession | None:
-        return self._handle.acp if self._handle and not self._handle.lease.is_ending else None
+        return self._handle.running if self._handle else None
 
     def _end_process(self) -> None:
         if self._handle:
             self._handle.lease.end()
 
     async def _wait_for_exit(self) -> None:
-        """Nothing in OpenCode keeps two processes from writing to one session."""
-        if self._handle and self._handle.lease.is_ending:
-            await asyncio.wait([self._handle.lease.task])
+        if self._handle:
+            await self._handle.wait_if_ending()

@@ -4,7 +4,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from band_opencode.core.model.problems import Unreachable
-from band_opencode.runtimes.acp import pool as pools
+from band_opencode.runtimes.process import pool as pools
 
 
 class Rooms:
