@@ -3,9 +3,12 @@
 import asyncio
 from pathlib import Path
 
+import httpx
 import pytest
 
 from band_opencode.core.jobs import RunProgram
+from band_opencode.core.secrets import Secrets
+from band_opencode.origins.webhooks import Webhooks
 from band_opencode.runtimes.process import programs
 from band_opencode.runtimes.process.launching import guarded
 from band_opencode.sandbox.model import Fail, Gate, Say
@@ -124,11 +127,12 @@ async def test_a_kill_at_any_step_makes_no_second_commit_or_pull_request(world, 
     git_folder = Path(await run(chat, "echo two >> notes.txt; git rev-parse --absolute-git-dir"))
     row = chat.say("/ship Fix")
     await world.until(reached.exists)
+    assert "`/ship` is still under way" in await chat.command("/new --fresh")
     if step == "pre-commit":
         (git_folder / "index.lock").touch()  # as a kill during `git add` leaves it
     await world.restart(kill=True)
     assert await chat.settled(row) == "processed"
-    (answer,), (branch,) = chat.texts(after=row), remote.branches
+    (_, answer), (branch,) = chat.texts(after=row), remote.branches
     assert (remote.subjects(branch), pulls.read_text()) == (["Fix"], "Fix\n")
     assert ADDRESS in answer
     assert ("I have not run it again" in answer) == (step == "ship_command")
@@ -175,6 +179,23 @@ async def test_a_schedule_ships_each_nights_work_on_a_branch_of_its_own(world, r
         "",
         "Requested-by: @olive (schedule nightly)",
     ]
+
+
+async def test_a_webhook_ships_a_fresh_branch_and_its_payload_is_no_part_of_the_title(world, remote, pulls):
+    chat, secret = world.add_chat(title="CI"), "a-secret-of-the-hook"
+    (secret_file := world.folder / "ci.secret").write_text(secret)
+    table = {"room": "CI", "prompt": "Fix it.", "secret_file": secret_file, "fresh": True, "ship": True}
+    world.config["agents"]["coder"]["webhooks"] = {"ci": table}
+    await world.start(**ISOLATED)
+    await run(chat, "touch draft")
+    steps = iter([bash("touch fix"), Say("Fixed.")])
+    world.model.fallback = lambda request: next(steps)
+    transport = httpx.ASGITransport(Webhooks(world.daemon.agents, Secrets([secret])).app)
+    async with httpx.AsyncClient(transport=transport, headers={"Authorization": f"Bearer {secret}"}) as client:
+        (await client.post("http://hooks.invalid/hooks/coder/ci", json={"title": "Theirs"})).raise_for_status()
+    await chat.hears(ADDRESS)
+    (branch,) = remote.branches
+    assert (git(remote.bare, "diff", "--name-only", "main", branch), pulls.read_text()) == ("fix\n", "Fix it.\n")
 
 
 async def test_once_the_model_has_worked_only_ship_command_is_trusted_among_its_files(

@@ -35,7 +35,8 @@ async def test_each_failing_step_is_named_and_no_turn_runs_until_all_succeed(wor
     chat = await world.start(**ISOLATED, worktree_copy=[".env", "key"], worktree_setup="cat cure")
 
     async def failure():
-        assert await chat.settled(row := chat.say("hello")) == "failed"
+        row = chat.say("hello")
+        assert await chat.settled(row) == "failed"
         return chat.texts("error", after=row)[0]
 
     remote.bare.rename(world.folder / "away")

@@ -108,13 +108,15 @@ def new(room: Room, invocation: Invocation) -> str:
     is_fresh = invocation.argument.lower().lstrip("-–—") == "fresh"  # phones turn two hyphens into a dash
     if invocation.argument and not is_fresh:
         return "`/new` takes nothing after it but `--fresh`, so I did nothing."
+    if is_fresh and (reason := worktrees.why_it_must_stay(room)):
+        return reason
     stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     room.archive_session()
     if is_fresh and (worktree := room.state.worktree):
         worktrees.leave(room)
         return (
             f"{stopped}The next message starts a fresh session on a new branch. "
-            f"Work on {code(worktree.branch)} is kept, and `/resume 1` goes back to it."
+            f"Any unshipped work on {code(worktree.branch)} is kept, and `/resume` goes back to it."
         )
     return f"{stopped}The next message starts a fresh session. `/sessions` lists the earlier ones."
 
@@ -122,6 +124,8 @@ def new(room: Room, invocation: Invocation) -> str:
 def resume(room: Room, invocation: Invocation) -> str:
     if (index := _index(invocation.argument, room.state.archive)) is None:
         return "Use `/resume N` with a number from `/sessions`."
+    if reason := worktrees.why_it_must_stay(room):
+        return reason
     stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     session = room.state.archive.pop(index)
     room.archive_session()

@@ -61,6 +61,14 @@ def start_again_if_unfinished(room: Room) -> None:
         room.state.worktrees_made -= 1  # its name is free again once it has been tidied away
 
 
+def why_it_must_stay(room: Room) -> str | None:
+    """A waiting command acts on the worktree that the room has when it runs, which may be after a restart."""
+    waiting = next((each for each in room.state.pending_commands if each.name in ("ship", "done")), None)
+    return (
+        f"`/{waiting.name}` is still under way, so I did nothing. Try again when it has answered." if waiting else None
+    )
+
+
 def leave(room: Room) -> None:
     """The next turn gets a new worktree. This one is kept for as long as it holds work that is nowhere else."""
     if worktree := room.state.worktree:
