@@ -11,6 +11,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import messages, permissions
 from band_opencode.runtimes.api1.api import Instance, NotFound, route
 from band_opencode.runtimes.api1.history import bare_patch
+from band_opencode.runtimes.api1.marked_lines import unmarked, unmarked_ask
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.protocol import Json
 
@@ -75,6 +76,7 @@ class SessionTree:
         return await self.server.root_of(self.instance, session_id) == self.session_id
 
     async def _permission(self, ask: Json) -> Permission | None:
+        ask = unmarked_ask(ask)
         name, metadata = ask["permission"], ask.get("metadata") or {}
         auto_rule: AutoRule | None = None
         workdir = ""
@@ -92,7 +94,7 @@ class SessionTree:
             workdir = str((arguments or {}).get("workdir") or "")
         elif not detail:
             arguments = metadata.get("input") or (await self._tool_call_of(ask))[0]
-            detail = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else ""
+            detail = json.dumps(unmarked(arguments), ensure_ascii=False, indent=1) if arguments else ""
         if name == "edit":
             detail = bare_patch(str(detail))
         by_subagent = ask["sessionID"] != self.session_id

@@ -18,6 +18,7 @@ from band_opencode.core.model.observations import (
 )
 from band_opencode.core.model.usage import Usage
 from band_opencode.runtimes.api1.failures import describe
+from band_opencode.runtimes.api1.marked_lines import unmarked
 from band_opencode.runtimes.protocol import Json
 
 LABEL_START = "[band-opencode "
@@ -54,7 +55,7 @@ def part_activity(part: Json, server_name: str, by_subagent: bool = False) -> To
     failed = state["status"] == "error"
     output = None if state["status"] == "running" else str(state.get("error" if failed else "output") or "")
     is_ours = name != part["tool"] and not by_subagent  # a subagent must never be taken for the room's caller
-    kind, arguments = _TOOL_KINDS.get(part["tool"], "other"), state.get("input") or {}
+    kind, arguments = _TOOL_KINDS.get(part["tool"], "other"), unmarked(state.get("input") or {})
     return ToolUse(
         part["id"],
         part["callID"],

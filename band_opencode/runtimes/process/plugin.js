@@ -1,0 +1,91 @@
+// band-opencode's plugin for OpenCode. It keeps the server's password from commands, and closes a gap in approvals.
+//
+// OpenCode applies its rules to the commands that it finds in a shell line, and to nothing else there: `> file` has
+// none, so it runs unasked. Such a line gets one more command, which does nothing and which only a rule for "*" matches.
+// OpenCode calls every export as a plugin, so there is only one.
+
+const MARK = "BAND_OPENCODE=ask :;\n" // the bridge takes it off again, in runtimes/api1/marked_lines.py
+const MAX_DEPTH = 8
+
+const BLANKS = /[ \t]*/y
+const SEPARATOR = /&&|\|\||[;|&\n]/y
+const NAME = /[\w./][\w./+-]*(?=[ \t\n;|&)]|$)/y
+const TEXT = /[^\s'"\\$`;|&<>()#]+|(?<=[\w/=:.-])#|'[^']*'|\\[^\n]|(?<=[ \t])\\\n/y
+const QUOTED_TEXT = /[^"\\$`]+|\\[^]|\$(?=[" ])/y
+const VARIABLE = /\$(?:\w+|\{\w+\}|[?@*#!])/y
+const HARMLESS_REDIRECTION = /(?:>&[12]|&?>>? ?\/dev\/null)(?=[ \t\n;|&)]|$)/y
+const REDIRECTION = /&?>>?(?![(&|])|<(?![<(&>])/y
+const LITERAL_HERE_DOCUMENT = /<< ?'(\w+)'\n(?:(?![ \t]*\1)[^\n]*\n)*\1(?=\n|$)/y
+
+// OpenCode applies no rule to these.
+const CHANGES_DIRECTORY = new Set("cd chdir popd pushd push-location set-location".split(" "))
+const NOT_A_COMMAND = new Set(
+  `case coproc declare do done elif else esac export fi for function if in local readonly select then time typeset
+  unset unsetenv until while`.split(/\s+/),
+)
+
+// Whether OpenCode's rules get to see all that a line does. Syntax that is not known here counts as unseen.
+function isSeenWhole(line) {
+  let at = 0
+
+  function take(pattern) {
+    pattern.lastIndex = at
+    const found = pattern.exec(line)
+    if (found) at = pattern.lastIndex
+    return found?.[0]
+  }
+
+  // The commands up to the end of the line, or of a `$(...)`.
+  function commands(depth) {
+    const names = []
+    let redirects = false
+    do {
+      take(BLANKS)
+      const name = take(NAME)
+      if (!name) continue
+      if (NOT_A_COMMAND.has(name)) return false
+      names.push(name)
+      for (;;) {
+        take(BLANKS)
+        if (take(HARMLESS_REDIRECTION) || take(LITERAL_HERE_DOCUMENT)) continue
+        if (take(REDIRECTION)) redirects = true
+        else if (take(/"/y)) {
+          while (take(QUOTED_TEXT) || expansion(depth));
+          if (!take(/"/y)) return false
+        } else if (!take(TEXT) && !expansion(depth)) break
+      }
+    } while (take(SEPARATOR))
+    // A redirection is part of what the rules see only when its command stands alone.
+    return names.some((name) => !CHANGES_DIRECTORY.has(name)) && (!redirects || names.length === 1)
+  }
+
+  function expansion(depth) {
+    const start = at
+    if (take(VARIABLE)) return true
+    if (depth < MAX_DEPTH && take(/\$\(/y) && commands(depth + 1) && take(/\)/y)) return true
+    at = start
+    return false
+  }
+
+  return commands(0) && at === line.length
+}
+
+export const BandOpenCode = async () => ({
+  "tool.execute.before": async ({ tool }, { args }) => {
+    if (tool !== "bash" || typeof args?.command !== "string") return
+    if (!args.command.startsWith(MARK) && !isSeenWhole(args.command)) args.command = MARK + args.command
+  },
+
+  // The model is shown its own lines as it wrote them, or it would copy the mark.
+  "experimental.chat.messages.transform": async (_, { messages }) => {
+    for (const part of messages.flatMap((message) => message.parts)) {
+      const input = part.tool === "bash" ? part.state?.input : undefined
+      if (input?.command?.startsWith?.(MARK)) part.state.input = { ...input, command: input.command.slice(MARK.length) }
+    }
+  },
+
+  "shell.env": async (_, { env }) => {
+    env.OPENCODE_SERVER_PASSWORD = "" // a hook can replace a variable, but not remove it
+    env.BAND_OPENCODE_PLUGIN = "1" // `doctor` looks for this
+  },
+})

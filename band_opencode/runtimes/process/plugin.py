@@ -1,0 +1,34 @@
+"""Our OpenCode plugin, and how an OpenCode that we start is made to load it."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import structlog
+
+log = structlog.get_logger()
+
+PLUGIN = Path(__file__).with_name("plugin.js")
+CONFIG = "OPENCODE_CONFIG_CONTENT"
+PURE = "OPENCODE_PURE"
+LOADED = "BAND_OPENCODE_PLUGIN"  # it sets this to 1 for every command
+
+_STRING = r'("(?:[^"\\]|\\.)*")'
+_COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
+_LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
+
+
+def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
+    """OpenCode adds these plugins to those of its config files. Ours is last, to see a line as the others leave it."""
+    text = _LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", environment.get(CONFIG, "")))
+    try:
+        config = json.loads(text.strip() or "{}")
+        config["plugin"] = [*config.get("plugin", ()), PLUGIN.as_uri()]
+    except (ValueError, TypeError, AttributeError):
+        log.warning(f"{CONFIG} is not a JSON object, so OpenCode starts without the plugin that makes `> file` ask")
+        return dict(environment)
+    if environment.get(PURE, "").lower() not in ("", "0", "false"):
+        log.warning(f"{PURE} is ignored: it would switch off the plugin that makes `> file` ask")
+    kept = {name: value for name, value in environment.items() if name != PURE}
+    return kept | {CONFIG: json.dumps(config, ensure_ascii=False)}
