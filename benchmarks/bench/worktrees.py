@@ -33,7 +33,7 @@ async def _first_replies(runtime):
             keys = {"runtime": runtime, "directory": _make_project(folder)}
             daemon = daemon_for(folder, band, agents, "http://127.0.0.1:1", **keys)  # that URL goes unused
             daemon.config["agents"]["agent1"] |= {"isolation": "worktree", "worktree_base": "origin/main"}
-            daemon.config["opencode"] |= {"max_processes": 2}
+            daemon.config["acp"] = {"max_processes": 2}
             daemon.environment = opencode_environment(folder / "home", model.base_url)
 
             async def reply_s(agent):
