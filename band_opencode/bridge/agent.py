@@ -31,6 +31,7 @@ from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
 from band_opencode.bridge.submissions import NotNow, Submissions
+from band_opencode.bridge.upkeep import Upkeep
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint, Tick
 from band_opencode.core.model.chat import Identity
@@ -159,12 +160,19 @@ class AgentRunner:
         return tuple(sorted({"band", *at_start, *self._shared.tool_namespaces}))
 
     async def submissions(self) -> Submissions:
+        await self._until_signed_in()
+        return Submissions(self._rooms, self._services)
+
+    async def upkeep(self) -> Upkeep:
+        await self._until_signed_in()
+        return Upkeep(self._rooms, self._services)
+
+    async def _until_signed_in(self) -> None:
         """Raises `NotNow` unless the agent has signed in, or does so in a moment."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._is_wired.wait(), SIGN_IN_WAIT_S)
         if self.problem or self.is_leaving or not self._is_wired.is_set():
             raise NotNow(f"Agent {self.name} is not connected to Band. `band-opencode status` says why.")
-        return Submissions(self._rooms, self._services)
 
     def status(self, now: float) -> AgentStatus:
         rooms = self._rooms if self._identity else None

@@ -61,6 +61,14 @@ class RoomDriver:
         self._after_event()
         return post_ids
 
+    async def run_job(self, job: Job) -> object:
+        """For the operator, outside the room's own work. Raises `Problem`."""
+        try:
+            return (await calls.perform_job(job, self._runtime.for_work(job))).result
+        finally:
+            if not self._is_closed:
+                self._watch_if_idle()
+
     def set_policy(self, policy: Policy) -> None:
         self.room.configured_policy = policy
         self.tell(ev.Tick())

@@ -43,6 +43,18 @@ def build_parser() -> ArgumentParser:
 
     _add_report_flags(command("report", "show what the agents have done, for whom and at what cost"))
 
+    attach = command("attach", "open OpenCode's terminal on a room's session, through the running daemon")
+    _add_config(attach)
+    attach.add_argument("--agent", metavar="NAME", help="needed only if several agents are in that room")
+    attach.add_argument("room", metavar="ROOM", help="a room's id, or a title that only one room has")
+
+    worktrees = command("worktrees", "list the rooms' worktrees, or remove those of rooms that are gone")
+    _add_config(worktrees)
+    worktrees.add_argument("--agent", metavar="NAME", help="only this agent")
+    worktrees.add_argument(
+        "action", nargs="?", choices=["prune"], help="remove them, unless they hold work that is nowhere else"
+    )
+
     reload = command("reload", "have the running daemon apply its changed config")
     _add_config(reload)
     reload.add_argument("--agent", metavar="NAME", help="only the daemon that was started with --agent NAME")

@@ -1,6 +1,8 @@
 """Finds the daemons that a command is meant for."""
 
 import os
+from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from band_opencode.core.errors import FatalError
@@ -31,3 +33,23 @@ def control_sockets(config: Path | None) -> list[Path]:
         except PermissionError:
             raise FatalError(f"{state_dir} belongs to another user. Run this command with sudo.") from None
     return []
+
+
+def find_room(args: Namespace) -> tuple[Path, str, str]:
+    """The daemon's socket, the agent and the room's id that `args.room` and `args.agent` mean."""
+    answers = {}
+    for path in control_sockets(args.config):
+        with suppress(*GONE):
+            answers[path] = control.ask(path, control.FindRoom(args.room, args.agent))
+    if not answers:
+        raise NotRunning
+    found = [(path, agent, room_id) for path, answer in answers.items() for agent, room_id in answer.rooms]
+    if len(found) > 1:
+        raise FatalError(
+            f"Several agents are in that room. Choose with --agent: {', '.join(each[1] for each in found)}."
+        )
+    if found:
+        return found[0]
+    if error := next((answer.error for answer in answers.values() if answer.error), None):
+        raise FatalError(error)
+    raise NotRunning(f"No daemon is running agent {args.agent}.")

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from band_opencode.cli.daemons import GONE, NotRunning, control_sockets
+from band_opencode.cli.daemons import GONE, NotRunning, find_room
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.requests import MAX_REQUEST_CHARS
 from band_opencode.core.output.text import is_visible
@@ -21,7 +21,7 @@ RETRY_EVERY_S = 0.5
 
 def run(args: Namespace) -> int:
     text, key = _text(args.text), _key(args.id)
-    path, agent, room_id = _destination(args)
+    path, agent, room_id = find_room(args)
     send = control.Send(agent, room_id, key, text, args.fresh)
     stored = _accepted(_ask_across_a_restart(args, path, agent, send, control.ANSWER_TIMEOUT_S))
     if not args.wait:
@@ -53,25 +53,6 @@ def _key(given: str | None) -> str:
     return given
 
 
-def _destination(args: Namespace) -> tuple[Path, str, str]:
-    answers = {}
-    for path in control_sockets(args.config):
-        with suppress(*GONE):
-            answers[path] = control.ask(path, control.FindRoom(args.room, args.agent))
-    if not answers:
-        raise NotRunning
-    found = [(path, agent, room_id) for path, answer in answers.items() for agent, room_id in answer.rooms]
-    if len(found) > 1:
-        raise FatalError(
-            f"Several agents are in that room. Choose with --agent: {', '.join(each[1] for each in found)}."
-        )
-    if found:
-        return found[0]
-    if error := next((answer.error for answer in answers.values() if answer.error), None):
-        raise FatalError(error)
-    raise NotRunning(f"No daemon is running agent {args.agent}.")
-
-
 def _ask_across_a_restart(
     args: Namespace, path: Path, agent: str, order: control.Order, timeout_s: float | None
 ) -> control.Answer:
@@ -86,7 +67,7 @@ def _wait_for_the_next_daemon(args: Namespace) -> Path:
     while time.monotonic() < deadline:
         time.sleep(RETRY_EVERY_S)
         with suppress(FatalError):
-            return _destination(args)[0]
+            return find_room(args)[0]
     raise NotRunning("The daemon has stopped. A request that it had stored goes on when it starts again.")
 
 

@@ -71,6 +71,13 @@ class ReadProjectCommands(Job):
 
 
 @dataclass(frozen=True, slots=True)
+class LocateSession(Job):
+    """Gives its `SessionAddress`."""
+
+    session: Session
+
+
+@dataclass(frozen=True, slots=True)
 class RunProgram(Job):
     """Runs it as OpenCode's user, with no input and outside any session. Gives `Finished`."""
 

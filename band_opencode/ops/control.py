@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from band_opencode.core.errors import FatalError
+from band_opencode.core.model.addresses import SessionAddress
 from band_opencode.ops.local_socket import connected
 from band_opencode.settings.rereading import ConfigSource
 
@@ -54,15 +55,32 @@ class Reload:
 
 
 @dataclass(frozen=True, slots=True)
+class Locate:
+    """Where is this room's session? Asking also keeps an acp process from ending as idle."""
+
+    agent: str
+    room_id: str
+    kind: Literal["locate"] = "locate"
+
+
+@dataclass(frozen=True, slots=True)
+class Prune:
+    agent: str | None
+    kind: Literal["prune"] = "prune"
+
+
+@dataclass(frozen=True, slots=True)
 class Answer:
     error: str | None = None
     text: str = ""
     rooms: tuple[tuple[str, str], ...] = ()  # agent and room id
     pid: int = 0
+    address: SessionAddress | None = None
+    agents: tuple[str, ...] = ()  # that the order applied to
     source: ConfigSource | None = None
 
 
-Order = FindRoom | Send | AwaitOutcome | Identify | Reload
+Order = FindRoom | Send | AwaitOutcome | Identify | Reload | Locate | Prune
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 ANSWER = TypeAdapter(Answer)
 

@@ -1,4 +1,4 @@
-"""The daemon's side of `band-opencode send` and `reload`."""
+"""The daemon's side of `band-opencode send`, `reload`, `attach` and `worktrees prune`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -9,6 +9,7 @@ import structlog
 from band_opencode.bridge.agent import AgentRunner
 from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.bridge.titles import UnknownRoom
+from band_opencode.bridge.upkeep import Pruning
 from band_opencode.core.events import Submitted
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.requests import FromSend
@@ -28,6 +29,7 @@ class ControlSocket:
         self._reload = reload
         self._agents = agents
         self._connections = 0
+        self._pruning = asyncio.Lock()
 
     async def answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._connections += 1
@@ -59,6 +61,11 @@ class ControlSocket:
                     return await self._send(order)
                 case control.AwaitOutcome():
                     return await self._outcome(order)
+                case control.Locate():
+                    upkeep = await (await self._agent(order.agent)).upkeep()
+                    return Answer(address=await upkeep.locate(order.room_id))
+                case control.Prune():
+                    return await asyncio.shield(self._prune(order))  # a removal is seen through, and recorded
                 case control.Identify() | control.Reload():
                     return await self._reload(order) if self._reload else Answer(error="This daemon cannot reload.")
         except (NotNow, UnknownRoom) as refusal:
@@ -80,6 +87,19 @@ class ControlSocket:
         return Answer(
             text="Stored." if is_new else "A request with that id was stored before, so this one will not run."
         )
+
+    async def _prune(self, order: control.Prune) -> Answer:
+        names = tuple(name for name in self._agents if order.agent in (None, name))
+        results: list[Pruning] = []
+        async with self._pruning:
+            for name in names:
+                try:
+                    results += await (await (await self._agent(name)).upkeep()).prune()
+                except NotNow as refusal:
+                    results.append(Pruning(str(refusal), has_failed=True))
+        failures = "\n".join(result.text for result in results if result.has_failed)
+        text = "\n".join(result.text for result in results if not result.has_failed)
+        return Answer(error=failures or None, text=text, agents=names)
 
     async def _outcome(self, order: control.AwaitOutcome) -> Answer:
         entry = await self._outcome_across_reloads(order.agent, f"send:{order.key}")

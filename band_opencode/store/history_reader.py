@@ -10,7 +10,10 @@ from typing import Any, NamedTuple
 
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.usage import Usage
+from band_opencode.core.state import RoomState
+from band_opencode.store.journal import HAS_WORKTREES
 from band_opencode.store.migrations import MIGRATIONS
+from band_opencode.store.records import STATE
 
 FIRST_FORMAT_WITH_HISTORY = 2
 
@@ -56,6 +59,10 @@ class HistoryReader:
         """Each room's id, with every title that it is known to have had."""
         query = "SELECT room_id, room_title FROM history UNION SELECT id, json_extract(state, '$.title') FROM rooms"
         return [(room_id, title or "") for room_id, title in self._db.execute(query)]
+
+    def rooms_with_worktrees(self) -> list[tuple[str, RoomState]]:
+        rows = self._db.execute(f"SELECT id, state FROM rooms WHERE {HAS_WORKTREES} ORDER BY id")
+        return [(room_id, STATE.validate_json(state)) for room_id, state in rows]
 
     def sums(self, selection: Selection) -> list[Sum]:
         columns = (

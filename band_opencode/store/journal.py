@@ -12,6 +12,7 @@ from band_opencode.store.history import HistoryTable
 from band_opencode.store.outbox import OutboxTable
 from band_opencode.store.records import LEDGER, REQUEST, STATE
 
+HAS_WORKTREES = "json_extract(state, '$.worktree') IS NOT NULL OR json_array_length(state, '$.earlier_worktrees') > 0"
 _SET_FACT = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 
 
@@ -46,6 +47,9 @@ class Journal:
     def rooms_with_schedules(self) -> list[str]:
         query = "SELECT id FROM rooms WHERE json_array_length(state, '$.schedules') > 0"
         return [room_id for (room_id,) in self._db.rows(query)]
+
+    def rooms_with_worktrees(self) -> list[str]:
+        return [room_id for (room_id,) in self._db.rows(f"SELECT id FROM rooms WHERE {HAS_WORKTREES}")]
 
     def load(self, room_id: str) -> RoomState:
         stored = self._db.rows("SELECT state FROM rooms WHERE id = ?", room_id)

@@ -6,7 +6,8 @@ come between the two, a crash included.
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -33,6 +34,8 @@ class Run:
     progress: Progress = Progress.BUSY
     error: Problem | None = None
     asks: list = field(default_factory=list)
+    waiting: list = field(default_factory=list)  # steers, until its next step
+    joined: list = field(default_factory=list)  # their ids, from then on
 
 
 def unreachable(call):
@@ -42,6 +45,10 @@ def unreachable(call):
 
 def work_in(text):
     return found[0] if (found := re.search(r"work-\d+", text)) else None
+
+
+def steers_in(text):
+    return re.findall(r"steer-\d+", text)
 
 
 class Promise(RuleBasedStateMachine):
@@ -58,6 +65,8 @@ class Promise(RuleBasedStateMachine):
         self.loses_next_prompt = False
         self.slow_send = None  # its prompt seems lost, and may yet start
         self.was_disturbed = False
+        self.steers_heard = Counter()  # by the model
+        self.steer_ids = (f"steer_{number:06}" for number in count())
 
     @property
     def running(self):
@@ -75,7 +84,7 @@ class Promise(RuleBasedStateMachine):
         self.calls_go_through(then)
 
     @rule(text=st.sampled_from(["approve", "reject", "always", "/stop", "/status", "/new", "/queue clear"]))
-    def someone_steers(self, text):
+    def someone_answers_or_commands(self, text):
         self.was_disturbed |= text in ("/stop", "/new", "/queue clear")
         self.sent.append(self.scene.say(text))
 
@@ -84,6 +93,11 @@ class Promise(RuleBasedStateMachine):
     )
     def someone_gives_a_command_that_needs_opencode(self, text, then):
         self.sent.append(self.scene.say(text))
+        self.calls_go_through(then)
+
+    @rule(then=st.integers(0, 4))
+    def someone_steers(self, then):
+        self.sent.append(self.scene.say(f"/steer steer-{len(self.sent)}"))
         self.calls_go_through(then)
 
     @precondition(lambda self: self.sent)
@@ -163,13 +177,25 @@ class Promise(RuleBasedStateMachine):
             case fx.Send():
                 self.run(call)
                 return ev.Sent(call.turn)
+        if call.steer:
+            self.steer(call.steer, call.session.id)
+        if call.abort and (running := self.running):
+            running.progress, running.asks = Progress.INTERRUPTED, []
         if (run := self.runs.get(call.prompt_id)) is None:
             return ev.Observed(call.turn, Observation(Progress.LOST))
         run.asks = [ask for ask in run.asks if ask.id not in {answer.ask_id for answer in call.answers}]
-        if call.abort and run is self.running:
-            run.progress, run.asks = Progress.INTERRUPTED, []
         seen = Observation(run.progress, f"reply to {run.work}", run.error, tuple(run.asks), effective=Choices("a/b"))
+        seen = replace(seen, joined_prompt_ids=tuple(run.joined), next_prompt_id=next(self.steer_ids))
         return ev.Observed(call.turn, seen)
+
+    def steer(self, prompt, session_id):
+        if any(prompt.id in (prompt_id, *run.joined) for prompt_id, run in self.runs.items()):
+            return
+        if not self.running:
+            self.runs[prompt.id] = Run(steers_in(prompt.text)[0], session_id)
+            self.steers_heard.update(steers_in(prompt.text))
+        elif all(prompt.id != other.id for other in self.running.waiting):
+            self.running.waiting.append(prompt)
 
     def do_job(self, job):
         if isinstance(job, jobs.Undo | jobs.Redo | jobs.Compact):
@@ -186,9 +212,13 @@ class Promise(RuleBasedStateMachine):
         if work := work_in(prompt.text):
             self.started.append((work, session_id))
             self.last_work[session_id] = work
-        assert session_id in self.last_work, "a session was told to carry on with nothing"
-        self.runs[prompt.id] = Run(self.last_work[session_id], session_id)
-        if (turn := self.scene.state.turn) and turn.number == send.turn:
+        self.steers_heard.update(steers_in(prompt.text))
+        turn = self.scene.state.turn
+        if not work and turn and steers_in(turn.request.body):  # it has a turn of its own
+            self.last_work[session_id] = turn.request.body
+        assert session_id in self.last_work or not turn, "a session was told to carry on with nothing"
+        self.runs[prompt.id] = Run(self.last_work.get(session_id), session_id)
+        if turn and turn.number == send.turn:
             assert self.last_work[session_id] == turn.request.body, "the model was told to carry on with other work"
 
     @precondition(lambda self: self.running)
@@ -197,8 +227,22 @@ class Promise(RuleBasedStateMachine):
         run = self.running
         run.progress = {"declined": Progress.DECLINED, "interrupted": Progress.INTERRUPTED}.get(end, Progress.ENDED)
         run.error, run.asks = Problem(f"error in {run.work}") if end == "error" else None, []
+        if end == "reply":  # after any other end, what waits is stranded
+            for steer in run.waiting:
+                self.steer(steer, run.session_id)
+            if self.running:
+                self.the_run_takes_a_step()
         for _ in range(hints):
             self.scene.tell(ev.Hint())
+
+    @precondition(lambda self: self.running)
+    @rule()
+    def the_run_takes_a_step(self):
+        run = self.running
+        for steer in run.waiting:
+            run.joined.append(steer.id)
+            self.steers_heard.update(steers_in(steer.text))
+        run.waiting = []
 
     @precondition(lambda self: self.running)
     @rule()
@@ -236,6 +280,11 @@ class Promise(RuleBasedStateMachine):
         ended = (effect for effect in self.scene.effects if isinstance(effect, fx.TurnEnded))
         return sum(effect.request_id == message.id and effect.outcome is Outcome.HELD for effect in ended)
 
+    def was_steered(self, message):
+        """Then a steer's run may have given its reply."""
+        is_replied = (message.id, Outcome.REPLIED) in self.outcomes()
+        return is_replied and any(text.startswith("reply to steer") for text in self.scene.said)
+
     def outcomes(self):
         ended = (e for e in self.scene.effects if isinstance(e, fx.TurnEnded) and e.outcome is not Outcome.HELD)
         return [(effect.request_id, effect.outcome) for effect in ended]
@@ -252,7 +301,8 @@ class Promise(RuleBasedStateMachine):
     @invariant()
     def nothing_has_two_outcomes(self):
         assert max(Counter(message_id for message_id, _ in self.outcomes()).values(), default=1) == 1
-        replies = [text for text in self.scene.said if text.startswith("reply to")]
+        assert max(Counter(entry.id for entry in self.scene.history).values(), default=1) == 1
+        replies = [text for text in self.scene.said if text.startswith("reply to work")]
         assert len(replies) == len(set(replies))
 
     @invariant()
@@ -279,8 +329,13 @@ class Promise(RuleBasedStateMachine):
         assert len(scene.notes("error")) == list(outcomes.values()).count(Outcome.FAILED)
         for message in self.sent:
             assert scene.settlements(message), f"{message.text} was never settled"
+            for steer in steers_in(message.text):
+                (entry,) = (entry for entry in scene.history if entry.id == message.id)
+                assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed")
+                assert self.steers_heard[steer] <= 1 or Outcome.HELD.value in scene.outcomes
             if work := work_in(message.text):
-                assert (f"reply to {work}" in scene.said) == (outcomes.get(message.id) is Outcome.REPLIED)
+                has_replied = f"reply to {work}" in scene.said
+                assert has_replied == (outcomes.get(message.id) is Outcome.REPLIED) or self.was_steered(message)
                 assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
 
 

@@ -92,6 +92,7 @@ class Api:
     def __init__(self, connections: Connections, base_url: str, username: str, password: str | None) -> None:
         self.connections = connections
         self.base_url = base_url
+        self.username, self.password = username, password
         self.has_password = bool(password)
         self.call_timeout_s: float = CALL_TIMEOUT_S
         self.needs_probe = True  # the server may have only just started
