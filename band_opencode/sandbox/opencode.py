@@ -17,8 +17,8 @@ PROBE_TIMEOUT_S = 0.15  # a request that arrives just as the port opens is never
 STOP_TIMEOUT_S = 5
 REQUEST_TIMEOUT_S = 60
 
+PLUGIN = Path(__file__).parents[1] / "runtimes/process/plugin.js"
 SWITCHES = (
-    "OPENCODE_PURE",
     "OPENCODE_DISABLE_AUTOUPDATE",
     "OPENCODE_DISABLE_DEFAULT_PLUGINS",
     "OPENCODE_DISABLE_LSP_DOWNLOAD",
@@ -51,6 +51,7 @@ def opencode_environment(home: Path, model_url: str, config: dict[str, Any] | No
         **{name: str(folder) for name, folder in folders.items()},
         **dict.fromkeys(SWITCHES, "1"),
         "PATH": os.environ.get("PATH", os.defpath),
+        "npm_config_offline": "true",  # for a project's `.opencode` folder, where it would fetch its plugin package
         "OPENCODE_MODELS_PATH": str(empty_catalog),
         "OPENCODE_CONFIG_CONTENT": json.dumps(_merged(_base_config(model_url), config or {})),
     }
@@ -63,6 +64,7 @@ class OpenCodeServer:
         self, home: Path, model_url: str, config: dict[str, Any] | None = None, password: str = "sandbox-password"
     ) -> None:
         self.password = password
+        config = {"plugin": [PLUGIN.as_uri()]} | (config or {})  # as in the unit that `install` writes
         self.environment = opencode_environment(home, model_url, config) | {"OPENCODE_SERVER_PASSWORD": password}
         self.port = _free_port()
         self.url = f"http://127.0.0.1:{self.port}"

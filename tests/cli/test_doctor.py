@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from band_opencode.cli.doctor.opencode import version_finding
-from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
+from band_opencode.sandbox.opencode import PLUGIN, OpenCodeServer, opencode_environment
 from tests.support.raw_http import RawServer, response
 
 RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
@@ -61,12 +61,23 @@ async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, 
     assert await doctor(url, keys, directory=folder) == {}
     assert sockets_opened == []
     assert doctor.passed == {
-        *("config", "state", "opencode", "opencode version", "opencode password", "directory", "tools"),
+        *("config", "state", "opencode", "opencode version", "opencode password", "directory", "tools", "plugin"),
         *("coder key", "coder model", "coder variant", "coder mode"),
     }
     async with server.client() as client:
         registered = await client.get("/mcp", params={"directory": str(folder).replace("%", "%25")})
     assert registered.json() == {"band_doctor": {"status": "disabled"}}
+
+
+@pytest.mark.opencode
+async def test_a_plugin_that_is_configured_but_skipped_is_reported(doctor, home, tmp_path, monkeypatch):
+    pure = OpenCodeServer(tmp_path / "pure", "http://127.0.0.1:0/v1", RECOMMENDED)
+    pure.environment["OPENCODE_PURE"] = "1"
+    monkeypatch.setenv("OPENCODE_SERVER_PASSWORD", pure.password)
+    async with pure:
+        problems = await doctor(pure.url)
+    assert f"Copy {PLUGIN} " in problems["warn plugin"]
+    assert "without --pure or OPENCODE_PURE" in problems["warn plugin"]
 
 
 async def test_the_recommended_opencode_config_only_tightens(server, tmp_path):

@@ -1,3 +1,4 @@
+import json
 import os
 import pwd
 import re
@@ -6,10 +7,12 @@ import shutil
 import stat
 import subprocess
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
 from band_opencode.cli.install import units
+from band_opencode.runtimes.process.plugin import PLUGIN
 from band_opencode.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -99,6 +102,16 @@ async def test_the_server_starts_with_its_password_or_not_at_all(cli, config, sy
     assert start() == "kept $as `is` serve --hostname 127.0.0.1 --port 5055\n"
     password_file.write_text("")
     assert start() == ""
+
+
+@pytest.mark.parametrize("flags", [(), ("--user",)])
+async def test_the_server_is_given_a_copy_of_the_plugin_that_anyone_can_read(cli, config, system, home, flags):
+    await cli("install", "--config", config, *flags)
+    unit = (home / ".config/systemd/user" if flags else system) / "opencode-serve.service"
+    variables = dict(shlex.split(line)[0].split("=", 1) for line in setting(unit, "Environment"))
+    (url,) = json.loads(variables["OPENCODE_CONFIG_CONTENT"])["plugin"]
+    copy = Path(unquote(url.removeprefix("file://")))
+    assert (copy.read_text(), stat.S_IMODE(copy.stat().st_mode)) == (PLUGIN.read_text(), 0o644)
 
 
 async def test_user_units(cli, config, home, tmp_path):

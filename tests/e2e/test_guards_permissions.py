@@ -55,9 +55,8 @@ async def test_the_operators_rules_and_plans_bans_hold_in_every_mode(world):
 
     chat = rooms["manual"]
     await chat.command("/mode build")
-    row = chat.say("build", bash("> no-command"), write(world, "by-build"))
+    row = chat.say("build", write(world, "by-build"))
     assert "by-build" in await first_words(chat, row)
-    assert "no-command" in files(world), "OpenCode now asks about this: take the warning out of docs/security.md"
 
 
 async def test_with_the_recommended_config_subagents_start_unasked_and_ask_in_the_room(world):

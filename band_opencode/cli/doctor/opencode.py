@@ -7,7 +7,7 @@ from contextlib import aclosing
 from band_opencode import OPENCODE_VERSION
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.cli.doctor import catalog
+from band_opencode.cli.doctor import catalog, plugin
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.cli.doctor.server import cause_of, private_server
 from band_opencode.cli.doctor.tool_trial import ToolTrial
@@ -15,10 +15,11 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.acp.launcher import CONFIG, operator_config
+from band_opencode.runtimes.acp.launcher import operator_config
 from band_opencode.runtimes.api1.api import Api, BadConfig, Instance, Refused, WrongVersion
 from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.project import Config, Project
+from band_opencode.runtimes.process.plugin import CONFIG
 from band_opencode.runtimes.registry import configured_api
 from band_opencode.settings import AgentSettings, Settings
 
@@ -134,6 +135,7 @@ async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_
             yield finding
     prefixes = sorted({agent.mcp_server_name for agent, _ in uses})
     yield await tools.register(instance, prefixes[0])
+    yield await plugin.examine(instance)
     for finding in _exposure(prefixes, config) if is_shared else ():
         yield finding
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import band_opencode
-from band_opencode.cli.install import host
+from band_opencode.cli.install import host, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.settings import files
 from band_opencode.settings.config import Config
@@ -62,6 +62,9 @@ def _out_of_reach(layout: Layout) -> Iterator[str]:
             f"OpenCode will not start: it is inside {closed}, which {user} cannot enter. "
             "Install it for all users (`sudo npm install -g opencode-ai`), then run `install` again."
         )
+    folder = units.plugin_copy(layout).parent
+    if layout.server and folder.exists() and (closed := _closed_folder(user, units.plugin_copy(layout))):
+        yield f"OpenCode will not find its config and plugin: {user} cannot enter {closed}. Run `chmod o+x` on it."
     if layout.has_acp and (closed := _closed_folder(user, Path(layout.bridge[0]), Path(band_opencode.__file__))):
         yield (
             f"The bridge will not start: it is inside {closed}, which {user} cannot enter. "

@@ -4,6 +4,7 @@ The files in the repository's systemd/ are these, for the `EXAMPLE` layout. To w
 `python -m band_opencode.cli.install systemd`.
 """
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -85,6 +86,11 @@ def example_files() -> dict[str, str]:
     return render(EXAMPLE) | {"acp.conf": HEADER + _acp(EXAMPLE)}
 
 
+def plugin_copy(layout: Layout) -> Path:
+    """The server's account may be unable to enter our installation, whose path also changes with Python's version."""
+    return (layout.config if layout.for_user else OPENCODE_CONFIG).with_name("opencode-plugin.js")
+
+
 def template(name: str) -> str:
     return (package_files("band_opencode.cli.install") / "templates" / name).read_text(encoding="utf-8")
 
@@ -110,7 +116,8 @@ def _bridge(layout: Layout, description: str, selection: str) -> str:
 
 
 def _server(layout: Layout, command: tuple[str, ...]) -> str:
-    variables = {"PATH": layout.path, "OPENCODE_SERVER_USERNAME": layout.username}
+    plugins = json.dumps({"plugin": [plugin_copy(layout).as_uri()]})
+    variables = {"PATH": layout.path, "OPENCODE_SERVER_USERNAME": layout.username, "OPENCODE_CONFIG_CONTENT": plugins}
     confinement = _fill("server-confinement.conf", opencode_user=_word(layout.opencode_user)).rstrip()
     return _fill(
         "server.service",

@@ -1,5 +1,6 @@
 """Commands that work on the session's files and history."""
 
+from band_opencode.core import secret_files
 from band_opencode.core.jobs import Compact, ReadBranchChanges, ReadDiff, Redo, Steps, Undo
 from band_opencode.core.model.observations import FileChange
 from band_opencode.core.model.worktrees import BranchChanges
@@ -52,6 +53,8 @@ def _diff_of_branch(room: Room, invocation: Invocation) -> Steps:
 
 
 def _with_patch(room: Room, invocation: Invocation, summary: str, patch: str) -> str:
+    patch, secret_text = secret_files.screened_patch(patch)
+    room.agent.secrets.add_found(secret_files.values_in(secret_text))
     if not (patch := room.agent.secrets.mask(patch)):
         return summary
     fits_a_file = room.agent.identity.has_files and len(patch.encode()) <= MAX_PATCH_FILE_BYTES

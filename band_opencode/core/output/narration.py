@@ -1,5 +1,6 @@
 """Takes note of what the model does, once each, and shows the room as much as it wants to see."""
 
+from band_opencode.core import secret_files
 from band_opencode.core.model.observations import Activity, FilesChanged, Step, Thought, ToolUse
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import one_line, shorten
@@ -20,6 +21,8 @@ def record(room: Room, turn: Turn, activity: Activity) -> None:
         if room.policy.narration == "verbose" and not turn.outcome and turn.first_time(activity.id):
             _think_aloud(room, activity.text)
     else:
+        activity, secret_text = secret_files.screened(activity)
+        room.agent.secrets.add_found(secret_files.values_in(secret_text))
         if activity.kind == "command":
             accounting.note_command(room, turn, activity)
         if not activity.by_subagent and not turn.outcome:  # a cancelled turn posts nothing

@@ -27,11 +27,11 @@ from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.stream import EventStream
 from band_opencode.runtimes.process.handle import Broken
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+from band_opencode.runtimes.process.plugin import CONFIG, with_plugin
 from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
 
-CONFIG = "OPENCODE_CONFIG_CONTENT"
 MAX_OUTPUT_KEPT = 200_000  # an error names a config file, and then quotes all of it
 MAX_OUTPUT_LOGGED = 2000
 MAX_SILENCE_S = 60
@@ -43,8 +43,9 @@ class Launcher:
     def __init__(self, connections: Connections, secrets: Secrets, environment: dict[str, str], folder: Path) -> None:
         self._connections = connections
         self._secrets = secrets
-        self.environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | environment
-        self._config = operator_config(environment.get(CONFIG, ""))
+        operator_config(environment.get(CONFIG, ""))
+        self.environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | with_plugin(environment)
+        self._config = operator_config(self.environment[CONFIG])
         self._folder = folder.absolute()
         # Every password begins with this, so one entry masks them all, however many processes come and go.
         self._password_stem = token_hex(16)

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+from band_opencode.core import secret_files
 from band_opencode.core.asks.types import Answer, Ask, AutoRule, Option, Permission, PermissionAnswer, Query, Question
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import messages, permissions
@@ -96,7 +97,7 @@ class SessionTree:
             arguments = metadata.get("input") or (await self._tool_call_of(ask))[0]
             detail = json.dumps(unmarked(arguments), ensure_ascii=False, indent=1) if arguments else ""
         if name == "edit":
-            detail = bare_patch(str(detail))
+            detail, _ = secret_files.screened_patch(bare_patch(str(detail)))
         by_subagent = ask["sessionID"] != self.session_id
         patterns, always = tuple(ask["patterns"]), tuple(ask["always"])
         return Permission(ask["id"], name, patterns, always, str(detail), by_subagent, auto_rule, workdir)

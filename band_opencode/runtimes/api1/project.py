@@ -2,10 +2,12 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import structlog
 
+from band_opencode.core import secret_files
 from band_opencode.core.model.choices import Catalog, Model
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.output.text import code
@@ -17,6 +19,7 @@ from band_opencode.runtimes.protocol import Json, ToolServer
 
 log = structlog.get_logger()
 
+MAX_SECRET_FILES = 10
 MOVED = (
     "It may have been removed or renamed. If it was this room's worktree, `/new` makes another. "
     "Otherwise the operator should put it back, or correct `directory` in the config."
@@ -57,10 +60,10 @@ async def connect_tools(instance: Instance, name: str, url: str, token: str) -> 
     return result
 
 
-async def require(instance: Instance, remedy: str = MOVED) -> None:
-    """OpenCode goes on working in a directory that is gone, and its first write there makes the path again."""
+async def require(instance: Instance, remedy: str = MOVED) -> list[Json]:
+    """What the directory holds. OpenCode goes on working in one that is gone, and its first write makes it again."""
     try:
-        await instance.get("/file", path=".")
+        return list(await instance.get("/file", path="."))
     except (Unreachable, BadConfig):
         raise
     except Problem as problem:
@@ -107,8 +110,18 @@ class Project:
 
     async def ensure_tools(self, tools: ToolServer) -> None:
         """Before each prompt. The directory must still be there, too."""
-        await require(self.instance)
+        await self._learn_secrets(await require(self.instance))
         await self._connect(tools)
+
+    async def _learn_secrets(self, entries: list[Json]) -> None:
+        """From `.env` and its like at the top of the directory, before a command can print them without naming it."""
+        names = [
+            entry["name"] for entry in entries if entry["type"] == "file" and secret_files.is_secret(entry["name"])
+        ]
+        for name in names[:MAX_SECRET_FILES]:
+            with suppress(Problem):
+                file = await self.instance.get("/file/content", path=name)
+                self._secrets.add_found(secret_files.values_in(file["content"]))
 
     async def _connect(self, tools: ToolServer) -> None:
         url = await tools.url()

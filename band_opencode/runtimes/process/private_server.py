@@ -9,6 +9,7 @@ import structlog
 from band_opencode.background.retry import Backoff
 from band_opencode.core.errors import SetupError
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+from band_opencode.runtimes.process.plugin import with_plugin
 
 log = structlog.get_logger()
 
@@ -27,7 +28,7 @@ class PrivateServer:
         address = Address(self.password)
         self.url = address.url
         self._command = (program, "serve", *address.arguments)
-        self._environment = environment | address.variables
+        self._environment = with_plugin(environment) | address.variables
 
     async def run(self, watchdog: Watchdog = asyncio.Future) -> None:
         """Starts it again whenever it exits. A failure to start it is left to this task's supervisor."""
