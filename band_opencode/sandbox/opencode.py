@@ -43,7 +43,7 @@ def opencode_environment(home: Path, model_url: str, config: dict[str, Any] | No
     }
     for folder in folders.values():
         folder.mkdir(parents=True, exist_ok=True)
-    _forestall_plugin_install(folders["XDG_CONFIG_HOME"] / "opencode")
+    forestall_plugin_install(folders["XDG_CONFIG_HOME"] / "opencode")
     # Loading the built-in catalog of hosted models would cost the first turn about a second and 200 MB.
     empty_catalog = home / "models.json"
     empty_catalog.write_text("{}")
@@ -173,7 +173,7 @@ def _merged(base: Any, override: Any) -> Any:
     return override
 
 
-def _forestall_plugin_install(config_dir: Path) -> None:
+def forestall_plugin_install(config_dir: Path) -> None:
     """OpenCode fetches its plugin package in the background unless it appears to be installed."""
     (config_dir / "node_modules").mkdir(parents=True, exist_ok=True)
     lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}

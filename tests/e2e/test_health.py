@@ -11,12 +11,14 @@ import pytest
 from band_opencode.cli.status import describe
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.sandbox.model import Say
+from band_opencode.sandbox.opencode import forestall_plugin_install
 from tests.support.raw_http import RawServer, response
 from tests.support.world import PATIENCE_S
 
 
 @pytest.mark.parametrize(("runtime", "flags"), [("serve", ["--serve"]), ("acp", [])])
 async def test_an_invalid_config_is_named_and_its_repair_is_enough(world, flags):
+    forestall_plugin_install(world.project / ".opencode")  # one that is cut short leaves a lock, which is waited for
     finder = world.project / ".opencode/agents/finder.md"
     finder.parent.mkdir(parents=True)
     finder.write_text("---\ntools: Bash, Read\n---\nFind things.\n")

@@ -12,7 +12,7 @@ def test_the_operators_config_is_kept_even_with_comments():
         "plugin": ["file:///own.js", PLUGIN.as_uri()],
         "username": "a,] // b",
     }
-    assert environment == {"OTHER": "kept"}
+    assert environment == {"OTHER": "kept", "Npm_Config_Fetch_Retries": "0"}
 
 
 @pytest.mark.parametrize("text", ["[]", '{"snapshot": {env:SNAPSHOT}}'])

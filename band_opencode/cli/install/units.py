@@ -13,6 +13,7 @@ from pathlib import Path
 from string import Template
 
 from band_opencode.core.errors import SetupError
+from band_opencode.runtimes.process.plugin import NO_NPM_RETRIES
 from band_opencode.settings import files
 
 HEADER = "# Written by `band-opencode install`, which replaces it. Make changes with `systemctl edit`.\n"
@@ -118,6 +119,7 @@ def _bridge(layout: Layout, description: str, selection: str) -> str:
 def _server(layout: Layout, command: tuple[str, ...]) -> str:
     plugins = json.dumps({"plugin": [plugin_copy(layout).as_uri()]})
     variables = {"PATH": layout.path, "OPENCODE_SERVER_USERNAME": layout.username, "OPENCODE_CONFIG_CONTENT": plugins}
+    variables |= NO_NPM_RETRIES
     confinement = _fill("server-confinement.conf", opencode_user=_word(layout.opencode_user)).rstrip()
     return _fill(
         "server.service",

@@ -86,6 +86,7 @@ export const BandOpenCode = async () => ({
 
   "shell.env": async (_, { env }) => {
     env.OPENCODE_SERVER_PASSWORD = "" // a hook can replace a variable, but not remove it
+    env.Npm_Config_Fetch_Retries = "" // meant for OpenCode alone: see plugin.py
     env.BAND_OPENCODE_PLUGIN = "1" // `doctor` looks for this
   },
 })

@@ -13,6 +13,9 @@ PLUGIN = Path(__file__).with_name("plugin.js")
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 PURE = "OPENCODE_PURE"
 LOADED = "BAND_OPENCODE_PLUGIN"  # it sets this to 1 for every command
+# With any plugin, OpenCode waits for an npm install in its config folders. Offline, npm's retries take 70 s.
+# npm reads this name in any case. The odd one lets the plugin empty it for commands, and leave the operator's own.
+NO_NPM_RETRIES = {"Npm_Config_Fetch_Retries": "0"}
 
 _STRING = r'("(?:[^"\\]|\\.)*")'
 _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
@@ -31,4 +34,4 @@ def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
     if environment.get(PURE, "").lower() not in ("", "0", "false"):
         log.warning(f"{PURE} is ignored: it would switch off the plugin that makes `> file` ask")
     kept = {name: value for name, value in environment.items() if name != PURE}
-    return kept | {CONFIG: json.dumps(config, ensure_ascii=False)}
+    return NO_NPM_RETRIES | kept | {CONFIG: json.dumps(config, ensure_ascii=False)}
