@@ -12,8 +12,8 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import LinkState
 from band_opencode.runtimes.api1 import recovery
 from band_opencode.runtimes.api1.api import Api
-from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.private_server import PrivateServer
 from band_opencode.runtimes.protocol import RoomContext, RoomRuntime, RuntimeFactory
 from band_opencode.runtimes.serve1.runtime import ServeRuntime

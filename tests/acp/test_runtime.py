@@ -18,7 +18,7 @@ from band_opencode.core.state import Session
 from band_opencode.runtimes.acp import runtime as acp_runtime
 from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.link import Link
-from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.pool import Pool
 from band_opencode.runtimes.protocol import RoomContext, ToolServer
 from band_opencode.sandbox.model import ScriptedModel

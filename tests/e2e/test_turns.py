@@ -1,7 +1,7 @@
 from contextlib import aclosing
 
 from band_opencode.runtimes.api1 import api, messages
-from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
 from tests.support.world import bash
 

@@ -9,11 +9,12 @@ import pytest
 from structlog.testing import capture_logs
 
 from band_opencode.core.model.problems import Problem, Unreachable
-from band_opencode.runtimes.api1 import api as api_module
-from band_opencode.runtimes.api1 import stream as stream_module
-from band_opencode.runtimes.api1.api import Api, Instance, TooLarge, route
-from band_opencode.runtimes.api1.connections import MAX_IDLE, Connections
+from band_opencode.runtimes.api1.api import Api, Instance
 from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.http import client as api_module
+from band_opencode.runtimes.http import stream as stream_module
+from band_opencode.runtimes.http.client import TooLarge, route
+from band_opencode.runtimes.http.connections import MAX_IDLE, Connections
 from tests.support.raw_http import RawServer, response, until
 
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"

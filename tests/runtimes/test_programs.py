@@ -10,8 +10,8 @@ import pytest
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import commits, programs
 from band_opencode.runtimes.api1.api import Api, Instance
-from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.programs import Finished
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.sandbox.opencode import OpenCodeServer
 from tests.support.raw_http import until
 from tests.support.world import git

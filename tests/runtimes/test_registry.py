@@ -12,8 +12,9 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1 import health, recovery, stream
+from band_opencode.runtimes.api1 import health, recovery
 from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.http import stream
 from band_opencode.runtimes.process import private_server
 from band_opencode.runtimes.registry import Runtimes
 from band_opencode.sandbox.model import Gate, ScriptedModel

@@ -16,9 +16,10 @@ from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.launcher import operator_config
-from band_opencode.runtimes.api1.api import Api, BadConfig, Instance, Refused, WrongVersion
-from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.api1.api import Api, Instance, WrongVersion
 from band_opencode.runtimes.api1.project import Config, Project
+from band_opencode.runtimes.http.client import BadConfig, Refused
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.plugin import CONFIG
 from band_opencode.runtimes.registry import configured_api
 from band_opencode.settings import AgentSettings, Settings

@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, suppress
 from band_opencode.background.tasks import Tasks
 from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1.api import Api, NoAnswer, Refused, WrongVersion
-from band_opencode.runtimes.api1.connections import Connections
+from band_opencode.runtimes.api1.api import Api, WrongVersion
+from band_opencode.runtimes.http.client import NoAnswer, Refused
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.private_server import PrivateServer
 
 START_TIMEOUT_S = 30

@@ -7,8 +7,9 @@ from band_opencode.band.rest import BandRest
 from band_opencode.cli.doctor.findings import Finding, fail, ok
 from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.project import connect_tools
+from band_opencode.runtimes.http.client import route
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.toolbox import Toolbox

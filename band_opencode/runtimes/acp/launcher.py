@@ -22,9 +22,9 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.link import Link
 from band_opencode.runtimes.acp.session import AcpSession
 from band_opencode.runtimes.api1.api import Api
-from band_opencode.runtimes.api1.connections import Connections
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.handle import Broken
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
 from band_opencode.runtimes.process.plugin import CONFIG, with_plugin

@@ -18,7 +18,7 @@ from band_opencode.core.model.problems import Bug, Problem, UnknownChoice
 from band_opencode.runtimes.acp.client import Client
 from band_opencode.runtimes.acp.options import IDS, Options
 from band_opencode.runtimes.api1 import prompts
-from band_opencode.runtimes.api1.failures import plain
+from band_opencode.runtimes.http.wording import plain
 from band_opencode.runtimes.process.handle import Broken
 from band_opencode.runtimes.protocol import ToolServer
 

@@ -9,7 +9,8 @@ from urllib.parse import quote
 
 import httpx
 
-from band_opencode.runtimes.api1.api import MAX_RESPONSE_BYTES, Instance, NoAnswer, TooLarge, decode
+from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.http.client import MAX_RESPONSE_BYTES, NoAnswer, TooLarge, decode
 
 MAX_FIELD_BYTES = 200_000  # of a file in a tool call or an attachment; a room is shown far less
 _LONGEST_OPENING = 5000  # it can include a path

@@ -10,10 +10,11 @@ from band_opencode.core import secret_files
 from band_opencode.core.asks.types import Answer, Ask, AutoRule, Option, Permission, PermissionAnswer, Query, Question
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import messages, permissions
-from band_opencode.runtimes.api1.api import Instance, NotFound, route
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.history import bare_patch
 from band_opencode.runtimes.api1.marked_lines import unmarked, unmarked_ask
 from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.protocol import Json
 
 _FILE_REFERENCE = re.compile(r"(?<![A-Za-z0-9_`])@[^\s`,]")  # OpenCode inlines that file, whatever the rules say

@@ -7,7 +7,7 @@ from itertools import takewhile
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import programs
 from band_opencode.runtimes.api1.api import Instance
-from band_opencode.runtimes.api1.failures import plain
+from band_opencode.runtimes.http.wording import plain
 
 GIT_TIMEOUT_S = 30
 MAX_MOVES = 1000

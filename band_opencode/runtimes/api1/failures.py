@@ -1,22 +1,18 @@
-"""OpenCode's errors in words for a room: the cause and the remedy, without traces, URLs or headers."""
+"""Puts OpenCode 1's errors into words for a room."""
 
 import re
 from typing import Any
 
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.output.text import code, shorten
+from band_opencode.core.output.text import code
+from band_opencode.runtimes.http import wording
+from band_opencode.runtimes.http.wording import plain
 
-_LOGIN = "The operator should run `opencode auth login` on the host."
 _KNOWN = {
-    "ContextOverflowError": "The conversation no longer fits the model's context. Try `/compact`, or `/new`.",
-    "ContentFilterError": "The provider's content filter blocked the answer. Try rephrasing the request.",
+    "ContextOverflowError": wording.TOO_LONG,
+    "ContentFilterError": wording.FILTERED,
     "MessageOutputLengthError": "The answer ran past the model's output limit. Ask for a shorter one.",
 }
-
-
-def plain(detail: str) -> str:
-    first_line = detail.strip()[:2000].partition("\n")[0]
-    return shorten(re.sub(r"\w+://\S+", "[address]", first_line), 300).rstrip(". ")
 
 
 def describe_bad_config(data: dict[str, Any]) -> str:
@@ -39,11 +35,11 @@ def describe(error: dict[str, Any]) -> Problem:
     if name in _KNOWN:
         text = _KNOWN[name]
     elif name == "ProviderAuthError" or status in (401, 403):
-        text = f"The model's provider refused the login. {_LOGIN}"  # its own words may quote the key
+        text = wording.LOGIN_REFUSED
     elif name == "APIError":
-        text = f"The model's provider failed: {detail}. Try again, or choose another `/model`."
+        text = wording.provider_failed(detail)
     elif re.search("model ?not ?found|no providers|no models", detail, re.IGNORECASE):
-        text = f"OpenCode has no such model ({detail}). Choose one from `/models`. If there are none: {_LOGIN}"
+        text = wording.no_such_model(detail)
     else:
-        text = f"OpenCode failed: {detail}. Try again; `/new` starts afresh."
+        text = wording.opencode_failed(detail)
     return Problem(text, str(status) if status else None)

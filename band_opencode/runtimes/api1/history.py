@@ -13,8 +13,9 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.text import code, listing
 from band_opencode.runtimes.api1 import commits, messages, prompts, transcript
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.project import require
+from band_opencode.runtimes.http.client import route
 
 COMPACT_TIMEOUT_S = 600
 DIFF_WAIT_S = 4

@@ -5,8 +5,8 @@ from band_opencode.core.model.addresses import SessionAddress
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.problems import Unsupported
 from band_opencode.runtimes.api1 import history, programs, project_commands
-from band_opencode.runtimes.api1.api import route
 from band_opencode.runtimes.api1.session_client import SessionClient
+from band_opencode.runtimes.http.client import route
 
 
 async def perform(client: SessionClient, job: jobs.Job) -> object:

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from band_opencode.core.model.problems import SessionGone
 from band_opencode.runtimes.api1 import abridged, transcript
-from band_opencode.runtimes.api1.api import Instance, NotFound, route
+from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.protocol import Json
 
 FIRST_PAGE = 4  # covers most turns

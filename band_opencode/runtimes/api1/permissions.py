@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from band_opencode.core.asks.grants import matches
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.http.client import route
 from band_opencode.runtimes.protocol import ToolServer
 
 Rule = dict[str, str]

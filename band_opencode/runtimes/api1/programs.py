@@ -15,7 +15,8 @@ from websockets.exceptions import WebSocketException
 from band_opencode.core.jobs import Finished
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.http.client import route
 
 MAX_OUTPUT_CHARS = 1_000_000
 CLEAN_UP_TIMEOUT_S = 5

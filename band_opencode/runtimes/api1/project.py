@@ -12,9 +12,10 @@ from band_opencode.core.model.choices import Catalog, Model
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1.api import BadConfig, Instance
-from band_opencode.runtimes.api1.failures import plain
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.permissions import Rule
+from band_opencode.runtimes.http.client import BadConfig
+from band_opencode.runtimes.http.wording import plain
 from band_opencode.runtimes.protocol import Json, ToolServer
 
 log = structlog.get_logger()

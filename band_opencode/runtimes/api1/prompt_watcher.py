@@ -9,8 +9,9 @@ from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.observations import Activity, Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import failures, messages, prompts, transcript
-from band_opencode.runtimes.api1.api import NotFound, route
 from band_opencode.runtimes.api1.asks import SessionTree
+from band_opencode.runtimes.http.client import NotFound, route
+from band_opencode.runtimes.http.wording import plain
 from band_opencode.runtimes.protocol import Json, RoomContext
 
 ROUTINE_AFTER_S = 9  # an observation that comes sooner after the last was caused by something
@@ -150,7 +151,7 @@ class PromptWatcher:
             # This also lets the server route the events of subagents that began before a restart.
             is_ours = await self.tree.server.root_of(self._instance, session_id) == self.tree.session_id
             if is_ours and status["type"] == "retry":
-                retry = Retry(status["attempt"], failures.plain(status["message"]), status["next"] / 1000)
+                retry = Retry(status["attempt"], plain(status["message"]), status["next"] / 1000)
         with suppress(Problem):  # the turn can still end well without them
             await self._project.keep_tools(self._context.tools)
         return Observation(Progress.BUSY, asks=await self.tree.pending(), retry=retry)

@@ -9,7 +9,8 @@ from typing import Any
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model.attachments import File
 from band_opencode.runtimes.api1 import abridged, transcript
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.api import Instance
+from band_opencode.runtimes.http.client import route
 
 SEARCH_PAGE = 10
 

@@ -5,8 +5,9 @@ import time
 from contextlib import suppress
 
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1.api import Api, Instance, NoAnswer
+from band_opencode.runtimes.api1.api import Api, Instance
 from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.http.client import NoAnswer
 
 CHECK_EVERY_S = 1
 RETRY_AFTER_S = 4

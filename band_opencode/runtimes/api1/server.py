@@ -11,9 +11,10 @@ from typing import Any
 
 from band_opencode.core.model.problems import Problem, SessionGone
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1.api import Api, Instance, route
+from band_opencode.runtimes.api1.api import Api, Instance
 from band_opencode.runtimes.api1.project import Project
 from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.http.client import route
 
 MAX_KNOWN_PARENTS = 10_000
 MAX_SUBAGENT_DEPTH = 20

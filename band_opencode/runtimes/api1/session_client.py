@@ -12,11 +12,12 @@ from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone,
 from band_opencode.core.output.text import code
 from band_opencode.core.state import Session
 from band_opencode.runtimes.api1 import asks, directories, foreign_prompts, messages, permissions, prompts, transcript
-from band_opencode.runtimes.api1.api import Instance, NotFound, route
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.asks import SessionTree
 from band_opencode.runtimes.api1.foreign_prompts import IdleWatcher
 from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
 from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.protocol import Json, RoomContext
 
 

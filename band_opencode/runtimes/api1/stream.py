@@ -1,103 +1,29 @@
-"""The server's one event stream. It only passes events on, and never waits for a room."""
+"""OpenCode 1's events, as they come off its stream."""
 
-import asyncio
 import re
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import Any
 
-import httpx
-import structlog
-from httpx_sse import EventSource, SSEError
+from band_opencode.runtimes.http.client import Client, decode
+from band_opencode.runtimes.http.stream import EventReader
 
-from band_opencode.background.retry import Backoff
-from band_opencode.core.status import LinkState
-from band_opencode.runtimes.api1.api import PROBE_TIMEOUT_S, Api, decode
-
-log = structlog.get_logger()
-
-LONGEST_RECONNECT_DELAY_S = 1  # a try on this host costs little, and the rooms are waiting
-MAX_SILENCE_S = 25  # heartbeats come every 10 s
-MAX_EVENT_BYTES = 4_000_000  # a larger one is skipped, and the next observation finds what it said
-
-_MEDIA_TYPE = "text/event-stream"
-_END_OF_EVENT = b"\n\n"
 _TYPE = re.compile(r'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"([\w.]+)"')
 _SESSION = re.compile(r'"sessionID": ?"(\w+)"')
 _IGNORED = frozenset({"sync", "server.heartbeat", "session.updated", "session.diff"})
 
 
-class EventStream:
-    def __init__(self, api: Api, on_event: Callable[[str, dict[str, Any], str], None]) -> None:
-        self._api = api
+class EventStream(EventReader):
+    def __init__(self, api: Client, on_event: Callable[[str, dict[str, Any], str], None]) -> None:
+        super().__init__(api, "/global/event")
         self._on_event = on_event  # type, properties, directory
-        self.state: LinkState = "connecting"
-
-    async def run(self) -> None:
-        """Reconnects until it is cancelled. Any error but the network's is left to its supervisor."""
-        backoff = Backoff()
-        while True:
-            try:
-                await self._listen()
-                self._mark_down("it ended")
-            except SSEError:  # OpenCode 2 answers this route with its web page
-                self._mark_down("the answer is not an event stream")
-            except httpx.HTTPStatusError as error:
-                status = error.response.status_code
-                self._mark_down("the password was refused" if status == 401 else f"HTTP {status}")
-            except (httpx.RequestError, TimeoutError) as error:
-                self._mark_down(type(error).__name__)
-            except Exception:
-                self._mark_down("an internal error")
-                raise
-            await asyncio.sleep(min(backoff.next_delay(), LONGEST_RECONNECT_DELAY_S))
-
-    def _mark_down(self, cause: str) -> None:
-        if self.state != "down":
-            log.warning("opencode's event stream is down", cause=cause)
-        self.state, self._api.needs_probe = "down", True
-
-    async def _listen(self) -> None:
-        async with (
-            asyncio.timeout(PROBE_TIMEOUT_S) as connecting,
-            self._api.request("GET", "/global/event", timeout=httpx.Timeout(None, read=MAX_SILENCE_S)) as response,
-        ):
-            connecting.reschedule(None)
-            response.raise_for_status()
-            if not response.headers.get("Content-Type", "").startswith(_MEDIA_TYPE):
-                raise SSEError("not an event stream")
-            self.state = "up"
-            log.info("opencode's event stream is up")
-            # httpx-sse would buffer an event of any size, so it reads a copy of the response without the oversized.
-            limited = httpx.Response(
-                200, headers={"Content-Type": _MEDIA_TYPE}, content=_drop_oversized(response.aiter_bytes())
-            )
-            async for event in EventSource(limited).aiter_sse():
-                self._dispatch(event.data)
 
     def _dispatch(self, data: str) -> None:
         type = found[1] if (found := _TYPE.search(data)) else None
         if not data or type in _IGNORED:
             return
-        try:
-            if type != "message.part.delta":
-                event = decode(data.encode())
-                payload = event["payload"]
-                self._on_event(payload["type"], payload.get("properties", {}), event.get("directory", ""))
-            elif session := _SESSION.search(data):  # most events are token deltas, which are not worth parsing
-                self._on_event(type, {"sessionID": session[1]}, "")
-        except Exception:
-            log.exception("skipped an event from opencode")
-
-
-async def _drop_oversized(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The stream's whole events, without those over the limit."""
-    unfinished, is_oversized = bytearray(), False
-    async for chunk in chunks:
-        search_from = max(len(unfinished) - 1, 0)  # the end of an event can straddle two chunks
-        unfinished += chunk.replace(b"\r", b"")
-        if unfinished.find(_END_OF_EVENT, search_from) >= 0:
-            *events, unfinished = unfinished.split(_END_OF_EVENT)
-            yield b"".join(event + _END_OF_EVENT for event in (events[1:] if is_oversized else events))
-            is_oversized = False
-        if len(unfinished) > MAX_EVENT_BYTES:
-            unfinished, is_oversized = unfinished[-1:], True
+        if type != "message.part.delta":
+            event = decode(data.encode())
+            payload = event["payload"]
+            self._on_event(payload["type"], payload.get("properties", {}), event.get("directory", ""))
+        elif session := _SESSION.search(data):  # most events are token deltas, which are not worth parsing
+            self._on_event(type, {"sessionID": session[1]}, "")

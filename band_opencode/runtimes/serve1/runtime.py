@@ -14,10 +14,11 @@ from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.state import Session
 from band_opencode.runtimes.api1 import jobs, messages, prompts, transcript
-from band_opencode.runtimes.api1.api import Instance, route
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.prompt_watcher import drop_files
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.session_client import SessionClient
+from band_opencode.runtimes.http.client import route
 from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()

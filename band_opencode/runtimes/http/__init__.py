@@ -1,0 +1,1 @@
+"""What talking to an OpenCode server takes, whichever version it is."""

@@ -1,0 +1,32 @@
+"""OpenCode's errors in words for a room: the cause and the remedy, without traces, URLs or headers."""
+
+import re
+
+from band_opencode.core.output.text import shorten
+
+_LOGIN = "The operator should run `opencode auth login` on the host."
+TOO_LONG = "The conversation no longer fits the model's context. Try `/compact`, or `/new`."
+FILTERED = "The provider's content filter blocked the answer. Try rephrasing the request."
+LOGIN_REFUSED = f"The model's provider refused the login. {_LOGIN}"  # its own words may quote the key
+SESSION_GONE = "OpenCode no longer has this room's session. Send the message again for a new one."
+TOOLS_UNREACHABLE = (
+    "OpenCode could not connect to my Band tools. It must run on the same host as the bridge; "
+    "`band-opencode doctor` checks this."
+)
+
+
+def plain(detail: str) -> str:
+    first_line = detail.strip()[:2000].partition("\n")[0]
+    return shorten(re.sub(r"\w+://\S+", "[address]", first_line), 300).rstrip(". ")
+
+
+def provider_failed(detail: str) -> str:
+    return f"The model's provider failed: {detail}. Try again, or choose another `/model`."
+
+
+def no_such_model(detail: str) -> str:
+    return f"OpenCode has no such model ({detail}). Choose one from `/models`. If there are none: {_LOGIN}"
+
+
+def opencode_failed(detail: str) -> str:
+    return f"OpenCode failed: {detail}. Try again; `/new` starts afresh."
