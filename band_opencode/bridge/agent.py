@@ -22,7 +22,7 @@ from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.handles import Handles
-from band_opencode.bridge.leaving import OpenRuntimes, is_on_acp, say_goodbye
+from band_opencode.bridge.leaving import OpenRuntimes, has_a_process_of_its_own, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
 from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.refusals import insist_on_identity
@@ -143,7 +143,9 @@ class AgentRunner:
 
     async def let_go_of_opencode(self, is_removed: bool) -> list[str]:
         """For a reload, once `run` has ended. It stops any turn that no successor can take over."""
-        return await self._runtimes.close(room for room in self._rooms_with_a_turn() if is_removed or is_on_acp(room))
+        return await self._runtimes.close(
+            room for room in self._rooms_with_a_turn() if is_removed or has_a_process_of_its_own(room)
+        )
 
     def busy_rooms(self) -> list[Room]:
         return [] if self.problem else self._rooms_with_a_turn()

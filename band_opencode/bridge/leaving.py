@@ -47,10 +47,10 @@ class OpenRuntimes:
         return None
 
 
-def is_on_acp(room: Room) -> bool:
-    """A successor can take over a turn on a server, but not one in an acp process."""
+def has_a_process_of_its_own(room: Room) -> bool:
+    """A successor can take over a turn on a server, but not one in a process that ends with the agent."""
     turn = room.state.turn
-    return bool(turn and turn.sent_under and turn.sent_under.runtime == "acp")
+    return bool(turn and turn.sent_under and turn.sent_under.runtime != "serve")
 
 
 def say_goodbye(room: Room, services: Services) -> None:

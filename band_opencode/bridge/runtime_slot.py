@@ -54,7 +54,7 @@ class RuntimeSlot:
         """A prompt that may be running stays with its OpenCode, across a restart too. Another would run it again."""
         policy, turn = self._room.policy, self._room.state.turn
         if turn and turn.sent_under and turn.phase is not Phase.PREPARING:
-            return policy.model_copy(update={"runtime": turn.sent_under.runtime})
+            return policy if policy.runs_on == turn.sent_under.runtime else policy.running_on(turn.sent_under.runtime)
         return policy
 
     def _has_it_alone(self, work: Call | Job) -> bool:

@@ -143,6 +143,13 @@ class ForeignPrompt:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class FilesDisabled:
+    """A confined model left these, which git or OpenCode would have run outside its sandbox."""
+
+    paths: tuple[str, ...]
+
+
 # From the model, through our tools
 
 
@@ -197,7 +204,7 @@ CallResult = Recalled | TurnJobDone | Prepared | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
 FromOperator = Submitted | SchedulesConfigured | WorktreePruned
-FromRuntime = Hint | Progressed | ForeignPrompt
+FromRuntime = Hint | Progressed | ForeignPrompt | FilesDisabled
 Event = (
     Tick
     | ClockJumped

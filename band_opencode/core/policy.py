@@ -34,6 +34,11 @@ class Policy(BaseModel):
     worktree_of: str | None = None
     ship_command: str | None = None
 
+    confine: bool = False
+    network: bool = True
+    confine_read: tuple[str, ...] = ()
+    confine_write: tuple[str, ...] = ()
+
     provider_id: str | None = None
     model_id: str | None = None
     variant: str | None = None
@@ -58,6 +63,14 @@ class Policy(BaseModel):
     fallback_send_agent_text: bool = True
     session_title_prefix: str = "Band"
     narration: Literal["quiet", "tools", "verbose"] = "tools"
+
+    @property
+    def runs_on(self) -> str:
+        """A confined room has an OpenCode of its own, whatever its `runtime`."""
+        return "confined" if self.confine else self.runtime
+
+    def running_on(self, name: str) -> "Policy":
+        return self.model_copy(update={"confine": True} if name == "confined" else {"confine": False, "runtime": name})
 
     @property
     def model(self) -> str | None:

@@ -41,6 +41,9 @@ def review_running_prompt(room: Room, turn: Turn) -> None:
     if before.place != now.place:
         text = "I stopped this turn, because the room was moved to another directory. Use `/new`, then ask again."
         lifecycle.fail(room, turn, Problem(text), "band-runtime")
+    elif before.runtime != now.runtime == "confined":
+        text = "I stopped this turn, because the room is now confined and the turn was not. Ask me to go on."
+        lifecycle.fail(room, turn, Problem(text), "band-runtime")
     elif before.approval_mode == "auto_accept" != now.approval_mode:
         room.audit(None, "turn", "paused", "approval_mode")
         room.notify(f"Approvals are now `{now.approval_mode}`, for the rest of this turn too.", turn.request.requester)

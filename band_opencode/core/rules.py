@@ -7,7 +7,7 @@ missing. After a restart nothing is in flight, so recovery is the same code as t
 import math
 from typing import assert_never
 
-from band_opencode.core import clock, commands, policy_changes
+from band_opencode.core import clock, commands, confinement, policy_changes
 from band_opencode.core import events as ev
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Effect, Remember
@@ -68,6 +68,8 @@ def _apply(room: Room, event: ev.Event) -> None:
             commands.resume_pending(room, event.result)
         case ev.ForeignPrompt():
             intake.follow(room, event)
+        case ev.FilesDisabled():
+            confinement.report_disabled(room, event.paths)
         case ev.Hint():
             room.call_within(0)
         case ev.Progressed():

@@ -31,7 +31,7 @@ class Session:
 class AppliedPolicy:
     """The parts of a policy that stored work and grants depend on, kept so that a change is noticed."""
 
-    runtime: str
+    runtime: str  # as in `Policy.runs_on`
     directory: str
     isolation: str
     approval_mode: str
@@ -41,7 +41,7 @@ class AppliedPolicy:
 
     @classmethod
     def of(cls, policy: Policy) -> "AppliedPolicy":
-        return cls(*(getattr(policy, key.name) for key in fields(cls)))
+        return cls(policy.runs_on, *(getattr(policy, key.name) for key in fields(cls)[1:]))
 
     @property
     def place(self) -> tuple[str, str]:

@@ -14,6 +14,7 @@ from band_opencode.runtimes.api1 import recovery
 from band_opencode.runtimes.api1.api import Api
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.connections import Connections
+from band_opencode.runtimes.process.pool import Pool
 from band_opencode.runtimes.process.private_server import PrivateServer
 from band_opencode.runtimes.protocol import RoomContext, RoomRuntime, RuntimeFactory
 from band_opencode.runtimes.serve1.runtime import ServeRuntime
@@ -45,6 +46,8 @@ class Runtimes:
         self._cleanup = AsyncExitStack()
         self._cleanup.push_async_callback(self._connections.aclose)
         self._cleanup.push_async_callback(self._tasks.close)
+        self._pool = Pool(settings.acp.max_processes, settings.acp.idle_timeout_s)  # for rooms' own processes
+        self._cleanup.push_async_callback(self._pool.close)
 
     @property
     def shared_server_state(self) -> LinkState:
@@ -57,7 +60,7 @@ class Runtimes:
 
     def prepare_for(self, settings: Settings) -> None:
         """Open what these settings need, so that a faulty set-up shows before any room depends on it."""
-        has_children = "acp" in self._opened or (self._has_private_server and "serve" in self._opened)
+        has_children = any(name != "serve" or self._has_private_server for name in self._opened)
         now_secret = self._settings.child_environment().keys() - settings.child_environment().keys()
         if has_children and now_secret:
             raise SetupError(
@@ -65,22 +68,26 @@ class Runtimes:
                 "That needs a restart."
             )
         self._settings = settings
-        self.open(policy.runtime for agent in settings.agents.values() for policy in agent.policies)
+        self.open(policy.runs_on for agent in settings.agents.values() for policy in agent.policies)
 
     def open(self, names: Iterable[str]) -> None:
         """Open those that are not open yet. Raises `SetupError` for one that cannot work until a person acts."""
         wanted = set(names) - set(self._opened)
-        for name, open_runtime in (("serve", self._open_serve), ("acp", self._open_acp)):
+        for name, open_runtime in (
+            ("serve", self._open_serve),
+            ("acp", self._open_acp),
+            ("confined", self._open_confined),
+        ):
             if name in wanted:
                 self._opened[name] = open_runtime()
 
     def for_room(self, context: RoomContext) -> RoomRuntime:
         """Raises `Problem` if the room's runtime cannot be opened, which is no reason to stop the other rooms."""
         try:
-            self.open([context.policy.runtime])
+            self.open([context.policy.runs_on])
         except SetupError as error:
             raise Problem(str(error)) from error
-        return self._opened[context.policy.runtime](context)
+        return self._opened[context.policy.runs_on](context)
 
     async def wait_for_private_server(self) -> None:
         """Give it time to start, or rooms with a backlog would be told that OpenCode is down."""
@@ -110,10 +117,14 @@ class Runtimes:
         # Imported here because the protocol's models take a second to load.
         from band_opencode.runtimes.acp.launcher import Launcher
         from band_opencode.runtimes.acp.runtime import AcpRuntime
-        from band_opencode.runtimes.process.pool import Pool
 
         settings = self._settings
         launcher = Launcher(self._connections, self._secrets, settings.child_environment(), settings.state_dir / "acp")
-        pool = Pool(settings.acp.max_processes, settings.acp.idle_timeout_s)
-        self._cleanup.push_async_callback(pool.close)
-        return partial(AcpRuntime, launcher, pool)
+        return partial(AcpRuntime, launcher, self._pool)
+
+    def _open_confined(self) -> RuntimeFactory:
+        from band_opencode.runtimes.confined.runtime import Confinement  # it needs Linux, and few set-ups need it
+
+        confinement = Confinement(lambda: self._settings, self._connections, self._secrets, self._pool, self._tasks)
+        self._cleanup.push_async_callback(confinement.aclose)
+        return confinement

@@ -78,6 +78,10 @@ class Checker:
                     valid[key] = {
                         _project_name(name): self._absolute("directory", path, base) for name, path in value.items()
                     }
+                elif key in ("confine_read", "confine_write"):
+                    valid[key] = tuple(self._absolute(key, path, base) for path in value)
+                    if "/" in valid[key] or "" in value:
+                        raise ValueError('must list the folders or files that are needed, such as "~/.pyenv"')
                 elif IS_PATH not in model.model_fields[key].metadata:
                     valid[key] = value
                 elif value:

@@ -59,7 +59,17 @@ def settings_from(
         band_keys=tuple(dict.fromkeys(key.strip() for key in (*keys.values(), *in_sight) if key and key.strip())),
         key_variables=key_variables,
         webhooks=found.webhooks,
+        secret_files=_secret_files(found, environ),
     )
+
+
+def _secret_files(config: Config, environ: Mapping[str, str]) -> tuple[Path, ...]:
+    paths: list[str | Path | None] = [config.opencode.password_file, environ.get("CREDENTIALS_DIRECTORY")]
+    if config.path:
+        paths += (config.path, files.password_beside(config.path))
+    for agent in config.agents.values():
+        paths += (agent.table.api_key_file, *(webhook.secret_file for webhook in agent.webhooks.values()))
+    return tuple(Path(path) for path in paths if path)
 
 
 def _checked_key(key: str, label: str) -> str:

@@ -74,6 +74,7 @@ class Settings:
     band_keys: tuple[str, ...] = field(repr=False)
     key_variables: frozenset[str] = field(repr=False)
     webhooks: WebhooksTable = field(default_factory=WebhooksTable)
+    secret_files: tuple[Path, ...] = ()  # the config, and the files that it names for any agent's secrets
 
     def secret_values(self) -> list[str]:
         password = self.opencode.password

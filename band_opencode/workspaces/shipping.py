@@ -4,7 +4,7 @@ import re
 
 from band_opencode.core.jobs import CommitAndPush, Finished, RunShipCommand
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.worktrees import Pushed
+from band_opencode.core.model.worktrees import Pushed, Worktree
 from band_opencode.core.output.text import code, listing
 from band_opencode.workspaces import once
 from band_opencode.workspaces.changes import fork_point
@@ -66,15 +66,22 @@ async def run_ship_command(project: Git, job: RunShipCommand) -> str:
         return output
     environment = {"SHIP_TITLE": job.title, "SHIP_BRANCH": worktree.branch}
     command = ("sh", "-c", job.policy.ship_command or "")
-    finished = await once.run(
-        project.at(worktree.directory), records, job.request_id, *command, environment=environment
-    )
+    directory = await _empty_checkout(project, worktree) if job.policy.confine else worktree.directory
+    finished = await once.run(project.at(directory), records, job.request_id, *command, environment=environment)
     if finished.exit_code == once.INTERRUPTED:
         raise Problem(
             "`ship_command` was interrupted, and I have not run it again, because it may have done its work. "
             f"If it has not, use `/ship` again.{shown(finished)}"
         )
     return succeeded(finished, f"`ship_command` failed with exit code {finished.exit_code}.")
+
+
+async def _empty_checkout(project: Git, worktree: Worktree) -> str:
+    """Git sees the room's branch there, but a program with credentials finds no file that the model wrote."""
+    folder = f"{once.ship_records(worktree)}/checkout"
+    made = await project.script('mkdir -p "$2" && cp -f "$1/.git" "$2"', worktree.path, folder)
+    succeeded(made, "I could not make a folder for `ship_command`.")
+    return folder
 
 
 async def _require_work_that_can_be_committed(files: Git, start: str) -> None:

@@ -201,7 +201,7 @@ def _wait_for_opencode(room: Room, turn: Turn, problem: Unreachable) -> None:
     in_flight = room.in_flight
     in_flight.unconfirmed = None
     is_on_old_runtime = (
-        turn.phase is not Phase.PREPARING and turn.sent_under and turn.sent_under.runtime != room.policy.runtime
+        turn.phase is not Phase.PREPARING and turn.sent_under and turn.sent_under.runtime != room.policy.runs_on
     )
     if in_flight.unreachable_since is None:  # a single miss is not worth telling
         in_flight.unreachable_since = room.now

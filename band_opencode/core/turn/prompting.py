@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 
+from band_opencode.core import confinement
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model.chat import Message, Person, with_handles
 from band_opencode.core.model.choices import Choices
@@ -103,6 +104,7 @@ def _system(room: Room, request: Request) -> str:
         replying,
         "Mentioning an agent wakes it. When a message needs no answer, such as thanks, call band_no_reply.",
         "People often read the room on a phone, so keep replies short.",
+        *confinement.limits(room.policy),
     ]
     return "\n".join([*lines, "", room.policy.custom_section]).strip()
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import structlog
@@ -22,12 +22,14 @@ _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 
 
-def with_plugin(environment: Mapping[str, str]) -> dict[str, str]:
+def with_plugin(
+    environment: Mapping[str, str], plugins: Sequence[Path] = (PLUGIN,), **settings: object
+) -> dict[str, str]:
     """OpenCode adds these plugins to those of its config files. Ours is last, to see a line as the others leave it."""
     text = _LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", environment.get(CONFIG, "")))
     try:
-        config = json.loads(text.strip() or "{}")
-        config["plugin"] = [*config.get("plugin", ()), PLUGIN.as_uri()]
+        config = json.loads(text.strip() or "{}") | settings
+        config["plugin"] = [*config.get("plugin", ()), *(plugin.as_uri() for plugin in plugins)]
     except (ValueError, TypeError, AttributeError):
         log.warning(f"{CONFIG} is not a JSON object, so OpenCode starts without the plugin that makes `> file` ask")
         return dict(environment)

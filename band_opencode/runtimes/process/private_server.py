@@ -41,7 +41,7 @@ class PrivateServer:
 
     async def _run_once(self, watchdog: Watchdog) -> int | None:
         async with guarded(self._command, self._environment, stdio=asyncio.subprocess.DEVNULL) as process:
-            exited, verdict = asyncio.create_task(_log_until_exit(process)), asyncio.ensure_future(watchdog())
+            exited, verdict = asyncio.create_task(log_until_exit(process)), asyncio.ensure_future(watchdog())
             try:
                 await asyncio.wait([exited, verdict], return_when=asyncio.FIRST_COMPLETED)
                 if verdict.done():
@@ -52,7 +52,7 @@ class PrivateServer:
         return process.returncode
 
 
-async def _log_until_exit(process: asyncio.subprocess.Process) -> None:
+async def log_until_exit(process: asyncio.subprocess.Process) -> None:
     assert process.stderr
     while output := await process.stderr.read(4096):
         log.warning("opencode serve says", output=output.decode(errors="replace").strip())

@@ -1,0 +1,113 @@
+"""Starts `opencode serve` in a sandbox, and proves that its commands are confined before a room may use it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from pathlib import Path
+from secrets import token_hex
+
+import structlog
+
+from band_opencode.background.tasks import Tasks
+from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.api1 import recovery
+from band_opencode.runtimes.api1.api import Api, Instance
+from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.confined import bubblewrap, server_files
+from band_opencode.runtimes.confined.bubblewrap import PRIVATE, CannotConfine
+from band_opencode.runtimes.confined.view import Host, View
+from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.connections import Connections
+from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+from band_opencode.runtimes.process.private_server import log_until_exit
+from band_opencode.runtimes.protocol import RoomContext
+from band_opencode.runtimes.serve1.runtime import ServeRuntime
+
+log = structlog.get_logger()
+
+START_TIMEOUT_S = 300
+PROBE_TIMEOUT_S = 0.5
+
+_PROOF = f'test ! -e {PRIVATE}/bin && test -z "$XDG_DATA_HOME" && echo confined'
+
+
+class Launcher:
+    def __init__(self, connections: Connections, secrets: Secrets, idle_s: float) -> None:
+        self._connections = connections
+        self._secrets = secrets
+        self._idle_s = idle_s
+        # Every password begins with this, so one entry masks them all, however many processes come and go.
+        self._password_stem = token_hex(16)
+        secrets.add(self._password_stem)
+
+    @asynccontextmanager
+    async def run(
+        self, host: Host, view: View, folder: Path, directory: str, context: RoomContext, end: Callable[[], None]
+    ) -> AsyncIterator[ServeRuntime]:
+        """`folder` keeps the room's sessions. `end` is called when the process is of no more use."""
+        password = self._password_stem + token_hex(16)
+        address = Address(password)
+        command, environment = await _command(host, view, folder)
+        async with AsyncExitStack() as stack:
+            process = await stack.enter_async_context(
+                guarded(
+                    (*command, "serve", *address.arguments),
+                    environment | address.variables,
+                    Path("/"),
+                    asyncio.subprocess.DEVNULL,
+                )
+            )
+            tasks = Tasks()
+            stack.push_async_callback(tasks.close)
+            exited = tasks.run_to_end("confined opencode's output", partial(log_until_exit, process))
+            server = Server(Api(self._connections, address.url, USERNAME, password), self._secrets)
+            await _until_it_answers(server.api, exited)
+            await _prove(Instance(server.api, directory))
+            exited.add_done_callback(lambda _: end())
+            tasks.supervise("opencode's event stream", server.stream.run)
+            tasks.run_to_end("confined opencode's watchdog", partial(_end_if_faulty, server, end))
+            log.info("confined opencode started", pid=process.pid)
+            yield ServeRuntime(server, tasks, self._idle_s, context)
+
+
+async def _command(host: Host, view: View, folder: Path) -> tuple[list[str], dict[str, str]]:
+    bwrap = await bubblewrap.check(host.environment)
+    if (found := find_opencode(host.environment)) is None:
+        raise Problem(NOT_INSTALLED)
+    program, program_mounts = server_files.program(found, host.environment)
+    environment, mounts = server_files.prepare(host, view, folder)
+    return [*bubblewrap.around_server(bwrap, view, [*program_mounts, *mounts]), "--", *program], environment
+
+
+async def _until_it_answers(api: Api, exited: asyncio.Task[None]) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(START_TIMEOUT_S):
+            while not exited.done():
+                with suppress(Unreachable):
+                    await api.health(PROBE_TIMEOUT_S)
+                    return
+                await asyncio.sleep(0.05)
+    raise Problem("OpenCode did not start in this room's sandbox. The operator's log has what it said.")
+
+
+async def _prove(instance: Instance) -> None:
+    """OpenCode falls back to plain bash, and goes on without a plugin, in silence. So a command is really run."""
+    path = route("session", (await instance.post("/session", {"title": "Confinement check"}))["id"])
+    any_model = {"providerID": "none", "modelID": "none"}
+    mode = (await instance.get("/agent"))[0]["name"]
+    answer = await instance.post(f"{path}/shell", {"agent": mode, "model": any_model, "command": _PROOF})
+    await instance.call("DELETE", path)
+    output = "".join(part.get("state", {}).get("output", "") for part in answer["parts"]).strip()
+    if output.splitlines()[-1:] != ["confined"]:
+        log.error("a trial command was not confined", output=output[-2000:])
+        raise CannotConfine(
+            "OpenCode did not run a trial command in the sandbox.",
+            f"The operator should check that no managed config in {bubblewrap.MANAGED_CONFIG} sets `shell`.",
+        )
+
+
+async def _end_if_faulty(server: Server, end: Callable[[], None]) -> None:
+    log.error("ending a confined opencode", cause=await recovery.until_it_needs_replacing(server))
+    end()

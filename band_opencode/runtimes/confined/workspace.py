@@ -1,0 +1,103 @@
+"""What a confined room may write: its folder, and as much of git's own files as a commit needs."""
+
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from band_opencode.runtimes.confined.mounts import Mount
+
+GIT_TIMEOUT_S = 30
+# OpenCode writes one like it in each of its config folders, and fails if it cannot.
+GITIGNORE = "# Made by band-opencode.\n.gitignore\nnode_modules\npackage.json\npackage-lock.json\nbun.lock\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    folder: Path  # what may be written
+    directory: Path  # where OpenCode works: that, or a folder inside it
+    branches: str | None = None  # in a worktree, the folder of those that it may change, such as "refs/heads/band/x"
+
+
+@dataclass(slots=True)
+class Workspace:
+    folder: Path
+    mounts: list[Mount] = field(default_factory=list)
+    roots: dict[Path, bool] = field(default_factory=dict)  # as in `Baseline`
+    placeholders: dict[Path, str | None] = field(default_factory=dict)
+    git_config: Path | None = None
+
+    def allow_git_to_write(self, folder: Path) -> None:
+        self.mounts.append(Mount("write", folder))
+        if not folder.is_relative_to(self.folder):
+            self.roots[folder] = True
+
+
+@dataclass(frozen=True, slots=True)
+class Repository:
+    top: Path
+    own: Path  # git's folder for this checkout
+    common: Path  # the one that it shares with its worktrees
+    hooks: Path
+
+
+def survey(place: Place, home: Path, environment: Mapping[str, str]) -> Workspace:
+    folder = place.folder
+    workspace = Workspace(folder, [Mount("write", folder)], {folder: False})
+    for searched in (place.directory, *place.directory.parents):
+        if searched.is_relative_to(folder) and searched.is_dir():
+            workspace.placeholders[searched / ".opencode"] = None  # one for opencode.json would show in git
+            workspace.placeholders[searched / ".opencode/.gitignore"] = GITIGNORE
+    repository = _repository(folder, environment)
+    if repository is None or home.is_relative_to(repository.top):  # one for dotfiles would show the whole home folder
+        return workspace
+
+    own, common = repository.own, repository.common
+    if repository.top != folder:
+        workspace.mounts.append(Mount("read", repository.top))
+    if own == common:
+        # A `commondir` would send git elsewhere for its config and hooks. This one names the same folder.
+        workspace.placeholders |= {own / "commondir": ".\n", own / "hooks": None, own / "worktrees": None}
+    else:
+        workspace.mounts.append(Mount("read", common))
+        for name in ("objects", place.branches, f"logs/{place.branches}") if place.branches else ("objects",):
+            (common / name).mkdir(parents=True, exist_ok=True)
+            workspace.allow_git_to_write(common / name)
+        # Packs hold the project's history, and `info` can name another repository to read from.
+        workspace.mounts += [Mount("read", path) for path in (common / "objects").glob("*") if len(path.name) > 2]
+    workspace.allow_git_to_write(own)
+    workspace.mounts.append(Mount("scratch", common / "worktrees"))
+    workspace.placeholders[own / "config.worktree"] = ""
+    if repository.hooks.is_relative_to(folder) and repository.hooks != folder:
+        # Husky keeps stubs in `_`, which run the scripts beside it.
+        workspace.placeholders[repository.hooks.parent if repository.hooks.name == "_" else repository.hooks] = None
+    workspace.git_config = common / "config"
+    return workspace
+
+
+def ask_git(environment: Mapping[str, str], *arguments: str) -> str:
+    """What it prints, or nothing if it fails. Only for commands that run no hook or filter."""
+    try:
+        finished = subprocess.run(
+            ("git", *arguments), env=environment, cwd="/", capture_output=True, timeout=GIT_TIMEOUT_S, check=True
+        )
+    except (FileNotFoundError, subprocess.SubprocessError):
+        return ""
+    return finished.stdout.decode(errors="surrogateescape").removesuffix("\n")
+
+
+def _repository(folder: Path, environment: Mapping[str, str]) -> Repository | None:
+    """None also if a `.git` points at a repository that does not point back. Another room may have planted it."""
+    places = ("--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir", "--git-path", "hooks")
+    lines = ask_git(environment, "-C", str(folder), "rev-parse", *places).split("\n")
+    if len(lines) != 4:
+        return None
+    found = Repository(*(Path(line).resolve() for line in lines))
+    link, way_back = found.top / ".git", found.own / "gitdir"
+    is_clone = found.own == found.common == link
+    is_worktree = (
+        found.own.parent == found.common / "worktrees"
+        and way_back.is_file()
+        and (found.own / way_back.read_text(errors="surrogateescape").strip("\n")).resolve() == link
+    )
+    return found if folder.is_relative_to(found.top) and (is_clone or is_worktree) else None
