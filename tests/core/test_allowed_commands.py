@@ -1,6 +1,8 @@
+from dataclasses import replace
+
 import pytest
 
-from band_opencode.core.asks.grants import is_allowed
+from band_opencode.core.asks.grants import Grant, grants_for, is_allowed, is_granted
 from band_opencode.core.asks.types import Permission
 
 ALLOWED = ["git diff *", "git log *", "git show *", "git status *", "make -C /srv/project test"]
@@ -38,6 +40,14 @@ def test_plain_uses_are_allowed(line):
 )
 def test_an_argument_that_could_write_run_or_read_elsewhere_is_not(arguments):
     assert not is_allowed(asked(f"git diff {arguments}"), ALLOWED)
+    assert not is_granted(asked(f"git diff {arguments}"), [Grant("bash", "git diff *")])
+
+
+def test_always_keeps_a_look_at_git_plain_and_takes_any_argument_elsewhere():
+    grants = [Grant("bash", "git diff *"), Grant("bash", "pytest *")]
+    assert is_granted(asked("git diff HEAD~2 --stat"), grants)
+    assert is_granted(asked("pytest /srv/project/tests/*.py"), grants)
+    assert not grants_for(replace(asked("git diff --output=f"), always=("git diff *",)))
 
 
 def test_every_part_of_a_line_must_be_allowed():

@@ -17,9 +17,17 @@ class Grant:
     granted_by: Person | None = None
 
     def covers(self, name: str, subject: str) -> bool:
-        if name == self.name == "bash":  # the model wrote the command's name, so a wildcard in it is only text
-            return subject == self.pattern or f"{subject} ".startswith(self.pattern.removesuffix(" *") + " ")
-        return name == self.name and matches(subject, self.pattern)
+        if name != "bash" or self.name != "bash":
+            return name == self.name and matches(subject, self.pattern)
+        # Whoever grants `git diff *` means to allow a look, and `--output` would make that a write to any file.
+        return self.covers_plainly(subject) if self.pattern.startswith(_GIT_LOOKS) else self._begins(subject)
+
+    def covers_plainly(self, command: str) -> bool:
+        return self._begins(command) and _is_plain(command[len(self.pattern.removesuffix(" *")) :])
+
+    def _begins(self, command: str) -> bool:
+        """The model wrote the command's name, so a wildcard in it is only text."""
+        return command == self.pattern or f"{command} ".startswith(self.pattern.removesuffix(" *") + " ")
 
 
 def matches(subject: str, pattern: str) -> bool:
@@ -36,10 +44,7 @@ def is_granted(ask: Permission, grants: list[Grant]) -> bool:
 def is_allowed(ask: Permission, allowed_commands: Sequence[str]) -> bool:
     """Nobody sees these before they run, so whatever the model adds to the operator's words must be plain."""
     grants = [Grant("bash", pattern) for pattern in allowed_commands]
-    return is_granted(ask, grants) and all(
-        any(_is_plain(part[len(grant.pattern.removesuffix(" *")) :]) for grant in grants if grant.covers("bash", part))
-        for part in ask.patterns
-    )
+    return is_granted(ask, grants) and all(any(grant.covers_plainly(part) for grant in grants) for part in ask.patterns)
 
 
 def _is_plain(arguments: str) -> bool:
@@ -67,6 +72,7 @@ _INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.|\$\w)*"|\\.|\$\w""", re.DOTALL)
 _LITERAL = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""", re.DOTALL)
 _SHELL_SYNTAX = re.compile(r"[$*?\[;&|\n]|\{.*(?:,|\.\.).*\}|(?:^|[\s=:])~", re.DOTALL)
 _OUTSIDE = re.compile(r"(?:^|=|^-\w)/|(?:^|[=/])\.\.(?:/|$)")
+_GIT_LOOKS = tuple(f"git {name} " for name in ("diff", "log", "show", "blame", "shortlog", "fetch", "ls-remote"))
 # With these, git's commands for looking write a file, read any file, or run a program.
 _RISKY_OPTIONS = ("--output", "--no-index", "--ext-diff", "--open-files-in-pager", "--upload-pack", "--exec")
 _HARMLESS_REDIRECTION = re.compile(r"(?:>&[12]|&?>>? ?/dev/null)(?![^ \t\n;&|])")
