@@ -5,7 +5,7 @@ come between the two, a crash included.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import count
 
@@ -66,6 +66,7 @@ class Promise(RuleBasedStateMachine):
         self.slow_send = None  # its prompt seems lost, and may yet start
         self.was_disturbed = False
         self.steers_heard = Counter()  # by the model
+        self.steers_of = defaultdict(set)  # by the request whose turn they were part of
         self.steer_ids = (f"steer_{number:06}" for number in count())
 
     @property
@@ -213,13 +214,13 @@ class Promise(RuleBasedStateMachine):
             self.started.append((work, session_id))
             self.last_work[session_id] = work
         self.steers_heard.update(steers_in(prompt.text))
-        turn = self.scene.state.turn
-        if not work and turn and steers_in(turn.request.body):  # it has a turn of its own
-            self.last_work[session_id] = turn.request.body
-        assert session_id in self.last_work or not turn, "a session was told to carry on with nothing"
-        self.runs[prompt.id] = Run(self.last_work.get(session_id), session_id)
-        if turn and turn.number == send.turn:
-            assert self.last_work[session_id] == turn.request.body, "the model was told to carry on with other work"
+        if not work and prompt.text.startswith("<message"):  # a steer has a turn of its own
+            self.last_work[session_id] = steers_in(prompt.text)[0]
+        assert session_id in self.last_work, "a session was told to carry on with nothing"
+        self.runs[prompt.id] = Run(self.last_work[session_id], session_id)
+        if (turn := self.scene.state.turn) and turn.number == send.turn:
+            wanted = turn.request.body.removeprefix("/steer ")
+            assert self.last_work[session_id] == wanted, "the model was told to carry on with other work"
 
     @precondition(lambda self: self.running)
     @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "interrupted"]), hints=st.integers(0, 2))
@@ -280,10 +281,18 @@ class Promise(RuleBasedStateMachine):
         ended = (effect for effect in self.scene.effects if isinstance(effect, fx.TurnEnded))
         return sum(effect.request_id == message.id and effect.outcome is Outcome.HELD for effect in ended)
 
-    def was_steered(self, message):
-        """Then a steer's run may have given its reply."""
-        is_replied = (message.id, Outcome.REPLIED) in self.outcomes()
-        return is_replied and any(text.startswith("reply to steer") for text in self.scene.said)
+    @invariant()
+    def note_whose_steers_they_are(self):
+        if turn := self.scene.state.turn:
+            self.steers_of[turn.request.id].update(steers_in(" ".join(s.request.text for s in turn.steers)))
+
+    def each_reply_answers_its_own_turn(self):
+        """A steer that met the end of a broken run begins a new one, and that gives the turn's reply."""
+        replied = [message_id for message_id, outcome in self.outcomes() if outcome is Outcome.REPLIED]
+        replies = [text.removeprefix("reply to ") for text in self.scene.said if text.startswith("reply to ")]
+        own_work = {message.id: message.text.split()[-1] for message in self.sent}
+        for message_id, answered in zip(replied, replies, strict=True):
+            assert answered in {own_work[message_id], *self.steers_of[message_id]}
 
     def outcomes(self):
         ended = (e for e in self.scene.effects if isinstance(e, fx.TurnEnded) and e.outcome is not Outcome.HELD)
@@ -324,6 +333,7 @@ class Promise(RuleBasedStateMachine):
         assert not scene.state.has_work, "stuck"
         self.each_prompt_runs_once_and_in_order()
         self.nothing_has_two_outcomes()
+        self.each_reply_answers_its_own_turn()
 
         outcomes = dict(self.outcomes())
         assert len(scene.notes("error")) == list(outcomes.values()).count(Outcome.FAILED)
@@ -333,9 +343,7 @@ class Promise(RuleBasedStateMachine):
                 (entry,) = (entry for entry in scene.history if entry.id == message.id)
                 assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed")
                 assert self.steers_heard[steer] <= 1 or Outcome.HELD.value in scene.outcomes
-            if work := work_in(message.text):
-                has_replied = f"reply to {work}" in scene.said
-                assert has_replied == (outcomes.get(message.id) is Outcome.REPLIED) or self.was_steered(message)
+            if work_in(message.text):
                 assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
 
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 from band_opencode.cli import main
-from band_opencode.sandbox.model import Gate, Say
-from tests.support.guards import conversation, report, write
+from band_opencode.sandbox.model import Call, Gate, Say
+from tests.support.guards import audited, conversation, report, write
 from tests.support.world import bash
 
 
@@ -81,6 +81,10 @@ async def test_a_projects_commands_and_skills_are_only_text_and_another_project_
     said = conversation(world.model.requests[-1])
     assert [f"The {name} steps." in said for name in ("open", "guarded", "banned")] == [True, False, False]
     assert "Load the skill `guarded`" in said
+    loads = (Call("skill", {"name": name}) for name in ("open", "guarded"))
+    assert "The guarded steps." in await chat.ask("/guarded", *loads, report)
+    assert await audited(world, what="skill: guarded", rule="auto_accept")  # it came to the bridge as an ask
+    assert not any(line["what"] == "skill: open" for line in world.daemon.logged("audit"))
 
     assert "There is no project" in await chat.command(f"/project {docs}")
     assert "now works on `docs`" in await chat.command("/project docs")
