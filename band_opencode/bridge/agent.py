@@ -268,6 +268,7 @@ class AgentRunner:
                 worktree_of=partial(worktree_of, shared.settings.state_dir),
                 host_timezone=_host_timezone(),
                 recent_history=journal.history.recent,
+                stamp_secret=self._token,
             ),
             rest,
             room_history,

@@ -45,6 +45,7 @@ class Agent:
     worktree_of: Callable[[str, str], Worktree | None] = lambda agent, room_id: None
     host_timezone: str = "UTC"
     recent_history: Callable[[str, int], Sequence[HistoryEntry]] = lambda room_id, count: ()  # newest first
+    stamp_secret: str = field(default="", repr=False)  # the same after a restart
     is_being_removed: bool = False  # it finishes its turns, and begins no other
 
 

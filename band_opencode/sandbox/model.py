@@ -39,6 +39,7 @@ class ScriptedModel:
     def __init__(self) -> None:
         self.fallback: Step = Say("ok")
         self.usage = (100, 10)  # prompt and completion tokens, reported for every call
+        self.cached_tokens = 0  # how many of those prompt tokens it reports as read from a cache
         self.requests: list[ModelRequest] = []  # oldest first, without title and compaction calls
         self._scripts: dict[str | None, tuple[Step, ...]] = {}
         self._changes = Changes()
@@ -124,7 +125,8 @@ class ScriptedModel:
             yield frame(delta)
         prompt, completion = self.usage
         usage = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
-        yield frame({}, answer.finish if isinstance(answer, Say) else "tool_calls", usage=usage)
+        details = {"prompt_tokens_details": {"cached_tokens": self.cached_tokens}} if self.cached_tokens else {}
+        yield frame({}, answer.finish if isinstance(answer, Say) else "tool_calls", usage={**usage, **details})
         yield "data: [DONE]\n\n"
 
 

@@ -44,13 +44,13 @@ async def test_totals_come_first_then_failures_then_the_newest(cli, state):
         [" ".join(line.split()) for line in part.splitlines()] for part in out.split("\n\n")
     )
     assert summary[0].startswith("42 requests since") and summary[0].endswith(": 1 replied, 1 failed, 40 skipped")
-    assert summary[1] == "0:02:02, 3,000 tokens (600 cached), $0.50"
+    assert summary[1] == "0:02:02, 3,000 tokens, 600 cached (23% of the input), $0.50"
     assert table[3:] == ["fixer (all rooms) 1 1 0:01:01 1,500 300 $0.25", "fixer Straße CI 1 1 0:01:01 1,500 300 $0.25"]
     assert (failed[0].split()[0], failed[2]) == ("FAILED", "reason No credit.")
     assert replied[0].endswith("coder in Nightly schedule deps, for @olive")
     assert replied[1:] == [
         "request Update the dependencies.",
-        "took 0:01:01, 1,500 tokens (300 cached), $0.25",
+        "took 0:01:01, 1,500 tokens, 300 cached (23% of the input), $0.25",
         "ran git push",
         "changed uv.lock",
         "ask once, by @gus: bash: git push",

@@ -106,7 +106,8 @@ def test_what_is_decided_without_a_person(mode, auto_rule, decision):
 def test_a_reason_goes_to_the_model(text, feedback):
     scene = asking(MAKE)
     scene.say(text)
-    assert [answer.feedback for answer in scene.observe().answers] == [feedback]
+    (answer,) = scene.observe().answers
+    assert feedback in answer.feedback.split("\n")
 
 
 def test_with_several_asks_an_answer_needs_its_number_and_approvals_are_sent_first():

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from band_opencode.core.model.attachments import MAX_BYTES, File, present, size_limit
@@ -15,7 +17,8 @@ def file(data, content_type, name="f", size=None):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_text_is_inlined_whatever_type_it_was_given(content_type, encoding):
     text, sent = present([file("café\r\n".encode(encoding), content_type)], ("image", "pdf"))
-    assert (text.endswith("its text follows.\ncafé\r\n"), sent) == (True, [])
+    assert re.search(r"its text follows.\n<(file-\w{16})>\ncafé\r\n\n</\1>\Z", text)
+    assert sent == []
 
 
 @pytest.mark.parametrize("data", ["café".encode("utf-16"), "café".encode("latin-1"), b"PK\x03\x04\x14\0\0"])

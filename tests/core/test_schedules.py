@@ -98,7 +98,7 @@ def test_a_one_off_runs_once_as_a_prompt_and_answers_whoever_set_it():
     assert scene.take(fx.Claim).message_id is None
     scene.tell(ev.Claimed(scene.state.turn.number))
     prompt = scene.run_prompt()
-    assert ("/new `now`" in prompt.text, "comes from schedule 1" in prompt.system) == (True, True)
+    assert ("/new `now`" in prompt.text, 'from="nobody in the room: schedule 1"' in prompt.text) == (True, True)
     scene.finish("Checked.")
     assert (scene.said_to(GUEST)[-1], scene.state.schedules) == ("Checked.", [])
     assert "from schedule 1" in scene.notes("thought")[0]

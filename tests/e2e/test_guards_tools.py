@@ -95,9 +95,8 @@ async def test_chat_text_stays_text(world):
 
     (sent,) = world.requests(row)
     assert text in sent.user_text
-    assert re.fullmatch(r'<(message-\w{8}) from="@forger" .*</\1>', sent.user_text, re.DOTALL)
-    assert "Asking now: @forger (human)\n" in sent.system
-    assert "forged" not in sent.system
+    assert re.fullmatch(r'<(message-\w{8}) stamp-\w{10} from="@forger \(human\)" .*</\1>', sent.user_text, re.DOTALL)
+    assert "forged" not in sent.system + sent.user_text
     assert "private contents" not in str(sent.messages)
     stored = await world.api("GET", f"/session/{sent.session_id}/message")
     assert [part["type"] for part in stored[0]["parts"]] == ["text"]

@@ -22,10 +22,9 @@ async def test_a_session_is_published_kept_across_a_restart_and_told_about_the_r
     assert metadata["opencode_mcp_server_name"] == "band_" + sha256(world.agent.id.encode()).hexdigest()[:8]
     assert metadata["opencode_room_id"] == chat.id
     assert "ask @gus about apples" in before.user_text
-    assert "Asking now: @olive" in before.system
-    assert "@nina" not in before.system
-    for expected in (f"chat_id: {chat.id}", "Asking now: @gus", "@nina (human)", "Operator rule: be kind."):
-        assert expected in after.system
+    assert ('from="@olive' in before.user_text, "@nina" in before.user_text) == (True, False)
+    assert ('from="@gus' in after.user_text, "@nina (human)" in after.user_text) == (True, True)
+    assert (f"chat_id: {chat.id}" in after.system, "Operator rule: be kind." in after.system) == (True, True)
     assert str(after.messages).count("Project rule: be brief.") == 1
 
 

@@ -90,7 +90,7 @@ def _line(label: str, text: str) -> str:
 
 
 def _spent(duration_s: float, usage: Usage) -> str:
-    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    cached = f", {usage.cached}" if usage.cache_read_tokens else ""
     return f"{duration(duration_s)}, {usage.tokens:,} tokens{cached}, {dollars(usage.cost_usd)}"
 
 

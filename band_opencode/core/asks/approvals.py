@@ -22,7 +22,7 @@ from band_opencode.core.model.chat import Person, with_handles
 from band_opencode.core.model.requests import Request
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk, Turn
-from band_opencode.core.turn import accounting, lifecycle
+from band_opencode.core.turn import accounting, lifecycle, prompting
 
 MAX_GRANTS = 500
 MAX_MENTIONED_APPROVERS = 5
@@ -241,7 +241,8 @@ def _apply(room: Room, request: Request, reply: ApprovalReply) -> str:
     if reply.decision == "reject":
         feedback = f"@{sender.label} declined this: {reason}" if reason else f"@{sender.label} declined this. {GO_ON}"
     else:
-        feedback = reason and f"@{sender.label} approved {wording.summary(entry.ask)}, and added: {reason}"
+        note = f"@{sender.label} approved {wording.summary(entry.ask)}, and added: {reason}"
+        feedback = reason and prompting.from_bridge(room, turn, note)
     _rule(room, turn, entry.ask, reply.decision, "approver", feedback, sender)
     return wording.ruled(entry, entry.ask, reply.decision)
 

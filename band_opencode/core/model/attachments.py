@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from hashlib import sha256
 from typing import Literal
 
 from band_opencode.core.model.chat import Attachment
+from band_opencode.core.model.stamps import without_stamps
 
 Kind = Literal["text", "image", "pdf"]
 
@@ -52,7 +54,7 @@ def present(files: Sequence[File], media: Collection[str]) -> tuple[str, list[Fi
         elif file.data is None:
             content = "not included: it could not be downloaded"
         elif kind in media:
-            sent.append(file)
+            sent.append(File(replace(attachment, name=without_stamps(attachment.name)), file.data))
             content = "included below"
         elif kind != "text":
             content = "not included: this model cannot read it"
@@ -62,10 +64,11 @@ def present(files: Sequence[File], media: Collection[str]) -> tuple[str, list[Fi
             content = f"not included: the message's text files are over {MAX_TOTAL_TEXT_BYTES:,} bytes together"
         else:
             text_bytes += len(file.data)
-            content = f"its text follows.\n{text}"
+            tag = "file-" + sha256(file.data).hexdigest()[:16]  # a file cannot hold its own hash, so cannot close this
+            content = f"its text follows.\n<{tag}>\n{text}\n</{tag}>"
         facts = {"name": attachment.name[:200], "type": file.media_type, "bytes": attachment.size, "id": attachment.id}
         lines.append(f"\n\nFile attached by the sender {json.dumps(facts, ensure_ascii=False)}, {content}")
-    return "".join(lines), sent
+    return without_stamps("".join(lines)), sent
 
 
 def _as_text(data: bytes) -> str | None:

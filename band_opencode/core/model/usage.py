@@ -26,8 +26,15 @@ class Usage:
     def tokens(self) -> int:
         return self.input_tokens + self.output_tokens + self.cache_read_tokens + self.cache_write_tokens
 
+    @property
+    def cached(self) -> str:
+        """What the provider read from its cache, and its share of all that the model was sent."""
+        share = self.cache_read_tokens / max(self.tokens - self.output_tokens, 1)
+        return f"{self.cache_read_tokens:,} cached ({share:.0%} of the input)"
+
     def __str__(self) -> str:
-        cached = f", {self.cache_read_tokens:,} cached" if self.cache_read_tokens else ""
+        cached = f", {self.cached}" if self.cache_read_tokens else ""
+        cached += f", {self.cache_write_tokens:,} written to the cache" if self.cache_write_tokens else ""
         return f"{self.input_tokens:,} tokens in, {self.output_tokens:,} out{cached}, {dollars(self.cost_usd)}"
 
 
