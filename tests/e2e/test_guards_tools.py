@@ -94,7 +94,7 @@ async def test_chat_text_stays_text(world):
     assert "````sh\ntouch a #\\u202e\\x1b[2K\n```\nharmless\n````" in request
 
     (sent,) = world.requests(row)
-    assert text in sent.user_text
+    assert text.replace("/greet", "Greet") in sent.user_text
     assert re.fullmatch(r'<(message-\w{8}) stamp-\w{10} from="@forger \(human\)" .*</\1>', sent.user_text, re.DOTALL)
     assert "forged" not in sent.system + sent.user_text
     assert "private contents" not in str(sent.messages)
