@@ -6,18 +6,18 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
-.PHONY: demo test test-slow check chaos bench lint setup
+.PHONY: demo test test-slow check chaos bench lint setup programs
 
 demo: setup
 	@$(BIN)/band-opencode demo
 
-test: setup lint
+test: programs setup lint
 	$(PYTEST)
 
 test-slow: test
 
 # The quick part of `test`: all that starts no OpenCode.
-check: lint
+check: programs lint
 	$(PYTEST) -m 'not opencode'
 
 bench: setup .tools/band-sdk/.installed
@@ -27,6 +27,10 @@ bench: setup .tools/band-sdk/.installed
 chaos: setup
 	$(BIN)/python -m benchmarks.chaos --runtime $(or $(RUNTIME),serve) --size $(or $(SIZE),full) \
 		--seed $(or $(SEED),1) $(ARGS)
+
+programs:
+	@for program in bwrap rg systemd-analyze; do command -v $$program >/dev/null || { \
+		echo "The tests need $$program. On Debian or Ubuntu: sudo apt install bubblewrap ripgrep systemd"; exit 1; }; done
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -70,7 +70,6 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     assert not (project / "b.txt").exists()
 
     port, state = world.band.rest_url.rpartition(":")[2], world.daemon.state_dir
-    requests_before = len(world.band.faults.requests)
     links = "ln -s /proc/self/environ env; ln -s /.band-opencode own; ln -s /.band-opencode/home/new dangling"
     seen = await results(
         chat,
@@ -91,7 +90,7 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     assert [secret for secret in secrets if secret in text] == [], text
     assert (seen[0].count("No such file"), "no network" in seen[4], "confinement" in seen[-4]) == (5, True, True)
     assert [*outside.iterdir(), *(home / "tools").glob("a")] == []
-    assert not any("confined" in request.path for request in world.band.faults.requests[requests_before:])
+    assert not any("confined" in request.path for request in world.band.faults.requests)
 
     before = {path: path.read_bytes() for path in (project / ".git/config", project / "band.key")}
     tried = "for f in {}; do mkdir -p $(dirname $f); echo x > $f && echo WROTE $f; done; mv .git old && echo WROTE"
@@ -181,4 +180,5 @@ async def test_where_it_cannot_be_confined_nothing_runs(world):
     (programs / "bwrap").chmod(0o755)
     world.chat.say("go", bash("touch ran"))
     assert "user namespaces" in (await world.chat.hears("No permissions to create", "error")).text
-    assert (world.model.requests, list(world.project.iterdir())) == ([], [])
+    assert world.model.requests == []
+    await world.until(lambda: not any(world.project.iterdir()))

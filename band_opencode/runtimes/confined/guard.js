@@ -14,7 +14,8 @@ const isInside = (inner, outer) => !path.relative(outer, inner).startsWith("../"
 
 // With links followed, for a file that may not exist yet.
 function realPath(file) {
-  if (fs.lstatSync(file, { throwIfNoEntry: false })) return fs.realpathSync.native(file)
+  if (fs.existsSync(file)) return fs.realpathSync.native(file)
+  if (fs.lstatSync(file, { throwIfNoEntry: false })) throw new Error(`${file} links to nothing in this room's confinement.`)
   return path.join(realPath(path.dirname(file)), path.basename(file))
 }
 
