@@ -88,3 +88,12 @@ def test_a_turn_whose_old_runtime_stays_away_fails_and_is_not_run_again():
         scene.wait(2)
     assert (scene.outcomes, scene.in_flight) == (["failed"], [])
     assert "`runtime` has changed" in scene.notes("error")[0]
+
+
+def test_a_running_turn_ends_when_its_room_becomes_confined():
+    scene = Scene(approval_mode="auto_accept")
+    message = scene.start_turn()
+    scene.restart(approval_mode="auto_accept", confine=True)
+    scene.observe()
+    scene.observe(Progress.INTERRUPTED)
+    assert (scene.outcomes, scene.settlements(message)) == (["failed"], ["failed"])

@@ -25,7 +25,10 @@ async def results(chat, *calls):
 
 
 def processes_of(world, name):
-    return [child for child in psutil.Process(world.daemon.pid).children(recursive=True) if child.name() == name]
+    children = psutil.Process(world.daemon.pid).children(recursive=True)
+    return [
+        process for process in psutil.process_iter(["name"]) if process.info["name"] == name and process in children
+    ]
 
 
 def install_under(home, world):
@@ -182,3 +185,15 @@ async def test_where_it_cannot_be_confined_nothing_runs(world):
     assert "user namespaces" in (await world.chat.hears("No permissions to create", "error")).text
     assert world.model.requests == []
     await world.until(lambda: not any(world.project.iterdir()))
+
+
+async def test_an_opencode_that_would_use_plain_bash_gets_no_prompt(world):
+    (managed := world.folder / "managed").mkdir()
+    (managed / "opencode.json").write_text('{"shell": "/bin/bash"}')  # a managed config beats ours
+    await world.prepare(**CONFINED, confine_read=[str(managed)])
+    world.daemon.environment["OPENCODE_TEST_MANAGED_CONFIG_DIR"] = str(managed)
+    await world.start_again()
+
+    world.chat.say("go", bash("touch ran"))
+    await world.chat.hears("did not run a trial command in the sandbox", "error")
+    assert world.model.requests == []
