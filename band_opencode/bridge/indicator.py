@@ -8,8 +8,7 @@ from band_opencode.bridge.services import Services
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 
-RENEW_EVERY_S = 3
-PARKED_RENEW_EVERY_S = 8  # it lapses after about 10 s
+RENEW_EVERY_S = 3  # it lapses after about 10 s
 
 
 class Indicator:
@@ -40,6 +39,5 @@ class Indicator:
                 was_stopped = self._room.state.is_stopped  # then a play may overtake the answer
                 if not await report(True, *shown) and not was_stopped:
                     self._services.on_found(self._room.id, "stop")
-                pause_s = PARKED_RENEW_EVERY_S if shown[0] == "permission" else RENEW_EVERY_S
-                await asyncio.wait([self._work_ends], timeout=pause_s)
+                await asyncio.wait([self._work_ends], timeout=RENEW_EVERY_S)
             await report(False)

@@ -105,6 +105,7 @@ class Replay:
                 answer = self._sessions[session_id]
             case ["GET", "session", session_id, "message"]:
                 answer = [{**m, "parts": [*m["parts"].values()]} for m in self._messages[session_id].values()]
+                answer = answer[-int(request.query_params["limit"]) :]
             case ["GET", "session", session_id, "message", message_id] if message_id in self._messages[session_id]:
                 message = self._messages[session_id][message_id]
                 answer = {**message, "parts": [*message["parts"].values()]}

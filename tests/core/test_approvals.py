@@ -6,9 +6,11 @@ from band_opencode.core import events as ev
 from band_opencode.core.asks.approvals import LATE_ANSWER_WINDOW_S, NO_ANSWER
 from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import Option, Permission, Query, Question, QuestionAnswer
-from band_opencode.core.effects import Audit
+from band_opencode.core.effects import Audit, Reconcile
 from band_opencode.core.model.chat import Person
+from band_opencode.core.output import narration
 from band_opencode.core.output.posts import Say
+from band_opencode.core.turn.calls import RECONCILE_EVERY_S
 from tests.support.rules import GUEST, ME, OWNER, PEER, Scene
 
 MAKE = Permission("make", "bash", ("make test",), ("make *",), "make test")
@@ -231,3 +233,30 @@ def test_an_unanswered_question_hands_the_turn_back(policy):
     scene = asking(COLOUR, **policy)
     scene.wait(2)
     assert scene.observe().answers == (QuestionAnswer("colour", ((NO_ANSWER,),)),)
+
+
+def test_a_room_that_waits_for_a_person_does_not_show_as_working():
+    scene = asking(MAKE)
+    assert narration.indicator(scene.room) is None
+    scene.say("approve")
+    assert narration.indicator(scene.room) == ("reasoning", None)
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_turn_that_waits_for_a_person_is_read_again_only_if_the_runtime_does_not_watch_it(is_watched):
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(asks=(MAKE,), is_watched=is_watched)
+    scene.wait(RECONCILE_EVERY_S)
+    assert scene.is_in_flight(Reconcile) != is_watched
+
+
+def test_a_watched_turn_is_read_as_usual_once_its_ask_is_answered():
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(asks=(MAKE,), is_watched=True)
+    scene.say("approve")
+    assert scene.is_in_flight(Reconcile)
+    scene.observe()
+    scene.wait(RECONCILE_EVERY_S)
+    assert scene.is_in_flight(Reconcile)

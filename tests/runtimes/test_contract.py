@@ -398,3 +398,15 @@ async def test_the_catalog_lists_what_can_be_chosen_and_a_choice_reaches_the_mod
     assert (await room.run(Say("Planned."), choices=choices)).effective == choices
     request = room.model.requests[-1]
     assert (request.model, request.body["reasoning_effort"]) == ("smart", "high")
+
+
+async def test_a_change_in_the_asks_is_hinted_even_with_no_events(room, monkeypatch):
+    monkeypatch.setattr("band_opencode.runtimes.api1.waiting.CHECK_EVERY_S", 0.1)
+    monkeypatch.setattr("band_opencode.runtimes.api1.prompt_watcher.PromptWatcher._on_event", lambda *_: None)
+    await room.start(bash("true"), Gate(Say("done")))
+    seen = await room.sees(lambda seen: seen.asks)
+    assert seen.is_watched == (room.kind != "fake")
+    room.news.clear()
+    await room.answer(PermissionAnswer(seen.asks[0].id, "once"))
+    if seen.is_watched:
+        await room.hears(Hint)

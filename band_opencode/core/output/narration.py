@@ -35,8 +35,8 @@ def indicator(room: Room) -> tuple[str, str | None] | None:
     turn = room.state.turn
     if turn is None or turn.outcome or turn.delivery is Delivery.UNCLAIMED or room.in_flight.is_unreachable:
         return None
-    if turn.asks:
-        return "permission", None
+    if turn.asks:  # waiting for a person is not working
+        return None
     tool = room.in_flight.running_tool if turn.phase is Phase.RUNNING else None
     return ("tool_call", tool) if tool else ("reasoning", None)
 

@@ -18,6 +18,7 @@ from band_opencode.core.state import Delivery, Outcome, Phase, Reason, Session, 
 from band_opencode.core.turn import lifecycle, progress, prompting, queue, steering, worktrees
 
 RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
+RECONCILE_WATCHED_S = 600  # for a turn that waits for a person, while the runtime watches its asks
 RETRY_CALL_S = 1.5
 PREPARATION_KEEPS_S = 5
 MAX_FAILED_CALLS = 8
@@ -116,9 +117,15 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
 
 
 def call_returned(room: Room, event: ev.CallResult) -> None:
+    room.in_flight.is_calling = False
+    _take_result(room, event)
+    turn, is_watched = room.state.turn, isinstance(event, ev.Observed) and event.observation.is_watched
+    only_waits = turn and turn.phase is Phase.RUNNING and turn.asks and not turn.answers
+    room.call_within(RECONCILE_WATCHED_S if is_watched and only_waits else RECONCILE_EVERY_S)
+
+
+def _take_result(room: Room, event: ev.CallResult) -> None:
     in_flight, turn = room.in_flight, room.state.turn
-    in_flight.is_calling = False
-    room.call_within(RECONCILE_EVERY_S)
     if turn is None or turn.number != event.turn or turn.phase is Phase.OVER:
         return
     if isinstance(event, ev.CallFailed):

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from band_opencode.background.tasks import Tasks
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.observations import Activity, Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
@@ -14,22 +15,22 @@ from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.wording import plain
 from band_opencode.runtimes.protocol import Json, RoomContext
 
-ROUTINE_AFTER_S = 9  # an observation that comes sooner after the last was caused by something
 _HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
 
 
 class PromptWatcher:
-    def __init__(self, tree: SessionTree, context: RoomContext, prompt_id: str, message_id: str | None) -> None:
+    def __init__(
+        self, tree: SessionTree, tasks: Tasks, context: RoomContext, prompt_id: str, message_id: str | None
+    ) -> None:
         """`message_id` is the prompt's user message, where that is not simply `prompt_id`."""
         self.tree = tree
         self.prompt_id = prompt_id
+        self._tasks = tasks
         self._context = context
         self._instance = tree.instance
         self._project = tree.server.project(tree.instance)
         self._message_id = self._unread_from = message_id or prompt_id
         self._error: Problem | None = None  # an error that leaves no message behind comes only as an event
-        self._with_open_asks: Observation | None = None  # the last one, if it had asks and no event has come since
-        self._observed_at = 0.0
         self._progressed_at = time.monotonic()
         self._parent_id = message_id  # the prompt that this run's steps are known to answer
         self._later_step_id: str | None = None  # the newest step that answers a later one
@@ -40,10 +41,10 @@ class PromptWatcher:
     def close(self) -> None:
         if self.tree.server.watchers.get(self.tree.session_id) == self._on_event:
             del self.tree.server.watchers[self.tree.session_id]
+        self.tree.server.waiting.discard(self._instance, self.tree.session_id)
         self._project.running.pop(self.tree.session_id, None)
 
     def _on_event(self, type: str, properties: Json) -> None:
-        self._with_open_asks = None
         if self._may_be_progress(type, properties):
             self._progressed_at = time.monotonic()
         is_root = properties.get("sessionID") == self.tree.session_id
@@ -93,16 +94,13 @@ class PromptWatcher:
         return time.monotonic() - self._progressed_at
 
     async def observe(self) -> Observation:
-        """A turn can wait long on a person. Routine observations then only check that its asks are the same."""
-        now, previous = time.monotonic(), self._with_open_asks
-        is_routine, self._observed_at = now - self._observed_at > ROUTINE_AFTER_S, now
-        if previous and is_routine:
-            ask_ids = await self.tree.server.recent_asks(self._instance, self.tree.session_id)
-            if ask_ids == {ask.id for ask in previous.asks}:
-                return replace(previous, next_prompt_id=prompts.new_id())
+        """A turn can wait long on a person. Until its asks change, there is no need to read its session again."""
+        waiting, session_id = self.tree.server.waiting, self.tree.session_id
+        waiting.discard(self._instance, session_id)
         observation = await self._read_state()
-        self._with_open_asks = replace(observation, activity=()) if observation.asks else None
-        return observation
+        if ask_ids := {ask.id for ask in observation.asks}:
+            waiting.add(self._instance, session_id, ask_ids, lambda: self._context.notify(Hint()), self._tasks)
+        return replace(observation, is_watched=bool(ask_ids))
 
     async def _read_state(self) -> Observation:
         statuses, (stored, is_overtaken) = await asyncio.gather(

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 from band_opencode.core.model.problems import Problem, SessionGone
@@ -14,11 +13,11 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.api1.api import Api, Instance
 from band_opencode.runtimes.api1.project import Project
 from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.api1.waiting import WaitingSessions
 from band_opencode.runtimes.http.client import route
 
 MAX_KNOWN_PARENTS = 10_000
 MAX_SUBAGENT_DEPTH = 20
-ASKS_CACHE_S = 3
 BUSY_CACHE_S = 1
 
 Watcher = Callable[[str, dict[str, Any]], None]  # an event's type and properties
@@ -29,11 +28,11 @@ class Server:
         self.api = api
         self.stream = EventStream(api, self._route)
         self.watchers: dict[str, Watcher] = {}  # by root session; each gets its subagents' events too
+        self.waiting = WaitingSessions(self.root_of)
         self._secrets = secrets
         self._on_reconnect = on_reconnect
         self.has_connected = asyncio.Event()
         self._projects: dict[Instance, Project] = {}
-        self._recent_asks: dict[Instance, tuple[float, dict[str, set[str]]]] = {}
         self._recently_busy: dict[Instance, tuple[float, set[str]]] = {}
         self._busy_locks: defaultdict[Instance, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._parents: dict[str, str | None] = {}
@@ -52,17 +51,6 @@ class Server:
                 break
             session_id = parent
         return session_id
-
-    async def recent_asks(self, instance: Instance, session_id: str) -> set[str]:
-        """Ids of the asks that a busy session had a moment ago. One reading serves all of a directory's rooms."""
-        read_at, by_root = self._recent_asks.get(instance, (-math.inf, {}))
-        if (now := time.monotonic()) - read_at > ASKS_CACHE_S:
-            busy, *listed = await asyncio.gather(*map(instance.get, ("/session/status", "/permission", "/question")))
-            by_root = {busy_id: set() for busy_id in busy}
-            for ask in chain(*listed):
-                by_root.get(await self.root_of(instance, ask["sessionID"]), set()).add(ask["id"])
-            self._recent_asks[instance] = now, by_root
-        return by_root.get(session_id, set())
 
     async def recently_busy(self, instance: Instance) -> set[str]:
         """Ids of the sessions that were busy a moment ago. One reading, even a failed one, serves every room."""

@@ -155,7 +155,7 @@ class SessionClient:
     def watch_prompt(self, session: Session, prompt_id: str, message_id: str | None) -> PromptWatcher:
         self.watch(None)
         self._has_had_a_prompt = True
-        self._watcher = PromptWatcher(self.tree(session), self._context, prompt_id, message_id)
+        self._watcher = PromptWatcher(self.tree(session), self._tasks, self._context, prompt_id, message_id)
         self._message_id, self._session_without_asks = message_id, None
         return self._watcher
 

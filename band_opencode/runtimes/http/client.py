@@ -5,7 +5,7 @@ import json
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -114,15 +114,23 @@ class Client(ABC):
         return await self._call(method, path, params, body, timeout or self.call_timeout_s)
 
     @asynccontextmanager
-    async def request(self, method: str, path: str, body: Any = None, **options: Any) -> AsyncIterator[httpx.Response]:
-        """A response whose body is still to be read. The caller sets the deadline."""
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        *,
+        params: dict[str, str] | None = None,
+        read_s: float | None = None,
+    ) -> AsyncIterator[httpx.Response]:
+        """A response whose body is still to be read. The caller sets the deadline; `read_s` limits each silence."""
         headers, content = self._headers, None
         if body is not None:  # httpx's own `json=` fails on a lone surrogate
             headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body)
-        async with (
-            self.connections.borrow() as client,
-            client.stream(method, self.base_url + path, headers=headers, content=content, **options) as response,
-        ):
+        # Left to the client, the address would be parsed three times, which is a quarter of a request's CPU.
+        url = self.base_url + path + (f"?{urlencode(params)}" if params else "")
+        request = httpx.Request(method, url, headers=headers, content=content, extensions={"timeout": {"read": read_s}})
+        async with self.connections.borrow() as client, aclosing(await client.send(request, stream=True)) as response:
             yield response
 
     async def _call(

@@ -55,7 +55,7 @@ class EventReader(ABC):
     async def _listen(self) -> None:
         async with (
             asyncio.timeout(PROBE_TIMEOUT_S) as connecting,
-            self._api.request("GET", self._path, timeout=httpx.Timeout(None, read=MAX_SILENCE_S)) as response,
+            self._api.request("GET", self._path, read_s=MAX_SILENCE_S) as response,
         ):
             connecting.reschedule(None)
             response.raise_for_status()
