@@ -73,7 +73,8 @@ async def test_with_no_event_at_all_a_reply_an_ask_and_a_prompt_that_never_ran_a
     await asking.command("approve")
     assert [await asking.ended(work), await swallowed.settled(never_ran)] == ["replied", "processed"]
     assert (replying.texts(), swallowed.texts()) == (["in silence"], ["at the second try"])
-    assert [request.body for request in requests_to(world, accepted.path)] == [accepted.body] * 2
+    sent_ids = [(sent.body["messageID"], sent.body["parts"][0]["id"]) for sent in requests_to(world, accepted.path)]
+    assert sent_ids == [sent_ids[0]] * 2  # the text differs, since it gives the message's age
     assert len(world.requests(never_ran)) == 1
 
 
