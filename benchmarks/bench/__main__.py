@@ -6,13 +6,13 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import bridges, compare, flush, replay, report, runtimes, scale, worktrees
+from benchmarks.bench import bridges, compare, confinement, flush, replay, report, runtimes, scale, worktrees
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 SCALE = {
     run.__name__: run
     for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized, scale.webhook_flood)
-} | {"report": report.long_report, "worktree": worktrees.new_worktree}
+} | {"report": report.long_report, "worktree": worktrees.new_worktree, "confinement": confinement.confined_room}
 
 
 async def side_by_side(sdk_python):

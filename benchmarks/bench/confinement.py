@@ -1,0 +1,62 @@
+"""What `confine = true` adds to a command, and the memory that each such room takes, with the real OpenCode."""
+
+import json
+import tempfile
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+from band_opencode.sandbox.band import SandboxBand
+from band_opencode.sandbox.model import Say, ScriptedModel
+from band_opencode.sandbox.opencode import opencode_environment
+from benchmarks.bench.bridges import daemon_for, megabytes
+from tests.support.world import bash, git
+
+COMMANDS, ROUNDS = 8, 3
+TARGET_MS = 50
+
+
+async def confined_room(_recording=None):
+    plain_ms, confined_ms, _ = await _measure(has_snapshots=False)
+    yield "A command in a confined room", _difference(plain_ms, confined_ms), confined_ms - plain_ms < TARGET_MS
+    # Around each step OpenCode runs git about 14 times, and each of those gets a sandbox too.
+    plain_ms, confined_ms, room_mb = await _measure(has_snapshots=True)
+    yield "The same, with OpenCode's snapshots around it", _difference(plain_ms, confined_ms), None
+    yield "Memory for each confined room", f"{room_mb:.0f} MB", None
+
+
+def _difference(plain_ms, confined_ms):
+    return f"adds {confined_ms - plain_ms:.0f} ms: {confined_ms:.0f} ms against {plain_ms:.0f} ms"
+
+
+async def _measure(has_snapshots):
+    """The median time from one command to the next in a plain and a confined room, and the latter's memory."""
+    with tempfile.TemporaryDirectory() as scratch:
+        async with ScriptedModel() as model, SandboxBand() as band:
+            folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
+            agents = [band.add_agent(name, owner) for name in ("Plain", "Confined")]
+            rooms = [band.add_room(owner, agent) for agent in agents]
+            daemon = daemon_for(folder, band, agents, "http://127.0.0.1:1", narration="quiet")  # that URL goes unused
+            for name, is_confined in (("agent0", False), ("agent1", True)):
+                git(folder, "init", "-q", name)
+                (folder / name / "opencode.json").write_text(json.dumps({"snapshot": has_snapshots}))
+                daemon.config["agents"][name] |= {"directory": folder / name, "confine": is_confined}
+            daemon.environment = opencode_environment(folder / "home", model.base_url)
+            del daemon.environment["OPENCODE_MODELS_PATH"]
+
+            async def command_ms(agent, room):
+                script = model.script(*(bash(f"date +%s%N; : {number}") for number in range(COMMANDS)), Say("Done."))
+                row = band.say(room, owner, f"go {script}", [agent])
+                await band.until(lambda: band.status(row, agent) == "processed", timeout=180)
+                started_ns = [int(result) for result in model.requests[-1].tool_results[-COMMANDS:]]
+                return (started_ns[-1] - started_ns[0]) / (COMMANDS - 1) / 1e6
+
+            await daemon.start("--serve")
+            try:
+                rounds = [[await command_ms(*pair) for pair in zip(agents, rooms, strict=True)] for _ in range(ROUNDS)]
+                newest = max(psutil.Process(daemon.pid).children(), key=psutil.Process.create_time)
+                room_mb = sum(map(megabytes, [newest, *newest.children(recursive=True)]))
+            finally:
+                await daemon.stop()
+    return *(median(times) for times in zip(*rounds, strict=True)), room_mb
