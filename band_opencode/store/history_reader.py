@@ -6,16 +6,17 @@ from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.usage import Usage
-from band_opencode.core.state import RoomState
-from band_opencode.store.journal import HAS_WORKTREES
 from band_opencode.store.migrations import MIGRATIONS
-from band_opencode.store.records import STATE
+
+if TYPE_CHECKING:
+    from band_opencode.core.state import RoomState
 
 FIRST_FORMAT_WITH_HISTORY = 2
+HAS_WORKTREES = "json_extract(state, '$.worktree') IS NOT NULL OR json_array_length(state, '$.earlier_worktrees') > 0"
 
 
 class Unreadable(FatalError):
@@ -60,7 +61,9 @@ class HistoryReader:
         query = "SELECT room_id, room_title FROM history UNION SELECT id, json_extract(state, '$.title') FROM rooms"
         return [(room_id, title or "") for room_id, title in self._db.execute(query)]
 
-    def rooms_with_worktrees(self) -> list[tuple[str, RoomState]]:
+    def rooms_with_worktrees(self) -> list[tuple[str, "RoomState"]]:
+        from band_opencode.store.records import STATE  # it loads pydantic, which `report` starts faster without
+
         rows = self._db.execute(f"SELECT id, state FROM rooms WHERE {HAS_WORKTREES} ORDER BY id")
         return [(room_id, STATE.validate_json(state)) for room_id, state in rows]
 

@@ -9,10 +9,10 @@ from band_opencode.core.model.requests import Request
 from band_opencode.core.state import RoomState
 from band_opencode.store.database import Database
 from band_opencode.store.history import HistoryTable
+from band_opencode.store.history_reader import HAS_WORKTREES
 from band_opencode.store.outbox import OutboxTable
 from band_opencode.store.records import LEDGER, REQUEST, STATE
 
-HAS_WORKTREES = "json_extract(state, '$.worktree') IS NOT NULL OR json_array_length(state, '$.earlier_worktrees') > 0"
 _SET_FACT = "INSERT OR REPLACE INTO facts VALUES (?, ?)"
 
 
