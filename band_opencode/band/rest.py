@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -39,6 +40,8 @@ MAX_RESPONSE_BYTES = 64 * 1024 * 1024  # a full page of the longest messages
 MAX_REFUSAL_BYTES = 64 * 1024
 MAX_REQUESTS_AT_ONCE = 128  # so that a stalled agent leaves connections for the others
 MAX_PAGES = 2000
+UNSTATED_PAUSE_S = 1.0  # after a 429 that does not say how long
+THROTTLED_FOR_S = 60.0  # after the pause
 MAX_FAILURE_LENGTH = 2000
 
 _HEADERS = {"User-Agent": USER_AGENT, "Accept": "*/*", "Accept-Encoding": "gzip, deflate"}
@@ -57,7 +60,11 @@ class BandRest:
         self._root = f"{rest_url.rstrip('/')}/api/v1/agent"
         self._slots = asyncio.Semaphore(MAX_REQUESTS_AT_ONCE)
         self._api_key = api_key
-        self._quiet_until = 0.0
+        self._quiet_until = -math.inf
+
+    def is_throttled(self) -> bool:
+        """Band has lately answered 429, so the agent should send no more than it must."""
+        return time.monotonic() < self._quiet_until + THROTTLED_FOR_S
 
     async def me(self) -> Identity:
         return _data(wire.Me, await self.request("GET", "me")).to_identity()
@@ -296,7 +303,8 @@ class BandRest:
 
     def _failure(self, response: httpx.Response, raw: bytes | None) -> BandError:
         error = error_from(response.status_code, response.headers, wire.parse_json(raw or b""), self._api_key)
-        if isinstance(error, Unavailable) and error.status == 429 and error.retry_after:
+        if isinstance(error, Unavailable) and error.status == 429:
+            error.retry_after = error.retry_after or UNSTATED_PAUSE_S
             self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)
         if isinstance(error, KeyRefused):
             self.key_is_in_doubt.set()

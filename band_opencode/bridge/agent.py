@@ -269,6 +269,7 @@ class AgentRunner:
                 host_timezone=_host_timezone(),
                 recent_history=journal.history.recent,
                 stamp_secret=self._token,
+                is_throttled=rest.is_throttled,
             ),
             rest,
             room_history,

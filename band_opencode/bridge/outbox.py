@@ -12,6 +12,7 @@ import structlog
 from band_opencode.background.tasks import Tasks, run_to_end
 from band_opencode.band.errors import BandError, NotInRoom, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
+from band_opencode.bridge.pacing import Pacer
 from band_opencode.bridge.refusals import GivenUp, Patience, insist
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.core.errors import FatalError
@@ -26,6 +27,7 @@ from band_opencode.store.outbox import OutboxTable, Pending
 log = structlog.get_logger()
 
 MAX_WAIT_BEHIND_NARRATION_S = 1.0
+THROTTLED_NARRATION_GAP_S = 2.0  # for all of an agent's rooms together
 KEEP_WHILE_REMOVED_DAYS = 7
 
 Finding = Literal["stop", "removed", "full", "not_full"]
@@ -47,6 +49,7 @@ class Outbox:
         self._room_history = room_history
         self._identity = identity
         self._on_found = on_found
+        self._throttled_narration = Pacer(1 / THROTTLED_NARRATION_GAP_S)
         self._lanes: dict[tuple[str, bool], asyncio.Task[None]] = {}
         self._full_lanes: set[tuple[str, bool]] = set()
         self._left: dict[str, float] = {}  # rooms that the agent has left, and since when their posts wait
@@ -106,7 +109,7 @@ class Outbox:
     async def _drain(self, room_id: str, narration: bool) -> None:
         try:
             while post := self._table.first(room_id, narration):
-                if not narration and not isinstance(post.item, Settle):
+                if not narration and not isinstance(post.item, Settle) and not self._rest.is_throttled():
                     await self._let_narration_pass(post)
                 await self._deliver(post)
         except RoomStopped:
@@ -155,6 +158,8 @@ class Outbox:
             self._on_found(post.room_id, "not_full")
 
     async def _attempt(self, room_id: str, narration: bool, patience: Patience) -> str | None:
+        if narration and self._rest.is_throttled():  # it waits first, so that after a pause the replies go ahead
+            await self._throttled_narration.wait(at_least_s=THROTTLED_NARRATION_GAP_S)
         post = self._table.first(room_id, narration)  # afresh, for what the last attempt wrote down
         assert post
         item = post.item

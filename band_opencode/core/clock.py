@@ -19,6 +19,7 @@ def shift(room: Room, by_s: float) -> None:
     in_flight.awake_since = min(in_flight.awake_since + by_s, room.now)
     in_flight.waiting_since = {who: since + by_s for who, since in in_flight.waiting_since.items()}
     in_flight.next_call_at = min(in_flight.next_call_at + by_s, room.now)
+    in_flight.summary_at += by_s
     in_flight.prepared = in_flight.unconfirmed = None
     if in_flight.unreachable_since is not None:
         in_flight.unreachable_since += by_s

@@ -12,6 +12,7 @@ from band_opencode.core.model.chat import Identity, Person, with_handles
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.history import Account, Ending, HistoryEntry
 from band_opencode.core.model.observations import Progress
+from band_opencode.core.model.pace import Pace
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Ledger, Usage
@@ -46,6 +47,8 @@ class Agent:
     host_timezone: str = "UTC"
     recent_history: Callable[[str, int], Sequence[HistoryEntry]] = lambda room_id, count: ()  # newest first
     stamp_secret: str = field(default="", repr=False)  # the same after a restart
+    pace: Pace = field(default_factory=Pace)
+    is_throttled: Callable[[], bool] = lambda: False  # Band has lately answered 429
     is_being_removed: bool = False  # it finishes its turns, and begins no other
 
 
@@ -65,6 +68,8 @@ class InFlight:
     ignored_aborts: int = 0
     unreachable_since: float | None = None
     running_tool: str | None = None
+    rows_narrated: int = 0  # in this turn
+    summary_at: float = 0.0  # when the turn's folded narration is due
     steer_to_send: Steer | None = None
     steers_sent: set[str] = field(default_factory=set)  # by request id
     newest_step_id: str = ""  # of those that have called a tool
@@ -77,7 +82,7 @@ class InFlight:
 
     def forget_turn(self) -> None:
         self.prepared = self.unconfirmed = self.running_tool = self.steer_to_send = None
-        self.failed_calls = self.ignored_aborts = 0
+        self.failed_calls = self.ignored_aborts = self.rows_narrated = 0
         self.steers_sent.clear()
 
 

@@ -14,7 +14,7 @@ from band_opencode.core.effects import Effect, Remember
 from band_opencode.core.model.problems import Bug
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
-from band_opencode.core.output import narration
+from band_opencode.core.output import folding, narration
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running, wake_ups
 from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue, worktrees
@@ -85,6 +85,7 @@ def _apply(room: Room, event: ev.Event) -> None:
 
 def _advance(room: Room) -> None:
     if turn := room.state.turn:
+        folding.summarise_if_due(room, turn)
         approvals.expire(room, turn)
         limits.enforce(room, turn)
         lifecycle.close_if_done(room, turn)

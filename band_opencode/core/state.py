@@ -115,6 +115,15 @@ class Steer:
 
 
 @dataclass(slots=True)
+class Folded:
+    """Narration that was not shown, and has not been summarised yet."""
+
+    calls: dict[str, int] = field(default_factory=dict)  # by tool
+    failures: int = 0
+    thoughts: int = 0
+
+
+@dataclass(slots=True)
 class Turn:
     number: int
     request: Request
@@ -134,6 +143,7 @@ class Turn:
     steers: list[Steer] = field(default_factory=list)
     instructions: str | None = None  # what the project's command expands to; empty if the request is none
     wake_up: str | None = None  # the name of the schedule that the model has set
+    folded: Folded | None = None
 
     asks: list[OpenAsk] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)  # kept until OpenCode stops listing the ask

@@ -180,8 +180,9 @@ async def test_answers_have_a_deadline_and_a_size_limit(world, monkeypatch):
     assert error.value.maybe_done
 
 
-@pytest.mark.parametrize(("asked", "wait"), [(120, 120), (99_999, 3600)])
-async def test_nothing_is_sent_during_a_pause_that_band_asked_for(world, asked, wait):
+@pytest.mark.parametrize(("asked", "wait"), [(120, 120), (99_999, 3600), (None, 90)])
+async def test_nothing_is_sent_during_a_pause_that_band_asked_for(world, asked, wait, monkeypatch):
+    monkeypatch.setattr("band_opencode.band.rest.UNSTATED_PAUSE_S", 90)
     world.band.faults.fail("GET", "/me$", 429, retry_after=asked)
     with pytest.raises(Unavailable):
         await world.rest.me()
@@ -344,3 +345,14 @@ async def test_agents_share_a_connection_until_it_is_idle_and_never_a_cookie(wor
     (first, second, third), cookies = zip(*seen, strict=True)
     assert first == second != third
     assert not any(cookies)
+
+
+async def test_an_agent_counts_as_throttled_for_a_while_after_a_429(world, monkeypatch):
+    for status in (503, 429):
+        assert not world.rest.is_throttled()
+        world.band.faults.fail("GET", "/me$", status, retry_after=0.001)
+        with pytest.raises(Unavailable):
+            await world.rest.me()
+    assert world.rest.is_throttled()
+    monkeypatch.setattr("band_opencode.band.rest.THROTTLED_FOR_S", -1)
+    assert not world.rest.is_throttled()

@@ -15,9 +15,11 @@ from tests.support.remote import Remote
 SHORT_WAITS_S = {
     "background.retry.FIRST_DELAY_S": 0.01,
     "background.retry.LONGEST_EARLY_DELAY_S": 0.1,
+    "band.rest.UNSTATED_PAUSE_S": 0.3,
     "band.socket.CONFLICT_RECHECK_S": 0.01,
     "bridge.agent.FLUSH_TIMEOUT_S": 0.5,
     "bridge.outbox.MAX_WAIT_BEHIND_NARRATION_S": 0.3,
+    "bridge.outbox.THROTTLED_NARRATION_GAP_S": 0.2,
     "bridge.refusals.KEY_RECHECK_S": 0.01,
     "core.turn.calls.RETRY_CALL_S": 0.05,
     "core.turn.progress.CONFIRM_AFTER_S": 0.05,

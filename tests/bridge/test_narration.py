@@ -57,3 +57,23 @@ async def test_an_ask_and_a_reply_overtake_narration_that_band_is_slow_to_take(w
     hold.release()
     await chat.hears('"hi\\n"', "tool_result")
     assert [event["name"] for event in chat.tool_events("tool_call")] == ["todowrite", "bash"]
+
+
+async def test_a_429_in_one_room_slows_narration_in_all_and_replies_go_first(world):
+    other, faults = world.add_chat(), world.band.faults
+    chat = await world.start(approval_mode="auto_accept")
+    for each in (chat, other):
+        await each.ask("hello", Say("Hello."))
+        await each.hears("Token usage", "task")
+    faults.fail("POST", f"{chat.id}/events$", 429)
+    row = chat.say("work", Call("todowrite", {"todos": TODOS}), Say("Done."))
+    await chat.hears("Done.")
+    assert chat.rows("tool_call") == []
+    await other.ask("work", bash("true"), bash("true"), Say("Done too."))
+
+    await other.hears("2 tool calls (2 `bash`)", "thought")
+    await chat.hears("Token usage", "task", after=row)
+    assert (len(chat.rows("tool_result")), other.rows("tool_call")) == (1, [])
+    times = [request.at for request in faults.requests if request.path.endswith("/events") and request.at > row.at]
+    assert len(times) >= 5
+    assert times[-1] - times[0] >= 0.2 * (len(times) - 1)

@@ -1,8 +1,9 @@
+import re
 from contextlib import aclosing
 
 from band_opencode.runtimes.api1 import api, messages
 from band_opencode.runtimes.http.connections import Connections
-from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.sandbox.model import Call, Calls, Fail, Gate, Say
 from tests.support.world import bash
 
 
@@ -106,3 +107,13 @@ async def test_a_slow_stream_is_no_stall_and_a_subagents_silent_one_is(world):
     row = chat.say("delegate", Call("task", {"description": "d", "subagent_type": "general", "prompt": silent}))
     assert await chat.settled(row) == "failed"
     assert "stall_timeout_s" in chat.texts("error")[0]
+
+
+async def test_sixty_quick_tool_calls_write_at_most_fifty_rows(world):
+    chat = await world.start()
+    looks = [Call("glob", {"pattern": f"*.{number}"}) for number in range(60)]
+    await chat.ask("look around", *(Calls(*looks[start : start + 10]) for start in range(0, 60, 10)), Say("Done."))
+    await chat.hears("Token usage", "task")
+    assert len(chat.room.rows) <= 50
+    assert (len(chat.rows("tool_call")), len(chat.rows("tool_result"))) == (20, 20)
+    assert sum(int(re.search(r"(\d+) tool call", summary)[1]) for summary in chat.texts("thought")) == 40

@@ -66,7 +66,7 @@ async def test_results_are_bounded(bench):
 async def test_a_call_that_fails_has_not_acted_and_says_what_to_do(bench, monkeypatch):
     bench.band.faults.lose_response("POST", "/tasks$")
     assert "check whether it did" in await bench.error("band_create_task", subject="a")
-    bench.band.faults.fail("POST", "/tasks$", 429)
+    bench.band.faults.fail("POST", "/tasks$", 429, retry_after=1e-6)
     assert "Nothing was done" in await bench.error("band_create_task", subject="a")
     bench.band.faults.fail("POST", "/chats$", 201, body={})
     assert "failed unexpectedly" in await bench.error("band_create_chatroom")

@@ -2,7 +2,7 @@
 
 from band_opencode.core import secret_files
 from band_opencode.core.model.observations import Activity, FilesChanged, Step, Thought, ToolUse
-from band_opencode.core.output import posts
+from band_opencode.core.output import folding, posts
 from band_opencode.core.output.text import one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Delivery, Phase, Turn
@@ -19,7 +19,7 @@ def record(room: Room, turn: Turn, activity: Activity) -> None:
         accounting.note_files(room, turn, activity)
     elif isinstance(activity, Thought):
         if room.policy.narration == "verbose" and not turn.outcome and turn.first_time(activity.id):
-            _think_aloud(room, activity.text)
+            _think_aloud(room, turn, activity.text)
     else:
         activity, secret_text = secret_files.screened(activity)
         room.agent.secrets.add_found(secret_files.values_in(secret_text))
@@ -65,20 +65,30 @@ def _narrate_tool(room: Room, turn: Turn, use: ToolUse) -> None:
     secrets, is_shown = room.agent.secrets, room.policy.narration != "quiet"
     if turn.first_time(use.id):
         room.in_flight.running_tool = use.name
-        if is_shown:
+        if is_shown and folding.may_show(room, turn, rows=2):  # its result is then shown too
             room.post([posts.tool_call(use, secrets.mask_within(dict(use.arguments)))])
+        elif is_shown:
+            turn.handled.add(use.id + ":folded")
+            calls, name = folding.folded(room, turn).calls, secrets.mask(use.name)
+            calls[name] = calls.get(name, 0) + 1
     if use.output is None or not turn.first_time(use.id + ":result"):
         return
     room.in_flight.running_tool = None
-    if is_shown:
+    if use.id + ":folded" in turn.handled:
+        if use.failed:
+            folding.folded(room, turn).failures += 1
+    elif is_shown:
         room.post([posts.tool_result(use, secrets.mask(use.output))])
     if use.kind == "todo" and not use.failed and room.policy.narration == "verbose":
         todos = use.arguments.get("todos", [])
         lines = (
             f"{_TODO_MARKS.get(todo.get('status'), '·')} {one_line(todo.get('content', ''), 200)}" for todo in todos
         )
-        _think_aloud(room, "\n".join(["To do:", *lines]))
+        _think_aloud(room, turn, "\n".join(["To do:", *lines]))
 
 
-def _think_aloud(room: Room, text: str) -> None:
-    room.post(posts.notes("thought", shorten(room.agent.secrets.mask(text), posts.MAX_EVENT_CHARS)))
+def _think_aloud(room: Room, turn: Turn, text: str) -> None:
+    if folding.may_show(room, turn, rows=1):
+        room.post(posts.notes("thought", shorten(room.agent.secrets.mask(text), posts.MAX_EVENT_CHARS)))
+    else:
+        folding.folded(room, turn).thoughts += 1

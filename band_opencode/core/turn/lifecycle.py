@@ -23,7 +23,7 @@ from band_opencode.core.effects import TurnEnded
 from band_opencode.core.model.history import Account, Ending
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
-from band_opencode.core.output import notices, posts
+from band_opencode.core.output import folding, notices, posts
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running
 from band_opencode.core.state import (
@@ -150,6 +150,7 @@ def decide(room: Room, turn: Turn, outcome: Outcome) -> bool:
     if turn.outcome:
         return False
     turn.outcome = outcome
+    folding.summarise(room, turn)
     _move(turn, Phase.OVER if turn.phase is Phase.PREPARING else Phase.STOPPING)
     accounting.note_abandoned_asks(room, turn)
     if turn.asks:
@@ -216,6 +217,7 @@ def _with_account(room: Room, turn: Turn) -> Request:
 
 
 def _remove(room: Room, turn: Turn) -> None:
+    folding.summarise(room, turn)  # if it is giving way
     steering.close(room, turn)
     room.state.turn = None
     room.in_flight.forget_turn()
