@@ -9,6 +9,7 @@ from band_opencode.core.output import narration
 from band_opencode.core.room import Room
 
 RENEW_EVERY_S = 3  # it lapses after about 10 s
+THROTTLED_RENEW_EVERY_S = 8
 
 
 class Indicator:
@@ -39,5 +40,6 @@ class Indicator:
                 was_stopped = self._room.state.is_stopped  # then a play may overtake the answer
                 if not await report(True, *shown) and not was_stopped:
                     self._services.on_found(self._room.id, "stop")
-                await asyncio.wait([self._work_ends], timeout=RENEW_EVERY_S)
+                pause_s = THROTTLED_RENEW_EVERY_S if self._services.rest.is_throttled() else RENEW_EVERY_S
+                await asyncio.wait([self._work_ends], timeout=pause_s)
             await report(False)

@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.bench import bridges, compare, confinement, flush, replay, report, runtimes, scale, worktrees
+from benchmarks.bench import bridges, compare, confinement, flush, prefix, replay, report, runtimes, scale, worktrees
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 SCALE = {
@@ -47,14 +47,16 @@ async def on_disk():
 async def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sdk-python", type=Path, required=True, help="the Python of a venv that has band-sdk")
-    parser.add_argument("--only", action="append", choices=["compare", "runtimes", "flush", *SCALE])
+    parser.add_argument("--only", action="append", choices=["compare", "prefix", "runtimes", "flush", *SCALE])
     args = parser.parse_args()
-    parts = args.only or ["compare", "runtimes", "flush", *SCALE]
+    parts = args.only or ["compare", "prefix", "runtimes", "flush", *SCALE]
     if "runtimes" in parts:
         await by_runtime()
     if "flush" in parts:
         await on_disk()
     tables = [side_by_side(args.sdk_python.absolute())] if "compare" in parts else []
+    if "prefix" in parts:
+        tables.append(prefix.beside_the_sdk(bridges.ours, partial(bridges.theirs, args.sdk_python.absolute())))
     if names := [name for name in parts if name in SCALE]:
         tables.append(at_scale(names))
     missed = 0
