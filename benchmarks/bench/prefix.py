@@ -1,4 +1,4 @@
-"""What each bridge costs at the model's provider, which charges less for the start that a request shares with the last."""
+"""What each bridge costs at the provider, which charges less for the start that a request shares with the last."""
 
 import json
 import os
