@@ -110,7 +110,7 @@ class Replay:
                 message = self._messages[session_id][message_id]
                 answer = {**message, "parts": [*message["parts"].values()]}
             case ["POST", "session", session_id, "prompt_async"]:
-                self._rooms[session_id] = re.search(r"chat_id: (\S+)", body["system"])[1]
+                self._rooms[session_id] = re.search(r'chat_id="(.+?)"', body["parts"][0]["text"])[1]
                 self._playing.add(playing := asyncio.create_task(self._play(session_id, body)))
                 playing.add_done_callback(self._playing.discard)
                 answer = None
