@@ -13,6 +13,7 @@ from typing import NamedTuple
 import httpx
 
 from band_opencode import __version__
+from band_opencode.background.http_connection import HttpConnection
 from band_opencode.background.tasks import Tasks
 
 KEY_HEADER = "X-API-Key"
@@ -22,7 +23,7 @@ KEEP_ALIVE_S = 15
 
 
 class _Idle(NamedTuple):
-    transport: httpx.AsyncHTTPTransport
+    transport: httpx.AsyncBaseTransport
     since: float
 
 
@@ -43,7 +44,7 @@ class Session:
         return choose_proxy(url, self._proxies)
 
     @asynccontextmanager
-    async def connection(self, proxy: str | None) -> AsyncIterator[httpx.AsyncHTTPTransport]:
+    async def connection(self, proxy: str | None) -> AsyncIterator[httpx.AsyncBaseTransport]:
         async with self._slots:
             idle = self._idle[proxy]
             transport = idle.pop().transport if idle else self._new_transport(proxy)
@@ -59,10 +60,12 @@ class Session:
             while idle and time.monotonic() - idle[0].since >= for_s:
                 await idle.popleft().transport.aclose()
 
-    def _new_transport(self, proxy: str | None) -> httpx.AsyncHTTPTransport:
+    def _new_transport(self, proxy: str | None) -> httpx.AsyncBaseTransport:
+        if proxy is None:
+            return HttpConnection(lambda: self.tls, KEEP_ALIVE_S)
         limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_S)
         try:
-            via = httpx.Proxy(proxy, ssl_context=self.tls_for(proxy)) if proxy else None
+            via = httpx.Proxy(proxy, ssl_context=self.tls_for(proxy))
             return httpx.AsyncHTTPTransport(verify=self.tls, limits=limits, proxy=via)
         except (ValueError, ImportError, httpx.InvalidURL):  # ImportError is httpx's answer to a SOCKS proxy
             raise httpx.ProxyError("The proxy variable does not name an HTTP proxy") from None

@@ -27,7 +27,7 @@ def certificate(tmp_path):
     name = x509.Name.from_rfc4514_string(f"CN={HOST}")
     signed = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST)]), critical=False)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST), x509.DNSName("localhost")]), critical=False)
         .sign(key, hashes.SHA256())
     )
     path = tmp_path / "band.pem"
@@ -88,3 +88,34 @@ async def test_an_unknown_certificate_is_sent_nothing(world, tunnels, call):
         with pytest.raises(Unavailable, match="cannot be reached") as error:
             await call(session, world)
     assert (len(tunnels), error.value.maybe_done, world.band.faults.request_count) == (1, False, 0)
+
+
+@pytest.mark.parametrize(
+    ("host", "is_trusted", "is_accepted"),
+    [("localhost", True, True), ("localhost", False, False), ("127.0.0.1", True, False)],
+)
+async def test_without_a_proxy_the_certificate_must_be_trusted_and_name_the_host(
+    world, certificate, monkeypatch, host, is_trusted, is_accepted
+):
+    tls, connections = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), []
+    tls.load_cert_chain(certificate)
+    if is_trusted:
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+
+    async def relay(reader, writer):
+        connections.append(writer)
+        from_band, to_band = await asyncio.open_connection("127.0.0.1", URL(world.band.rest_url).port)
+        await asyncio.gather(pipe(reader, to_band), pipe(from_band, writer))
+
+    with contextlib.closing(await asyncio.start_server(relay, "127.0.0.1", 0, ssl=tls)) as server:
+        async with open_session() as session:
+            rest = BandRest(session, f"https://{host}:{server.sockets[0].getsockname()[1]}", world.agent.api_key)
+            if is_accepted:
+                assert (await rest.me(), len(connections)) == (await rest.me(), 1)
+                connections[0].close()
+                await connections[0].wait_closed()
+                assert (await rest.me()).person.id == world.agent.id
+            else:
+                with pytest.raises(Unavailable, match="cannot be reached") as error:
+                    await rest.me()
+                assert (error.value.maybe_done, world.band.faults.request_count) == (False, 0)

@@ -127,10 +127,12 @@ class Client(ABC):
         headers, content = self._headers, None
         if body is not None:  # httpx's own `json=` fails on a lone surrogate
             headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body)
-        # Left to the client, the address would be parsed three times, which is a quarter of a request's CPU.
         url = self.base_url + path + (f"?{urlencode(params)}" if params else "")
         request = httpx.Request(method, url, headers=headers, content=content, extensions={"timeout": {"read": read_s}})
-        async with self.connections.borrow() as client, aclosing(await client.send(request, stream=True)) as response:
+        async with (
+            self.connections.borrow() as connection,
+            aclosing(await connection.handle_async_request(request)) as response,
+        ):
             yield response
 
     async def _call(

@@ -4,9 +4,12 @@ import asyncio
 import ssl
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import httpx
+
+from band_opencode.background.http_connection import HttpConnection
 
 MAX_IDLE = 32
 KEEP_ALIVE_S = 4
@@ -15,28 +18,26 @@ T = TypeVar("T")
 
 
 class Connections:
-    """Lends each request an httpx client with one connection.
+    """Lends each request a connection of its own. No proxy variable applies, since OpenCode is on this host.
 
     No request waits for another, so event streams and slow calls hold nobody up. A room makes only a few requests at
-    a time, which is what limits their number. One big httpx pool would cost more CPU with every connection in it, and
-    it keeps for good a connection whose request is cancelled just after connecting.
+    a time, which is what limits their number.
     """
 
     def __init__(self) -> None:
-        self._tls = ssl.create_default_context()  # too slow to make for each client
-        self._idle: list[httpx.AsyncClient] = []
+        self._tls = cache(ssl.create_default_context)  # it is slow to make, and seldom needed
+        self._idle: list[HttpConnection] = []
         self._unfinished: set[asyncio.Task[Any]] = set()
 
     @asynccontextmanager
-    async def borrow(self) -> AsyncIterator[httpx.AsyncClient]:
-        """The client has no deadlines of its own, and does not follow redirects."""
-        client = self._idle.pop() if self._idle else self._new_client()
+    async def borrow(self) -> AsyncIterator[httpx.AsyncBaseTransport]:
+        connection = self._idle.pop() if self._idle else HttpConnection(self._tls, KEEP_ALIVE_S)
         try:
-            yield client
+            yield connection
         except BaseException:
-            await client.aclose()
+            await connection.aclose()
             raise
-        self._idle.append(client)
+        self._idle.append(connection)
         if len(self._idle) > MAX_IDLE:
             await self._idle.pop(0).aclose()
 
@@ -58,11 +59,3 @@ class Connections:
         await asyncio.gather(*self._unfinished, return_exceptions=True)
         while self._idle:
             await self._idle.pop().aclose()
-
-    def _new_client(self) -> httpx.AsyncClient:
-        return httpx.AsyncClient(
-            verify=self._tls,
-            trust_env=False,  # OpenCode is on this host, so no proxy variable applies
-            timeout=None,
-            limits=httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_S),
-        )
