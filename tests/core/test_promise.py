@@ -65,7 +65,8 @@ class Promise(RuleBasedStateMachine):
         self.loses_next_prompt = False
         self.slow_send = None  # its prompt seems lost, and may yet start
         self.was_disturbed = False
-        self.steers_heard = Counter()  # by the model
+        self.steers_heard = defaultdict(set)  # the ids of the prompts in which the model has read each
+        self.lost_an_answer = False  # so the bridge may not know that a steer arrived
         self.steers_of = defaultdict(set)  # by the request whose turn they were part of
         self.steer_ids = (f"steer_{number:06}" for number in count())
 
@@ -130,6 +131,7 @@ class Promise(RuleBasedStateMachine):
             call = in_flight.pop(which % len(in_flight))
             result = self.perform(call)
             is_opencodes = not isinstance(call, fx.Claim | fx.Recall)
+            self.lost_an_answer |= not is_answered or not self.is_up
             self.results.append(unreachable(call) if is_opencodes and not is_answered else result)
 
     @rule(which=choice)
@@ -148,7 +150,7 @@ class Promise(RuleBasedStateMachine):
 
     @rule(downtime=st.sampled_from([0, 5, 1000]))
     def the_bridge_crashes(self, downtime):
-        self.results = []
+        self.results, self.lost_an_answer = [], True
         self.scene.restart(downtime)
 
     @rule(seconds=st.sampled_from([2, 11]))
@@ -194,9 +196,14 @@ class Promise(RuleBasedStateMachine):
             return
         if not self.running:
             self.runs[prompt.id] = Run(steers_in(prompt.text)[0], session_id)
-            self.steers_heard.update(steers_in(prompt.text))
+            self.hear(prompt)
         elif all(prompt.id != other.id for other in self.running.waiting):
             self.running.waiting.append(prompt)
+
+    def hear(self, *prompts):
+        for prompt in prompts:
+            for steer in steers_in(prompt.text):
+                self.steers_heard[steer].add(prompt.id)
 
     def do_job(self, job):
         if isinstance(job, jobs.Undo | jobs.Redo | jobs.Compact):
@@ -213,7 +220,8 @@ class Promise(RuleBasedStateMachine):
         if work := work_in(prompt.text):
             self.started.append((work, session_id))
             self.last_work[session_id] = work
-        self.steers_heard.update(steers_in(prompt.text))
+        stranded = [steer for run in self.runs.values() if run.session_id == session_id for steer in run.waiting]
+        self.hear(*stranded, prompt)
         if not work and prompt.text.startswith("<message"):  # a steer has a turn of its own
             self.last_work[session_id] = steers_in(prompt.text)[0]
         assert session_id in self.last_work, "a session was told to carry on with nothing"
@@ -242,7 +250,7 @@ class Promise(RuleBasedStateMachine):
         run = self.running
         for steer in run.waiting:
             run.joined.append(steer.id)
-            self.steers_heard.update(steers_in(steer.text))
+            self.hear(steer)
         run.waiting = []
 
     @precondition(lambda self: self.running)
@@ -342,7 +350,7 @@ class Promise(RuleBasedStateMachine):
             for steer in steers_in(message.text):
                 (entry,) = (entry for entry in scene.history if entry.id == message.id)
                 assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed")
-                assert self.steers_heard[steer] <= 1 or Outcome.HELD.value in scene.outcomes
+                assert len(self.steers_heard[steer]) <= 1 or (self.lost_an_answer and "held" in scene.outcomes)
             if work_in(message.text):
                 assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
 

@@ -89,6 +89,23 @@ def test_one_that_is_stranded_follows_the_prompt_up_under_its_own_id(end):
     assert endings(scene) == {"do it": "replied", "use the left one": "replied"}
 
 
+@pytest.mark.parametrize("is_in_the_session", [True, False])
+def test_after_bands_stop_it_is_sent_again_only_if_it_never_reached_the_session(is_in_the_session):
+    scene = Scene()
+    scene.start_turn()
+    message = steer(scene) if is_in_the_session else scene.say("/steer use the left one")
+    scene.tell(ev.Control("stop"))
+    while scene.state.turn:
+        scene.observe(Progress.INTERRUPTED)
+    scene.tell(ev.Control("play"))
+    prompts = []
+    while scene.state.has_work:
+        prompts.append(scene.run_prompt().text)
+        scene.finish()
+    assert "".join(prompts).count("use the left one") == (0 if is_in_the_session else 1)
+    assert scene.settlements(message) == ["processed"]
+
+
 def test_stop_cancels_it_too():
     scene = Scene()
     scene.start_turn()

@@ -8,6 +8,7 @@ import struct
 import sys
 import termios
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import psutil
 import pytest
@@ -140,3 +141,21 @@ async def test_attach_opens_opencodes_terminal_on_the_rooms_session(world, serve
         world.model.fallback = Say("Heard from the terminal.")
         os.write(keyboard, b"\r")
         await chat.hears("Heard from the terminal.")
+
+
+async def test_a_steer_that_waits_through_bands_stop_reaches_the_model_once(world):
+    chat = await world.start()
+    first = chat.say("work", bash("true"))
+    await chat.hears("**Request")
+    steer = chat.say("/steer use the left one", Say("Left."))
+    stored = partial(world.api, "GET", f"/session/{world.model.requests[0].session_id}/message")
+    async with asyncio.timeout(world.patience_s):
+        while "the left one" not in str(await stored()):
+            await asyncio.sleep(0.1)
+    world.band.control(world.agent, "stop", chat.room)
+    assert await chat.ended(first) == "held"
+    world.band.control(world.agent, "play", chat.room)
+    await chat.hears("Left.")
+    assert await chat.settled(steer) == "processed"
+    await chat.ask("anything else?", Say("No."))
+    assert (conversation(world.model.requests[-1]).count("the left one"), chat.texts().count("Left.")) == (1, 1)

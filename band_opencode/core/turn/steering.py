@@ -82,12 +82,18 @@ def _next_unsent(room: Room, turn: Turn) -> Steer | None:
 
 def close(room: Room, turn: Turn) -> None:
     for steer in turn.steers:
-        if steer.has_joined or turn.outcome is Outcome.CANCELLED:
+        if steer.has_joined or turn.outcome is Outcome.CANCELLED or _is_read_on_resuming(room, turn, steer):
             _share_the_outcome(room, turn, steer)
         else:
             has_its_own_prompt = steer.request.prompt_id not in turn.prompt_ids and room.is_current(turn.session)
             may_be_running = has_its_own_prompt and turn.outcome is not Outcome.HELD
             queue.put_in_order(room, steer.request if may_be_running else replace(steer.request, prompt_id=None))
+
+
+def _is_read_on_resuming(room: Room, turn: Turn, steer: Steer) -> bool:
+    """It is in the session, so the model gets it when the held request goes on. Sending it again would double it."""
+    will_resume = turn.outcome is Outcome.HELD and room.state.held_request_id == turn.request.id
+    return will_resume and steer.request.id in room.in_flight.steers_sent
 
 
 def _share_the_outcome(room: Room, turn: Turn, steer: Steer) -> None:
