@@ -94,15 +94,31 @@ async def _place_in_repository(project: Git) -> str:
 
 async def _fetch_base(project: Git, base: str | None) -> tuple[str, str]:
     """Its name, and its newest commit."""
-    if base and (remote := await remote_of(project, base)):
-        branch = base.removeprefix(f"{remote}/")
-        if (await fetch(project, remote, branch)).exit_code:  # another room's fetch may have held the lock
-            succeeded(await fetch(project, remote, branch), f"I could not fetch {code(base)}.")
+    if base and not await _fetch_if_remote(project, base):
+        base = await _upstream_if_newer(project, base)
     start = await project.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{base or 'HEAD'}^{{commit}}")
     if start is None:
         cause = f"Git knows no {code(base)}: check `worktree_base`." if base else "The repository needs a commit."
         raise Problem(f"I could not make this room's worktree. {cause}")
     return base or await project.ask("symbolic-ref", "--quiet", "--short", "HEAD") or start, start
+
+
+async def _fetch_if_remote(project: Git, name: str) -> bool:
+    if (remote := await remote_of(project, name)) is None:
+        return False
+    branch = name.removeprefix(f"{remote}/")
+    if (await fetch(project, remote, branch)).exit_code:  # another room's fetch may have held the lock
+        succeeded(await fetch(project, remote, branch), f"I could not fetch {code(name)}.")
+    return True
+
+
+async def _upstream_if_newer(project: Git, base: str) -> str:
+    """Nobody pulls in an unattended clone, so `main` stands for what it tracks, unless it has commits of its own."""
+    upstream = await project.ask("for-each-ref", "--format=%(upstream:lstrip=2)", f"refs/heads/{base}")
+    if not upstream or not await _fetch_if_remote(project, upstream):
+        return base
+    own_commits = await project.ask("rev-list", "--count", f"refs/remotes/{upstream}..refs/heads/{base}")
+    return upstream if own_commits == "0" else base
 
 
 async def _made_by_an_earlier_release(project: Git, name: str, prefix: str) -> Worktree | None:

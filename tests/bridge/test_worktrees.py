@@ -60,6 +60,19 @@ async def test_each_failing_step_is_named_and_no_turn_runs_until_all_succeed(wor
     assert remote.worktree_count == 1
 
 
+async def test_a_local_base_is_as_new_as_what_it_tracks_unless_it_has_commits_of_its_own(world, remote):
+    remote.push({"notes.txt": "newest\n"})
+    chat = await world.start(**ISOLATED | {"worktree_base": "main"})
+    assert await run(chat, "cat notes.txt") == "newest"
+    assert await chat.command("/diff branch") == "Nothing has changed since `origin/main`."
+    assert (world.project / "notes.txt").read_text() == "one\n"
+
+    commit(world.project, {"notes.txt": "only here\n"})
+    await chat.command("/new --fresh")
+    assert await run(chat, "cat notes.txt") == "only here"
+    assert await chat.command("/diff branch") == "Nothing has changed since `main`."
+
+
 async def test_a_base_that_git_does_not_know_is_named(world, remote):
     chat = await world.start(**ISOLATED | {"worktree_base": "--upstream/main"})
     assert await chat.settled(chat.say("hello")) == "failed"
