@@ -17,7 +17,7 @@ PROBE_TIMEOUT_S = 0.15  # a request that arrives just as the port opens is never
 STOP_TIMEOUT_S = 5
 REQUEST_TIMEOUT_S = 60
 
-PLUGIN = Path(__file__).parents[1] / "runtimes/process/plugin.js"
+PLUGIN = Path(__file__).parents[1] / "runtimes/process/opencode_plugin"
 SWITCHES = (
     "OPENCODE_DISABLE_AUTOUPDATE",
     "OPENCODE_DISABLE_DEFAULT_PLUGINS",

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import pytest
 
 from band_opencode.cli.install import units
-from band_opencode.runtimes.process.plugin import PLUGIN
+from band_opencode.runtimes.process.plugin import PLUGIN_FILE
 from band_opencode.settings import load_settings
 
 ROOT = Path(__file__).parents[2]
@@ -110,8 +110,8 @@ async def test_the_server_is_given_a_copy_of_the_plugin_that_anyone_can_read(cli
     unit = (home / ".config/systemd/user" if flags else system) / "opencode-serve.service"
     variables = dict(shlex.split(line)[0].split("=", 1) for line in setting(unit, "Environment"))
     (url,) = json.loads(variables["OPENCODE_CONFIG_CONTENT"])["plugin"]
-    copy = Path(unquote(url.removeprefix("file://")))
-    assert (copy.read_text(), stat.S_IMODE(copy.stat().st_mode)) == (PLUGIN.read_text(), 0o644)
+    copy = Path(unquote(url.removeprefix("file://")), "index.js")
+    assert (copy.read_text(), stat.S_IMODE(copy.stat().st_mode)) == (PLUGIN_FILE.read_text(), 0o644)
 
 
 async def test_user_units(cli, config, home, tmp_path):

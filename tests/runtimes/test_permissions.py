@@ -4,7 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from band_opencode.core.asks.grants import matches
-from band_opencode.runtimes.api1.permissions import BLANKET, is_gated, names_subagent, rule, session_rules
+from band_opencode.runtimes.api1.permissions import is_gated, names_subagent, session_rules
+from band_opencode.runtimes.http.rules import BLANKET, rule
 
 TOOLS = SimpleNamespace(name="band_aaaaaaaa", namespaces=("band", "team"))
 PLAN = [BLANKET, rule("task", "general", "deny"), rule("edit", "*", "deny"), rule("edit", "plans/*", "allow")]

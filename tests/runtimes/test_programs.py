@@ -3,14 +3,16 @@
 import asyncio
 import time
 from contextlib import aclosing
+from functools import partial
 
 import psutil
 import pytest
 
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1 import commits, programs
+from band_opencode.runtimes.api1 import programs
 from band_opencode.runtimes.api1.api import Api, Instance
 from band_opencode.runtimes.api1.programs import Finished
+from band_opencode.runtimes.http import commits
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.sandbox.opencode import OpenCodeServer
 from tests.support.raw_http import until
@@ -91,7 +93,7 @@ def commit(repository, name):
 async def test_commits_that_arrived_are_told_from_those_made_here(instance, folder, commands, brought, monkeypatch):
     theirs = folder.with_name("theirs")
     git(folder, "init", "-qb", "main")
-    assert await commits.files_brought_since(instance, 0) == set()
+    assert await commits.files_brought_since(partial(programs.run, instance), 0) == set()
     with monkeypatch.context() as earlier:
         earlier.setenv("GIT_COMMITTER_DATE", "2020-01-01T00:00:00Z")
         commit(folder, "start")
@@ -105,4 +107,4 @@ async def test_commits_that_arrived_are_told_from_those_made_here(instance, fold
     commit(folder, "ours")
     for command in commands:
         git(folder, *command.split())
-    assert await commits.files_brought_since(instance, began_at) == brought
+    assert await commits.files_brought_since(partial(programs.run, instance), began_at) == brought

@@ -17,8 +17,9 @@ from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.launcher import operator_config
 from band_opencode.runtimes.api1.api import Api, Instance, WrongVersion
-from band_opencode.runtimes.api1.project import Config, Project
+from band_opencode.runtimes.api1.project import Project
 from band_opencode.runtimes.http.client import BadConfig, Refused
+from band_opencode.runtimes.http.config import Config
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.plugin import CONFIG
 from band_opencode.runtimes.registry import configured_api

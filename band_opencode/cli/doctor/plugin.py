@@ -8,7 +8,7 @@ from band_opencode.runtimes.process.plugin import LOADED, PLUGIN, PURE
 
 TIMEOUT_S = 30
 _ADD_IT = (
-    f'Copy {PLUGIN} to where the server\'s account can read it, add "plugin": ["file:///that/path/plugin.js"] to its '
+    f'Copy {PLUGIN} to where the server\'s account can read it, add "plugin": ["file:///that/folder"] to its '
     f"opencode.json, and start it again without --pure or {PURE}. `band-opencode install` writes a unit that loads it."
 )
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from band_opencode.cli.install import host, notes, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.core.errors import SetupError
-from band_opencode.runtimes.process.plugin import PLUGIN
+from band_opencode.runtimes.process.plugin import PLUGIN_FILE
 from band_opencode.settings import files
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
@@ -29,7 +29,7 @@ def run(args: Namespace) -> int:
     if layout.server and not args.user and not units.OPENCODE_CONFIG.exists():
         texts[units.OPENCODE_CONFIG] = units.template("opencode.json")
     if layout.server:
-        texts[units.plugin_copy(layout)] = PLUGIN.read_text(encoding="utf-8")
+        texts[units.plugin_copy(layout)] = PLUGIN_FILE.read_text(encoding="utf-8")
     obsolete = [path for path in folder.glob("band-opencode*.d/*.conf") if path not in texts and _is_ours(path)]
     password_file = layout.password_file if layout.password_file and not layout.password_file.exists() else None
 
@@ -60,7 +60,7 @@ def _is_ours(path: Path) -> bool:
 
 def _preview(texts: dict[Path, str], obsolete: list[Path], password_file: Path | None) -> None:
     for path, text in texts.items():
-        print(f"Would copy {PLUGIN} to {path}" if path.suffix == ".js" else f"==> {path} <==\n{text}")
+        print(f"Would copy {PLUGIN_FILE} to {path}" if path.suffix == ".js" else f"==> {path} <==\n{text}")
     for path in obsolete:
         print(f"Would remove {path}")
     if password_file:
@@ -73,6 +73,8 @@ def _write(texts: dict[Path, str], obsolete: list[Path]) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
         path.chmod(0o644)
+        if path.suffix == ".js":
+            path.parent.chmod(0o755)  # the plugin's own folder
         print(f"Wrote {path}")
     for path in obsolete:
         path.unlink()

@@ -62,8 +62,8 @@ def _out_of_reach(layout: Layout) -> Iterator[str]:
             f"OpenCode will not start: it is inside {closed}, which {user} cannot enter. "
             "Install it for all users (`sudo npm install -g opencode-ai`), then run `install` again."
         )
-    folder = units.plugin_copy(layout).parent
-    if layout.server and folder.exists() and (closed := _closed_folder(user, units.plugin_copy(layout))):
+    folder = units.plugin_copy(layout).parents[1]
+    if layout.server and folder.exists() and (closed := _closed_folder(user, units.plugin_copy(layout).parent)):
         yield f"OpenCode will not find its config and plugin: {user} cannot enter {closed}. Run `chmod o+x` on it."
     if layout.has_acp and (closed := _closed_folder(user, Path(layout.bridge[0]), Path(band_opencode.__file__))):
         yield (

@@ -89,7 +89,7 @@ def example_files() -> dict[str, str]:
 
 def plugin_copy(layout: Layout) -> Path:
     """The server's account may be unable to enter our installation, whose path also changes with Python's version."""
-    return (layout.config if layout.for_user else OPENCODE_CONFIG).with_name("opencode-plugin.js")
+    return (layout.config if layout.for_user else OPENCODE_CONFIG).with_name("opencode-plugin") / "index.js"
 
 
 def template(name: str) -> str:
@@ -117,7 +117,7 @@ def _bridge(layout: Layout, description: str, selection: str) -> str:
 
 
 def _server(layout: Layout, command: tuple[str, ...]) -> str:
-    plugins = json.dumps({"plugin": [plugin_copy(layout).as_uri()]})
+    plugins = json.dumps({"plugin": [plugin_copy(layout).parent.as_uri()]})
     variables = {"PATH": layout.path, "OPENCODE_SERVER_USERNAME": layout.username, "OPENCODE_CONFIG_CONTENT": plugins}
     variables |= NO_NPM_RETRIES
     confinement = _fill("server-confinement.conf", opencode_user=_word(layout.opencode_user)).rstrip()

@@ -17,8 +17,9 @@ from band_opencode.core.model.problems import Problem, SessionGone
 from band_opencode.core.state import Session
 from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.session import CHANGE_TIMEOUT_S, AcpSession
-from band_opencode.runtimes.api1 import jobs, prompts
+from band_opencode.runtimes.api1 import jobs
 from band_opencode.runtimes.api1.session_client import not_resumed
+from band_opencode.runtimes.http.prompt_ids import new_id
 from band_opencode.runtimes.process import programs
 from band_opencode.runtimes.process.handle import Broken, ProcessHandle
 from band_opencode.runtimes.process.pool import Pool
@@ -53,7 +54,7 @@ class AcpRuntime:
             ready = await self._prepare(session, choices)
         except Broken:
             ready = await self._prepare(session, choices)
-        return ready, prompts.new_id()
+        return ready, new_id()
 
     def _needs_replacing(self, acp: AcpSession, session: Session | None) -> bool:
         """A process serves one session, and between prompts it makes way for a room that is waiting."""

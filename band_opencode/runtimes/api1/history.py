@@ -5,22 +5,21 @@ import os
 import re
 import time
 from collections.abc import Iterator
+from functools import partial
 from itertools import accumulate, groupby
 from typing import Any
 
 from band_opencode.core.model.observations import FileChange
-from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.usage import Usage
-from band_opencode.core.output.text import code, listing
-from band_opencode.runtimes.api1 import commits, messages, prompts, transcript
+from band_opencode.runtimes.api1 import messages, programs, prompts, transcript
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.project import require
+from band_opencode.runtimes.http import commits
 from band_opencode.runtimes.http.client import route
 
 COMPACT_TIMEOUT_S = 600
 DIFF_WAIT_S = 4
 CONTEXT_LINES = 3
-MAX_FILES_NAMED = 5
 _PATCH_LINE = re.compile(r"^[ +-].*\n(?:\\.*\n)?", re.MULTILINE)  # with its "\ No newline", if it has one
 
 
@@ -99,16 +98,10 @@ async def undo(instance: Instance, session_id: str, prompt_id: str) -> None:
 
 
 async def _refuse_if_pulled(instance: Instance, turn: list[dict[str, Any]]) -> None:
-    """OpenCode puts back every file that changed during a turn, whatever changed it."""
     if not (touched := _touched(turn)):
         return
     began_at = turn[0]["info"]["time"]["created"] / 1000
-    if at_risk := sorted(touched & await commits.files_brought_since(instance, began_at)):
-        named = listing([code(path) for path in at_risk[:MAX_FILES_NAMED]], total=len(at_risk))
-        raise Problem(
-            "I undid nothing: a pull, merge or checkout has brought in other commits since that turn began, "
-            f"and undoing it would discard their changes to {named}. Ask me to revert the part that you do not want."
-        )
+    await commits.refuse_undo_if_pulled(partial(programs.run, instance), touched, began_at)
 
 
 async def redo(instance: Instance, session_id: str) -> None:

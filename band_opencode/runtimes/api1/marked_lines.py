@@ -1,10 +1,7 @@
 """Our plugin puts a command that does nothing before some shell lines, so that OpenCode asks. Nobody is shown it."""
 
+from band_opencode.runtimes.process.plugin import MARK, MARK_ALWAYS, MARK_PATTERN
 from band_opencode.runtimes.protocol import Json
-
-_PATTERN = "BAND_OPENCODE=ask :"
-_ALWAYS = ": *"
-MARK = f"{_PATTERN};\n"
 
 
 def unmarked(arguments: Json) -> Json:
@@ -19,6 +16,6 @@ def unmarked_ask(ask: Json) -> Json:
         return ask
     return ask | {
         "metadata": unmarked(metadata),
-        "patterns": [pattern for pattern in ask["patterns"] if pattern != _PATTERN],
-        "always": [pattern for pattern in ask["always"] if pattern != _ALWAYS],
+        "patterns": [pattern for pattern in ask["patterns"] if pattern != MARK_PATTERN],
+        "always": [pattern for pattern in ask["always"] if pattern != MARK_ALWAYS],
     }

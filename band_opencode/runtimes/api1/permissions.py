@@ -6,62 +6,31 @@ from typing import Any
 from band_opencode.core.asks.grants import matches
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.rules import BLANKET, Rule, in_force, tool_rules, with_default
 from band_opencode.runtimes.protocol import ToolServer
 
-Rule = dict[str, str]
 GATED = ("bash", "edit")
 
 
-def rule(permission: str, pattern: str, action: str) -> Rule:
-    return {"permission": permission, "pattern": pattern, "action": action}
-
-
-BLANKET = rule("*", "*", "allow")  # OpenCode's default, and `"permission": "allow"`: it decides nothing for a room
-
-
 def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: bool) -> list[Rule]:
-    rules = [rule(f"{namespace}_*", "*", "deny") for namespace in tools.namespaces]
-    rules.append(rule(f"{tools.name}_*", "*", "allow"))
-    rules += _denied_tools(tools, agent_rules)
+    rules = tool_rules(tools, agent_rules)
     for permission in GATED:
-        wanted = _with_default(permission, agent_rules, "ask" if is_attended else "allow")
+        wanted = with_default(permission, agent_rules, "ask" if is_attended else "allow")
         # Subagents inherit a session's denies without their exceptions, so rules that are right are not repeated.
-        if wanted != _in_force(permission, agent_rules):
+        if wanted != in_force(permission, agent_rules):
             rules += wanted
     # Every `task` comes to the bridge, which checks that it stays in the room's own tree of sessions.
-    task_rules = _with_default("task", agent_rules, "ask")
+    task_rules = with_default("task", agent_rules, "ask")
     rules += [{**r, "action": "ask"} if r["action"] == "allow" else r for r in task_rules]
     return rules
-
-
-def _denied_tools(tools: ToolServer, agent_rules: Sequence[Rule]) -> list[Rule]:
-    """The operator's denies of single Band tools. A deny of all of them is meant for other sessions."""
-    names = (r["permission"] for r in agent_rules if r["action"] == "deny" and r["pattern"] == "*")
-    ours = (tools.name + name if name.startswith("*") else name for name in names)
-    return [rule(n, "*", "deny") for n in ours if n.startswith(tools.namespaces) and not matches(f"{tools.name}_", n)]
-
-
-def _with_default(permission: str, agent_rules: Sequence[Rule], otherwise: str) -> list[Rule]:
-    """The agent's own rules for a permission, and `otherwise` wherever they only allow everything."""
-    return _in_force(permission, [rule(permission, "*", otherwise), *(r for r in agent_rules if r != BLANKET)])
-
-
-def _in_force(permission: str, rules: Sequence[Rule]) -> list[Rule]:
-    """The last catch-all for a permission, and the rules after it. Subagents would inherit even overridden denies."""
-    in_force = [rule(permission, "*", "ask")]
-    for r in rules:
-        if matches(permission, r["permission"]):
-            own = rule(permission, r["pattern"], r["action"])
-            in_force = [own] if own["pattern"] == "*" else [*in_force, own]
-    return in_force
 
 
 def is_gated(agent_rules: Sequence[Rule]) -> bool:
     """Whether a subagent, which inherits no asks, has its own for commands, edits and subagents."""
     can_nest = any(r["permission"] == "task" for r in agent_rules)  # OpenCode denies it to the others
-    if can_nest and any(r["action"] == "allow" for r in _in_force("task", agent_rules)):
+    if can_nest and any(r["action"] == "allow" for r in in_force("task", agent_rules)):
         return False
-    return all(_in_force(permission, agent_rules)[0]["action"] != "allow" for permission in GATED)
+    return all(in_force(permission, agent_rules)[0]["action"] != "allow" for permission in GATED)
 
 
 def lifts_a_ban(agent_rules: Sequence[Rule], subagent_rules: Sequence[Rule]) -> bool:
@@ -70,7 +39,7 @@ def lifts_a_ban(agent_rules: Sequence[Rule], subagent_rules: Sequence[Rule]) -> 
 
 
 def _is_banned(permission: str, agent_rules: Sequence[Rule]) -> bool:
-    return _with_default(permission, agent_rules, "allow")[0]["action"] == "deny"
+    return with_default(permission, agent_rules, "allow")[0]["action"] == "deny"
 
 
 def names_subagent(agent_rules: Sequence[Rule], subagent: str) -> str | None:

@@ -1,57 +1,24 @@
 """What OpenCode holds in memory for one directory, and forgets on a restart or reload: its config and our tools."""
 
 import asyncio
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import structlog
 
 from band_opencode.core import secret_files
-from band_opencode.core.model.choices import Catalog, Model
+from band_opencode.core.model.choices import Model
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.api1.api import Instance
-from band_opencode.runtimes.api1.permissions import Rule
 from band_opencode.runtimes.http.client import BadConfig
-from band_opencode.runtimes.http.wording import plain
+from band_opencode.runtimes.http.config import Config, selectable_modes
+from band_opencode.runtimes.http.wording import MOVED, plain
 from band_opencode.runtimes.protocol import Json, ToolServer
 
 log = structlog.get_logger()
 
 MAX_SECRET_FILES = 10
-MOVED = (
-    "It may have been removed or renamed. If it was this room's worktree, `/new` makes another. "
-    "Otherwise the operator should put it back, or correct `directory` in the config."
-)
-
-
-@dataclass(frozen=True, slots=True)
-class Config:
-    models: dict[str, Model]
-    agents: dict[str, Json]
-    default_model: str | None
-    default_mode: str
-
-    def rules(self, agent: str | None) -> list[Rule]:
-        return list(self.agents[agent or self.default_mode]["permission"])
-
-    def catalog(self, mode: str | None, session: Json | None) -> Catalog:
-        """Left to itself, OpenCode takes the agent's model, else the session's last, else the configured one."""
-        of_agent = self.agents.get(mode or self.default_mode, {}).get("model")
-        of_session = session and session.get("model")
-        auto_model = self.default_model
-        if of_agent:
-            auto_model = f"{of_agent['providerID']}/{of_agent['modelID']}"
-        elif of_session:
-            auto_model = f"{of_session['providerID']}/{of_session['id']}"
-        return Catalog(self.models, tuple(selectable_modes(self.agents.values())), auto_model, self.default_model)
-
-
-def selectable_modes(agents: Iterable[Json]) -> dict[str, Json]:
-    """Those of OpenCode's agents that a person can choose, by name."""
-    return {agent["name"]: agent for agent in agents if agent["mode"] != "subagent" and not agent.get("hidden")}
 
 
 async def connect_tools(instance: Instance, name: str, url: str, token: str) -> Json:

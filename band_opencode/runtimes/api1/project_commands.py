@@ -1,9 +1,8 @@
 """Lists a project's commands and skills. OpenCode's own route for running one would expand chat text in a shell."""
 
-from band_opencode.core.asks.grants import matches
 from band_opencode.core.model.project_commands import ProjectCommand
-from band_opencode.runtimes.api1.permissions import Rule
 from band_opencode.runtimes.api1.project import Project
+from band_opencode.runtimes.http.rules import action_for
 
 
 async def read(project: Project, mode: str | None) -> dict[str, ProjectCommand]:
@@ -12,14 +11,9 @@ async def read(project: Project, mode: str | None) -> dict[str, ProjectCommand]:
     found = {}
     for command in await project.instance.get("/command"):
         name, template = command["name"], command.get("template")
-        action = _action_for_skill(name, rules) if command.get("source") == "skill" else "allow"
+        action = action_for("skill", name, rules) if command.get("source") == "skill" else "allow"
         if action == "ask":  # the model's own tool asks, which filling it in here would get round
             template = f"Load the skill `{name}` with your skill tool, and follow it."
         if action != "deny" and isinstance(template, str):  # an MCP server's prompt has no template to show
             found[name.lower()] = ProjectCommand(command.get("description") or "", template)
     return found
-
-
-def _action_for_skill(name: str, rules: list[Rule]) -> str:
-    applying = (r for r in reversed(rules) if matches("skill", r["permission"]) and matches(name, r["pattern"]))
-    return next((rule["action"] for rule in applying), "ask")

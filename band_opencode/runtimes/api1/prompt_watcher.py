@@ -9,9 +9,10 @@ from band_opencode.background.tasks import Tasks
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.observations import Activity, Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.api1 import failures, messages, prompts, transcript
+from band_opencode.runtimes.api1 import failures, messages, transcript
 from band_opencode.runtimes.api1.asks import SessionTree
 from band_opencode.runtimes.http.client import NotFound, route
+from band_opencode.runtimes.http.prompt_ids import new_id
 from band_opencode.runtimes.http.wording import plain
 from band_opencode.runtimes.protocol import Json, RoomContext
 
@@ -134,7 +135,7 @@ class PromptWatcher:
             effective=effective,
             context_limit=limit,
             joined_prompt_ids=tuple(sorted(self._joined)),
-            next_prompt_id=prompts.new_id() if transcript.has_begun(stored) else None,
+            next_prompt_id=new_id() if transcript.has_begun(stored) else None,
         )
 
     async def _read_messages(self) -> tuple[list[Json], bool]:

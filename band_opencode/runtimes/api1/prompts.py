@@ -1,7 +1,5 @@
 """A prompt on the wire. With its message and part ids fixed, sending it twice runs it once."""
 
-import secrets
-import time
 from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
@@ -13,11 +11,6 @@ from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http.client import route
 
 SEARCH_PAGE = 10
-
-
-def new_id() -> str:
-    """An id in OpenCode's own form, which sorts by time. Some releases mishandle one that sorts out of place."""
-    return f"msg_{int(time.time() * 1000) * 4096 % 2**48:012x}{secrets.token_hex(7)}"
 
 
 def label(prompt_id: str) -> str:

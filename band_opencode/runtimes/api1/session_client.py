@@ -18,6 +18,7 @@ from band_opencode.runtimes.api1.foreign_prompts import IdleWatcher
 from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.client import NotFound, route
+from band_opencode.runtimes.http.rules import Rule
 from band_opencode.runtimes.protocol import Json, RoomContext
 
 
@@ -132,7 +133,7 @@ class SessionClient:
         catalog.check(choices)
         return catalog
 
-    async def rules(self, mode: str | None) -> list[permissions.Rule]:
+    async def rules(self, mode: str | None) -> list[Rule]:
         config = await self.server.project(await self.room_instance()).config()
         is_attended = self._context.policy.approval_mode != "auto_accept"
         return permissions.session_rules(self._context.tools, config.rules(mode), is_attended)

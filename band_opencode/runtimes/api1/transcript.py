@@ -1,9 +1,7 @@
 """Reads OpenCode's stored messages: what the model did, and where its prompt stands."""
 
-import posixpath
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
-from pathlib import PurePosixPath
 
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import (
@@ -19,6 +17,7 @@ from band_opencode.core.model.observations import (
 from band_opencode.core.model.usage import Usage
 from band_opencode.runtimes.api1.failures import describe
 from band_opencode.runtimes.api1.marked_lines import unmarked
+from band_opencode.runtimes.http.paths import relative
 from band_opencode.runtimes.protocol import Json
 
 LABEL_START = "[band-opencode "
@@ -43,7 +42,7 @@ def part_activities(part: Json, server_name: str, directory: str, by_subagent: b
     if doing := part_activity(part, server_name, by_subagent):
         yield doing
     if paths := _changed_paths(part):
-        yield FilesChanged(tuple(_relative(path, directory) for path in paths))
+        yield FilesChanged(tuple(relative(path, directory) for path in paths))
 
 
 def part_activity(part: Json, server_name: str, by_subagent: bool = False) -> ToolUse | Thought | None:
@@ -81,11 +80,6 @@ def _changed_paths(part: Json) -> list[str]:
     state = part["state"]
     files = state.get("metadata", {}).get("files", []) if part["tool"] == "apply_patch" else [state["input"]]
     return [str(file[key]) for file in files for key in ("filePath", "movePath") if file.get(key)]
-
-
-def _relative(path: str, directory: str) -> str:
-    whole = PurePosixPath(posixpath.normpath(PurePosixPath(directory, path)))
-    return str(whole.relative_to(directory) if whole.is_relative_to(directory) else whole)
 
 
 def step(info: Json, by_subagent: bool = False) -> Step | None:

@@ -9,6 +9,10 @@ TOO_LONG = "The conversation no longer fits the model's context. Try `/compact`,
 FILTERED = "The provider's content filter blocked the answer. Try rephrasing the request."
 LOGIN_REFUSED = f"The model's provider refused the login. {_LOGIN}"  # its own words may quote the key
 SESSION_GONE = "OpenCode no longer has this room's session. Send the message again for a new one."
+MOVED = (
+    "It may have been removed or renamed. If it was this room's worktree, `/new` makes another. "
+    "Otherwise the operator should put it back, or correct `directory` in the config."
+)
 TOOLS_UNREACHABLE = (
     "OpenCode could not connect to my Band tools. It must run on the same host as the bridge; "
     "`band-opencode doctor` checks this."

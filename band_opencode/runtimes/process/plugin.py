@@ -9,10 +9,14 @@ import structlog
 
 log = structlog.get_logger()
 
-PLUGIN = Path(__file__).with_name("plugin.js")
+PLUGIN = Path(__file__).with_name("opencode_plugin")  # OpenCode 2 loads only a folder
+PLUGIN_FILE = PLUGIN / "index.js"
 CONFIG = "OPENCODE_CONFIG_CONTENT"
 PURE = "OPENCODE_PURE"
 LOADED = "BAND_OPENCODE_PLUGIN"  # it sets this to 1 for every command
+# It puts this command, which does nothing, before a shell line that OpenCode would not ask about.
+MARK_PATTERN, MARK_ALWAYS = "BAND_OPENCODE=ask :", ": *"  # as an ask lists it
+MARK = f"{MARK_PATTERN};\n"
 # With any plugin, OpenCode waits for an npm install in its config folders. Offline, npm's retries take 70 s.
 # npm reads this name in any case. The odd one lets the plugin empty it for commands, and leave the operator's own.
 NO_NPM_RETRIES = {"Npm_Config_Fetch_Retries": "0"}

@@ -19,6 +19,7 @@ from band_opencode.runtimes.api1.prompt_watcher import drop_files
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.session_client import SessionClient
 from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.prompt_ids import new_id
 from band_opencode.runtimes.protocol import RoomContext
 
 log = structlog.get_logger()
@@ -49,7 +50,7 @@ class ServeRuntime(SessionClient):
             )
         else:
             await self.make_ready(stored, choices.mode)
-        self._new_prompt_id = prompts.new_id()
+        self._new_prompt_id = new_id()
         return Session(stored["id"], instance.directory), self._new_prompt_id
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[attachments.File]) -> None:

@@ -1,10 +1,10 @@
 // band-opencode's plugin for OpenCode. It keeps the server's password from commands, and closes a gap in approvals.
 //
 // OpenCode applies its rules to the commands that it finds in a shell line, and to nothing else there: `> file` has
-// none, so it runs unasked. Such a line gets one more command, which does nothing and which only a rule for "*" matches.
-// OpenCode calls every export as a plugin, so there is only one.
+// none, so it runs unasked (on OpenCode 2, `cd . > file`).
+// Such a line gets one more command, which does nothing and which only a rule for "*" matches.
 
-const MARK = "BAND_OPENCODE=ask :;\n" // the bridge takes it off again, in runtimes/api1/marked_lines.py
+const MARK = "BAND_OPENCODE=ask :;\n" // the bridge takes it off again: see MARK in plugin.py
 const MAX_DEPTH = 8
 
 const BLANKS = /[ \t]*/y
@@ -70,10 +70,17 @@ function isSeenWhole(line) {
   return commands(0) && at === line.length
 }
 
-export const BandOpenCode = async () => ({
+const marked = (line) => (line.startsWith(MARK) || isSeenWhole(line) ? line : MARK + line)
+
+function cleanEnvironment(env) {
+  env.OPENCODE_SERVER_PASSWORD = env.OPENCODE_PASSWORD = "" // a hook can replace a variable, but not remove it
+  env.Npm_Config_Fetch_Retries = "" // meant for OpenCode alone: see plugin.py
+  env.BAND_OPENCODE_PLUGIN = "1" // `doctor` looks for this
+}
+
+const forVersion1 = async () => ({
   "tool.execute.before": async ({ tool }, { args }) => {
-    if (tool !== "bash" || typeof args?.command !== "string") return
-    if (!args.command.startsWith(MARK) && !isSeenWhole(args.command)) args.command = MARK + args.command
+    if (tool === "bash" && typeof args?.command === "string") args.command = marked(args.command)
   },
 
   // The model is shown its own lines as it wrote them, or it would copy the mark.
@@ -84,9 +91,32 @@ export const BandOpenCode = async () => ({
     }
   },
 
-  "shell.env": async (_, { env }) => {
-    env.OPENCODE_SERVER_PASSWORD = "" // a hook can replace a variable, but not remove it
-    env.Npm_Config_Fetch_Retries = "" // meant for OpenCode alone: see plugin.py
-    env.BAND_OPENCODE_PLUGIN = "1" // `doctor` looks for this
-  },
+  "shell.env": async (_, { env }) => cleanEnvironment(env),
 })
+
+// OpenCode's wildcards: only `*` and `?` are special, and `git *` also matches a bare `git`.
+function matches(subject, pattern) {
+  const escaped = pattern.replace(/[.+^${}()|[\]\\]/g, "\\$&").replaceAll("*", ".*").replaceAll("?", ".")
+  return new RegExp(`^${escaped.replace(/ \.\*$/, "( .*)?")}$`, "s").test(subject)
+}
+
+async function forVersion2({ permission, session, shell, tool }) {
+  await shell.hook("create.before", ({ env }) => cleanEnvironment(env))
+
+  await tool.hook("execute.before", (call) => {
+    if (call.tool === "shell" && typeof call.input?.command === "string")
+      call.input = { ...call.input, command: marked(call.input.command) }
+  })
+
+  // An "always" from OpenCode's own terminal is saved for the whole project, and would overrule a room's asks.
+  await permission.hook("evaluate", async (check) => {
+    if (check.effect !== "allow") return
+    const { permissions = [], metadata } = await session.get({ sessionID: check.sessionID })
+    const ruleFor = (resource) =>
+      permissions.findLast((rule) => matches(check.action, rule.action) && matches(resource, rule.resource))
+    if (metadata?.band_opencode && check.resources.some((resource) => ruleFor(resource)?.effect === "ask"))
+      check.effect = "ask"
+  })
+}
+
+export default { id: "band-opencode", server: forVersion1, setup: forVersion2 }
