@@ -7,6 +7,7 @@ from band_opencode.core.policy import Policy
 from band_opencode.core.room import Room
 
 MAX_PATHS_NAMED = 10
+_IN_A_WORKTREE = "Stay on your branch. `git stash`, `git fetch`, tags and other branches do not work here."
 
 
 def limits(policy: Policy) -> list[str]:
@@ -19,6 +20,7 @@ def limits(policy: Policy) -> list[str]:
         f"You can also read {', '.join(['the programs of the system', *policy.confine_read])}. No other file exists.",
         "Git's config and hooks and OpenCode's config are read-only. You can commit, but you have no credentials: "
         "a person pushes with /ship. Background processes end with their command.",
+        *([_IN_A_WORKTREE] if policy.isolation == "worktree" or policy.worktree_of else []),
         "You can use the network."
         if policy.network
         else "You have no network, not even to other programs on this host.",

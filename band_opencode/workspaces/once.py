@@ -10,6 +10,7 @@ from band_opencode.workspaces.git import SLOW_S, Git
 INTERRUPTED = 199  # the exit code if the one run never ended
 
 # A program can outlive the bridge that started it. A second start waits for the first, and gives its result.
+# In a sandbox the first has died with the bridge, and the second gets the same process id.
 _ONCE = f"""
 record="$1/$2"
 mkdir -p "$1" || exit
@@ -19,7 +20,8 @@ if mkdir "$record" 2>/dev/null; then
     "$@" > "$record/output" 2>&1
     echo $? > "$record/status.new" && mv "$record/status.new" "$record/status"
 fi
-while [ ! -e "$record/status" ] && kill -0 "$(cat "$record/pid")" 2>/dev/null; do sleep 0.2; done
+first=$(cat "$record/pid" 2>/dev/null)
+while [ ! -e "$record/status" ] && [ "$first" != $$ ] && kill -0 "$first" 2>/dev/null; do sleep 0.2; done
 tail -c 100000 "$record/output"
 exit "$(cat "$record/status" 2>/dev/null || echo {INTERRUPTED})"
 """

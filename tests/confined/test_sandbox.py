@@ -1,6 +1,7 @@
 """What a command can do inside the real bubblewrap, in each layout of repository. No OpenCode is started."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,11 @@ import pytest
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
-from band_opencode.runtimes.confined import bubblewrap
+from band_opencode.runtimes.confined import bubblewrap, server_files
 from band_opencode.runtimes.confined.boundary import Boundary, sweep_after_a_kill
 from band_opencode.runtimes.confined.view import Host
 from band_opencode.runtimes.confined.workspace import Place
+from band_opencode.workspaces import once
 from tests.support.world import git
 
 BRANCH = "band/coder/room"
@@ -88,6 +90,101 @@ def test_a_worktree_has_no_hold_on_another_or_on_main(tmp_path, layout):
     )
     assert git(room.project, "rev-parse", "main", "band/second/other") == before
     assert room.run(f"cat {room.other}/draft {room.git_folder}/worktrees/other/HEAD").count("No such file") == 2
+
+
+@pytest.mark.parametrize("layout", ["clone", "worktree", "bare"])
+def test_it_rewrites_its_branch_and_loses_nothing_to_gc(tmp_path, layout):
+    room = Room(tmp_path / "with spaces", layout).open()
+    steps = (
+        "echo 1 > a; git add a; git commit -qm One",
+        "git revert --no-edit @",
+        "git cherry-pick @~",
+        "git commit --amend -m Two",
+        "git rebase -f @~2",
+    )
+    assert [output for step in steps if re.search("error|fatal", output := room.run(step))] == []
+    room.run("git gc")
+    assert git(room.place.folder, "log", "--format=%s").splitlines() == ["Two", 'Revert "One"', "One", "Start"]
+    room.boundary.close()
+
+
+@pytest.mark.parametrize("ignore_file", [".config/git/ignore", "named"])
+def test_git_ignores_what_the_users_does_and_has_none_of_their_logins(tmp_path, ignore_file):
+    room = Room(tmp_path, "worktree")
+    (room.home / ".config/git").mkdir(parents=True)
+    (room.home / ignore_file).write_text("*.local\n")
+    named = "excludesFile = ~/named" if ignore_file == "named" else ""
+    (room.home / ".gitconfig").write_text(
+        f"[core]\nautocrlf = input\n{named}\n[user]\nname = Zoë\n[http]\nextraHeader = dummy-token\n"
+    )
+    room.open().run(r"touch key.local; printf 'a\r\n' > a; git add --all; git commit -qm Work")
+    assert git(room.project, "show", "--name-only", "--format=%an", BRANCH).split() == ["Zoë", "a"]
+    assert git(room.project, "cat-file", "-s", f"{BRANCH}:a") == "2\n"
+    assert "dummy-token" not in room.run("git config --list")
+    room.boundary.close()
+
+
+def test_it_commits_in_a_submodule_and_in_a_worktree_inside_a_bare_repository(tmp_path):
+    room = Room(tmp_path, "bare")
+    git(room.project, "worktree", "add", "-q", inside := room.project / "main")
+    git(room.home / "project", "-c", "protocol.file.allow=always", "submodule", "add", "-q", room.project, "lib")
+    for folder in (inside, room.home / "project/lib"):
+        room.project, room.place = folder, Place(folder, folder, "refs/heads")
+        assert room.open().run("touch a; git add a; git commit -qm Work") == ""
+        assert room.writable("$(git rev-parse --git-path config)", "$(git rev-parse --git-path hooks/a)", ".git") == []
+        assert (git(folder, "log", "-1", "--format=%s"), git(folder, "status", "--short")) == ("Work\n", "")
+        assert room.boundary.close() == []
+
+
+def test_a_planted_link_to_another_repository_does_not_open_it(tmp_path):
+    room = Room(tmp_path)
+    (folder := room.home / "plain").mkdir()
+    (folder / ".git").write_text(f"gitdir: {room.git_folder}\n")
+    room.project, room.place = folder, Place(folder, folder, "refs/heads")
+    assert "No such file" in room.open().run(f"cat {room.git_folder}/HEAD")
+    room.boundary.close()
+
+
+def test_large_files_go_through_the_users_lfs_filter(tmp_path):
+    room = Room(tmp_path, "worktree")
+    (room.git_folder / "lfs").mkdir()
+    git(room.home, "config", "-f", ".gitconfig", "filter.lfs.clean", f'cat > "{room.git_folder}/lfs/a"; echo pointer')
+    room.open().run("echo 'a filter=lfs' > .gitattributes; echo large > a; git add a; git commit -qm Work")
+    assert (git(room.project, "show", f"{BRANCH}:a"), (room.git_folder / "lfs/a").read_text()) == (
+        "pointer\n",
+        "large\n",
+    )
+    room.boundary.close()
+
+
+def test_rooms_in_two_folders_of_a_repository_keep_its_placeholders_until_the_last_ends(tmp_path):
+    room, boundaries = Room(tmp_path), []
+    for name in ("front", "back"):
+        (folder := room.project / name).mkdir()
+        room.place, room.record = Place(folder, folder, "refs/heads"), room.state / f"{name}.json"
+        boundaries.append(room.open().boundary)
+    assert boundaries[0].close() == []
+    assert room.writable(room.git_folder / "commondir", "../front/a", "a") == ["a"]
+    assert (boundaries[1].close(), (room.git_folder / "commondir").exists()) == ([], False)
+
+
+def test_a_step_of_shipping_that_died_with_its_sandbox_is_not_waited_for(tmp_path):
+    room = Room(tmp_path).open()
+    job = RunProgram(None, ("sh", "-c", once._ONCE, "sh", "records", "a", "true"), str(room.project), 30)
+    command = bubblewrap.around_program(shutil.which("bwrap"), room.boundary.view, job).argv
+    subprocess.run(command, check=True)
+    (room.project / "records/a/status").unlink()
+    assert subprocess.run(command, timeout=10).returncode == once.INTERRUPTED
+    room.boundary.close()
+
+
+def test_a_link_in_the_shared_git_folder_is_not_mounted_for_a_command(tmp_path):
+    room = Room(tmp_path, "worktree").open()
+    server_files.prepare(room.host, room.boundary.view, room.state)
+    (room.git_folder / "packed-refs").unlink()
+    (room.git_folder / "packed-refs").symlink_to(bubblewrap.PRIVATE / "data/opencode/auth.json")
+    assert [output_of(room.state / "bin" / name).endswith("is a link.\n") for name in ("bash", "git")] == [True] * 2
+    room.boundary.close()
 
 
 @pytest.mark.parametrize(

@@ -125,6 +125,12 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     await chat.command("/stop")
     await world.until(lambda: not processes_of(world, "sleep"))
 
+    row = chat.say("wait", bash("sleep 600"), bash("echo >> .git/config"), Say("Carried on."))
+    await world.until(lambda: processes_of(world, "sleep"))
+    git(project, "config", "set.by", "the operator")  # it replaces the file, and Linux drops the mount
+    await chat.hears("Carried on.")
+    assert ("Read-only" in world.requests(row)[-1].tool_results[-1], processes_of(world, "sleep")) == (True, [])
+
     await world.daemon.stop()
     assert [name for name in (".opencode", "opencode.json", ".git/commondir") if (project / name).exists()] == []
 
@@ -160,6 +166,7 @@ async def test_in_a_worktree_it_is_approved_steered_restarted_and_shipped(world)
     await chat.hears("Carried on.")
     assert (len(set(chat.session_ids())), (place / "sub/.opencode").exists()) == (1, False)
 
+    assert "`git stash`" in world.requests(row)[-1].system
     assert "empty" in await chat.command("/diff branch")
     answer = await chat.command("/ship Confined work")
     (branch,) = remote.branches

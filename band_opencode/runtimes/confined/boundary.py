@@ -39,7 +39,8 @@ class Boundary:
         """They are needed for as long as a sandbox has them mounted, which can be longer than this lasts."""
         with ExitStack() as stack:
             if workspace := self._workspace:
-                stack.enter_context(protected.in_place(workspace.placeholders, workspace.folder))
+                for folder, placeholders in workspace.placeholders_by_lock().items():
+                    stack.enter_context(protected.in_place(placeholders, folder))
             yield
 
     def sweep(self) -> list[Path]:

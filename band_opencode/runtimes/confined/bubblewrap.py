@@ -17,7 +17,10 @@ PRIVATE = Path("/.band-opencode")  # what OpenCode has and its commands do not
 MANAGED_CONFIG = Path("/etc/opencode")
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 TRIAL_TIMEOUT_S = 30
+MOUNTED_IN_SHARED_GIT = ("packed-refs", "worktrees")  # git would follow a link to these, and lock beside its target
 
+_SHARED_GIT = Path("/.shared-git")
+_LINKED_IN_SHARED_GIT = ("HEAD", "config", "hooks", "info", "lfs", "logs", "objects", "refs", "reftable", "shallow")
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 # Bubblewrap leaves the kernel's settings open to root, which needs no capability to change them.
 _KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
@@ -51,6 +54,8 @@ def inside_server(view: View, has_network: bool, extra: Sequence[str] = ()) -> l
     """It names only top-level folders, which a command cannot replace with links to what is private."""
     tops = sorted({f"/{mount.path.parts[1]}" for mount in view.mounts})
     binds = [*chain.from_iterable(("--bind", top, top) for top in tops), *extra]
+    if view.shared_git:
+        binds += _with_room_for_a_lock(view.shared_git)
     if MANAGED_CONFIG.is_dir():
         binds += ("--tmpfs", str(MANAGED_CONFIG))
     return _for_commands(str(PRIVATE / "bwrap"), binds, has_network)
@@ -91,6 +96,19 @@ def _cure(bwrap: str) -> str:
         "and restart. In a container, allow them (Docker: `--security-opt seccomp=unconfined --security-opt "
         "apparmor=unconfined --security-opt systempaths=unconfined`). Or check `sysctl user.max_user_namespaces`."
     )
+
+
+def _with_room_for_a_lock(shared_git: Path) -> list[str]:
+    """Git cannot end a cherry-pick or a revert without making `packed-refs.lock`, so the folder becomes a scratch one.
+
+    What is in it stays as writable as it was. The wrappers check that neither mounted name is a link.
+    """
+    arguments = ["--bind", str(shared_git), str(_SHARED_GIT), "--tmpfs", str(shared_git)]
+    for name in MOUNTED_IN_SHARED_GIT:
+        arguments += ("--bind", str(shared_git / name), str(shared_git / name))
+    for name in _LINKED_IN_SHARED_GIT:
+        arguments += ("--symlink", str(_SHARED_GIT / name), str(shared_git / name))
+    return arguments
 
 
 def _for_commands(bwrap: str, binds: Iterable[str], has_network: bool) -> list[str]:

@@ -7,9 +7,20 @@ const PRIVATE = ["/.band-opencode", "/etc/opencode", "/proc"]
 const LONG_OUTPUTS = path.join(process.env.XDG_DATA_HOME, "opencode/tool-output") // the model is sent there to read on
 const WEB_TOOLS = ["webfetch", "websearch", "codesearch"]
 const FILE_TOOLS = ["read", "write", "edit", "multiedit", "apply_patch", "patch", "grep", "glob", "list", "lsp"]
+const CHECK_MOUNTS_MS = 250
 
 const countMounts = () => fs.readFileSync("/proc/self/mountinfo", "utf8").split("\n").length
 const mountsAtStart = countMounts()
+
+// Linux drops a mount when its file is replaced from outside, as `git config` does. Without the shell, OpenCode would use
+// plain bash. Ending takes the running commands along, and the bridge carries the turn on in a new sandbox.
+function endIfUnprotected() {
+  if (countMounts() >= mountsAtStart && fs.existsSync(process.env.SHELL)) return
+  console.error("A protected file was replaced from outside, so this sandbox ends.")
+  process.kill(process.pid, "SIGKILL")
+}
+setInterval(endIfUnprotected, CHECK_MOUNTS_MS).unref()
+
 const isInside = (inner, outer) => !path.relative(outer, inner).startsWith("../") && path.relative(outer, inner) !== ".."
 
 // With links followed, for a file that may not exist yet.
@@ -64,9 +75,7 @@ export const BandOpenCodeGuard = async ({ directory }) => {
         throw new Error("This room has no network.")
       if (call.tool !== "bash" && !FILE_TOOLS.includes(call.tool)) return
       await takeTurn(call, call.tool === "bash")
-      // Linux drops a mount when its file is replaced from outside. Without the shell, OpenCode would use plain bash.
-      if (countMounts() < mountsAtStart || !fs.existsSync(process.env.SHELL))
-        throw new Error("A protected file was replaced from outside. Say so and stop: the next request will work.")
+      endIfUnprotected()
       for (const file of pathsOf(args)) requireVisible(file, directory, call.tool)
     },
     "tool.execute.after": async (call, result) => {

@@ -134,7 +134,9 @@ class ConfinedRuntime:
     async def _handle(self, afresh: bool) -> ProcessHandle[ServeRuntime]:
         room, protection = self._room, self._protection
         async with protection.lock:
-            if afresh:
+            if room.handle:
+                await room.handle.wait_if_ending()
+            if afresh or (room.handle and room.handle.lease.task.done()):  # the workspace may have changed under it
                 await protection.end_turn()
             boundary = await protection.for_turn(self._context.policy, self._place())
             if room.handle and room.started_for != (boundary.view, self._context):

@@ -7,7 +7,13 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from band_opencode.runtimes.confined.bubblewrap import MANAGED_CONFIG, PRIVATE, inside_server, with_only
+from band_opencode.runtimes.confined.bubblewrap import (
+    MANAGED_CONFIG,
+    MOUNTED_IN_SHARED_GIT,
+    PRIVATE,
+    inside_server,
+    with_only,
+)
 from band_opencode.runtimes.confined.mounts import Mount, covering
 from band_opencode.runtimes.confined.view import Host, View
 from band_opencode.runtimes.confined.workspace import GITIGNORE
@@ -105,8 +111,14 @@ def _write_wrappers(view: View, folder: Path) -> None:
         "git": f'exec {environment} {git_variables} {git} "$@"',
     }
     for name, script in scripts.items():
-        (folder / name).write_bytes(os.fsencode(f"#!/bin/sh\n{script}\n"))
+        (folder / name).write_bytes(os.fsencode(f"#!/bin/sh\n{_refuse_links(view)}{script}\n"))
         (folder / name).chmod(0o700)
+
+
+def _refuse_links(view: View) -> str:
+    """A room that works in the main checkout could point one at what is private, and it would be mounted."""
+    paths = [shlex.quote(str(view.shared_git / name)) for name in MOUNTED_IN_SHARED_GIT] if view.shared_git else []
+    return "".join(f"[ ! -L {path} ] || {{ echo {path} is a link. >&2; exit 126; }}\n" for path in paths)
 
 
 def _unwritable_path(view: View) -> list[str]:

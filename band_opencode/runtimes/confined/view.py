@@ -29,6 +29,13 @@ ssl/certs ssl/cert.pem ssl/openssl.cnf terminfo timezone
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _PASSED_ON = re.compile(r"PATH|USER|LOGNAME|LANG|LANGUAGE|LC_\w+|TZ|TERM|GIT_(AUTHOR|COMMITTER)_(NAME|EMAIL)")
 _PROXY = re.compile("(https?|all|no)_proxy", re.IGNORECASE)
+_GIT_KEYS = r"^(user\.(name|email)|core\.(autocrlf|eol)|init\.defaultbranch|filter\.lfs\.[a-z]+)$"
+_GIT_DEFAULTS = {
+    "safe.directory": "*",
+    "gc.auto": "0",
+    "user.name": "band-opencode",
+    "user.email": "agent@band-opencode.invalid",
+}
 _LOGIN_IN_GIT_CONFIG = re.compile(rb"(?<=://)[^/\s]+@|^\s*(extraheader|helper|password)\s*=.*$", re.I | re.M)
 
 
@@ -53,11 +60,12 @@ class View:
     environment: Mapping[str, str]
     has_network: bool
     inodes: tuple[int, ...] = ()  # a file that is replaced on the host loses its mount, so that makes another view
+    shared_git: Path | None = None  # as in `Workspace`
 
 
 def system_mounts() -> list[Mount]:
     etc = (found for name in _ETC.split() for found in sorted(Path("/etc").glob(name)))
-    return [*readable((*map(Path, SYSTEM), *etc)), Mount("scratch", Path("/tmp"))]
+    return [*readable((*map(Path, SYSTEM), *etc)), Mount("scratch", Path("/tmp")), Mount("scratch", Path("/var/tmp"))]
 
 
 def build(host: Host, policy: Policy, workspace: Workspace | None, baseline: Baseline | None, files: Path) -> View:
@@ -66,7 +74,7 @@ def build(host: Host, policy: Policy, workspace: Workspace | None, baseline: Bas
     mounts = [
         *system_mounts(),
         Mount("scratch", host.home),
-        Mount("read", Path("/etc/gitconfig"), _git_identity(host, files)),
+        *_users_git_settings(host, project, files),
     ]
     mounts += readable(Path(host.environment[name]).absolute() for name in _CERTIFICATES if host.environment.get(name))
     if not (workspace and project.is_relative_to(workspace.folder)):
@@ -81,7 +89,9 @@ def build(host: Host, policy: Policy, workspace: Workspace | None, baseline: Bas
     if len(ordered := arranged(mounts)) > MAX_MOUNTS:
         raise Problem(f"The workspace has too many repositories and OpenCode configs: I can protect {MAX_MOUNTS}.")
     inodes = tuple(mount.path.stat().st_ino for mount in ordered if mount.kind != "scratch" and mount.path.exists())
-    return View(ordered, _environment(host, policy), policy.network, inodes)
+    return View(
+        ordered, _environment(host, policy), policy.network, inodes, workspace.shared_git if workspace else None
+    )
 
 
 def _granted(policy: Policy) -> list[Mount]:
@@ -121,13 +131,24 @@ def _without_logins(git_config: Path | None, files: Path) -> list[Mount]:
     return [Mount("read", git_config, _file(files / "repository-config", cleaned))] if logins else []
 
 
-def _git_identity(host: Host, files: Path) -> Path:
-    """Of the user's own git config, only the name and the address."""
-    lines = ["[safe]", "directory = *", "[gc]", "auto = 0", "[user]"]
-    for key, default in (("name", "band-opencode"), ("email", "agent@band-opencode.invalid")):
-        value = ask_git(host.environment, "config", f"user.{key}") or default
-        lines.append(f"{key} = {json.dumps(value, ensure_ascii=False)}")
-    return _file(files / "gitconfig", os.fsencode("\n".join(lines) + "\n"))
+def _users_git_settings(host: Host, folder: Path, files: Path) -> list[Mount]:
+    """Only those that decide what a commit holds. Without the ignore file, `/ship` would push what it lists."""
+    mounts, settings = [], dict(_GIT_DEFAULTS)
+    for entry in ask_git(host.environment, "-C", str(folder), "config", "-z", "--get-regexp", _GIT_KEYS).split("\0"):
+        key, _, value = entry.partition("\n")
+        if value:
+            settings[key] = value
+    for key, name in (("core.excludesfile", "ignore"), ("core.attributesfile", "attributes")):
+        named = ask_git(host.environment, "config", "--type=path", key)  # not the repository's, which may be planted
+        path = Path(named) if named else user_config_folder(host.environment) / "git" / name
+        if path.is_file():
+            settings[key] = f"/etc/git{name}"
+            mounts.append(Mount("read", Path(settings[key]), _file(files / f"git{name}", path.read_bytes())))
+    lines = []
+    for key, value in settings.items():
+        section, _, name = key.rpartition(".")
+        lines.append(f"[{section}] {name} = {json.dumps(value, ensure_ascii=False)}\n")
+    return [*mounts, Mount("read", Path("/etc/gitconfig"), _file(files / "gitconfig", os.fsencode("".join(lines))))]
 
 
 def _file(path: Path, content: bytes = b"") -> Path:

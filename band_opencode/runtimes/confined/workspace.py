@@ -2,6 +2,7 @@
 
 import subprocess
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +27,15 @@ class Workspace:
     roots: dict[Path, bool] = field(default_factory=dict)  # as in `Baseline`
     placeholders: dict[Path, str | None] = field(default_factory=dict)
     git_config: Path | None = None
+    own_git: Path | None = None
+    shared_git: Path | None = None  # in a worktree, the repository's read-only folder, unless the worktree is in it
+
+    def placeholders_by_lock(self) -> dict[Path, dict[Path, str | None]]:
+        """Rooms in different folders of one repository share those in git's folder."""
+        groups: dict[Path, dict[Path, str | None]] = {}
+        for path, text in self.placeholders.items():
+            groups.setdefault(path.parent if path.parent == self.own_git else self.folder, {})[path] = text
+        return groups
 
     def allow_git_to_write(self, folder: Path) -> None:
         self.mounts.append(Mount("write", folder))
@@ -60,9 +70,14 @@ def survey(place: Place, home: Path, environment: Mapping[str, str]) -> Workspac
         workspace.placeholders |= {own / "commondir": ".\n", own / "hooks": None, own / "worktrees": None}
     else:
         workspace.mounts.append(Mount("read", common))
+        workspace.shared_git = None if folder.is_relative_to(common) else common
+        with suppress(FileExistsError):  # or `git gc` would move the branches into one that is not kept
+            (common / "packed-refs").touch(exist_ok=False)
         for name in ("objects", place.branches, f"logs/{place.branches}") if place.branches else ("objects",):
             (common / name).mkdir(parents=True, exist_ok=True)
             workspace.allow_git_to_write(common / name)
+        if (common / "lfs").is_dir():
+            workspace.allow_git_to_write(common / "lfs")
         # Packs hold the project's history, and `info` can name another repository to read from.
         workspace.mounts += [Mount("read", path) for path in (common / "objects").glob("*") if len(path.name) > 2]
     workspace.allow_git_to_write(own)
@@ -71,7 +86,7 @@ def survey(place: Place, home: Path, environment: Mapping[str, str]) -> Workspac
     if repository.hooks.is_relative_to(folder) and repository.hooks != folder:
         # Husky keeps stubs in `_`, which run the scripts beside it.
         workspace.placeholders[repository.hooks.parent if repository.hooks.name == "_" else repository.hooks] = None
-    workspace.git_config = common / "config"
+    workspace.own_git, workspace.git_config = own, common / "config"
     return workspace
 
 
@@ -94,10 +109,19 @@ def _repository(folder: Path, environment: Mapping[str, str]) -> Repository | No
         return None
     found = Repository(*(Path(line).resolve() for line in lines))
     link, way_back = found.top / ".git", found.own / "gitdir"
-    is_clone = found.own == found.common == link
+    is_clone = found.own == found.common and (found.own == link or _is_submodule(found, environment))
     is_worktree = (
         found.own.parent == found.common / "worktrees"
         and way_back.is_file()
         and (found.own / way_back.read_text(errors="surrogateescape").strip("\n")).resolve() == link
     )
     return found if folder.is_relative_to(found.top) and (is_clone or is_worktree) else None
+
+
+def _is_submodule(found: Repository, environment: Mapping[str, str]) -> bool:
+    """Its `.git` and the `core.worktree` in its config name each other."""
+    way_there = ask_git(environment, "rev-parse", "--resolve-git-dir", str(found.top / ".git"))
+    way_back = ask_git(environment, "config", "--file", str(found.own / "config"), "core.worktree")
+    if not (way_there and way_back):
+        return False
+    return (Path(way_there).resolve(), (found.own / way_back).resolve()) == (found.own, found.top)
