@@ -133,6 +133,7 @@ def test_it_commits_in_a_submodule_and_in_a_worktree_inside_a_bare_repository(tm
         assert room.open().run("touch a; git add a; git commit -qm Work") == ""
         assert room.writable("$(git rev-parse --git-path config)", "$(git rev-parse --git-path hooks/a)", ".git") == []
         assert (git(folder, "log", "-1", "--format=%s"), git(folder, "status", "--short")) == ("Work\n", "")
+        assert git(room.home / "project", "submodule", "status")
         assert room.boundary.close() == []
 
 
@@ -154,6 +155,14 @@ def test_large_files_go_through_the_users_lfs_filter(tmp_path):
         "pointer\n",
         "large\n",
     )
+    room.boundary.close()
+
+
+def test_a_worktree_sees_no_login_in_the_repositorys_config(tmp_path):
+    room = Room(tmp_path, "worktree")
+    git(room.project, "remote", "add", "origin", "https://user:dummy-token@example.invalid/a.git")
+    seen = room.open().run(f"git remote get-url origin; cat {room.git_folder}/config /.shared-git/config")
+    assert (seen.count("https://example.invalid/a.git"), "dummy-token" in seen) == (3, False)
     room.boundary.close()
 
 
