@@ -26,7 +26,12 @@ for path in $1; do
     [ -e "$path" ] || { echo "$path does not exist in $PWD"; exit 1; }
     folder="$2/$(dirname -- "$path")"
     mkdir -p "$folder" && cp -RLp -- "$path" "$folder" || exit
-    git -C "$2" check-ignore -q -- "$path" || { echo "git does not ignore $path, so /ship would commit it"; exit 1; }
+done
+"""
+_REQUIRE_IGNORED = """
+IFS=
+for path in $1; do
+    git check-ignore -q -- "$path" || { echo "git does not ignore $path, so /ship would commit it"; exit 1; }
 done
 """
 
@@ -61,11 +66,13 @@ async def build(project: Git, job: BuildWorktree) -> None:
         # Git refuses a submodule on the same host by default, to protect those who clone a stranger's repository.
         update = ("git", "-c", "protocol.file.allow=always", "submodule", "update", "--quiet", "--init", "--recursive")
         succeeded(await project.at(worktree.path).run(*update, timeout_s=SLOW_S), "I could not get the submodules.")
+    files = project.among_the_models_files(worktree.directory)
     for pattern in policy.worktree_copy:
-        copied = await project.script(_COPY, pattern, worktree.directory, timeout_s=SLOW_S)
-        succeeded(copied, f"I could not copy {code(pattern)} from `worktree_copy`.")
-    if policy.worktree_setup:
-        files = project.among_the_models_files(worktree.directory)  # it runs the project's code, and its dependencies'
+        what_failed = f"I could not copy {code(pattern)} from `worktree_copy`."
+        succeeded(await project.script(_COPY, pattern, worktree.directory, timeout_s=SLOW_S), what_failed)
+        # Asked where `/ship` will commit, since a sandbox may lack an ignore file that git has outside.
+        succeeded(await files.script(_REQUIRE_IGNORED, pattern), what_failed)
+    if policy.worktree_setup:  # it runs the project's code, and its dependencies'
         setup = await files.run("sh", "-c", policy.worktree_setup, timeout_s=SETUP_TIMEOUT_S)
         succeeded(setup, f"`worktree_setup` failed with exit code {setup.exit_code}, so I did not start.")
 

@@ -11,6 +11,7 @@ from band_opencode.sandbox.band import SandboxBand
 from band_opencode.sandbox.model import Say, ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
 from benchmarks.bench.bridges import daemon_for, megabytes
+from tests.support.remote import commit
 from tests.support.world import bash, git
 
 COMMANDS, ROUNDS = 8, 3
@@ -37,10 +38,11 @@ async def _measure(has_snapshots):
             folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
             agents = [band.add_agent(name, owner) for name in ("Plain", "Confined")]
             rooms = [band.add_room(owner, agent) for agent in agents]
-            daemon = daemon_for(folder, band, agents, "http://127.0.0.1:1", narration="quiet")  # that URL goes unused
+            keys = {"narration": "quiet", "isolation": "worktree"}  # a worktree has the most mounts
+            daemon = daemon_for(folder, band, agents, "http://127.0.0.1:1", **keys)  # that URL goes unused
             for name, is_confined in (("agent0", False), ("agent1", True)):
                 git(folder, "init", "-q", name)
-                (folder / name / "opencode.json").write_text(json.dumps({"snapshot": has_snapshots}))
+                commit(folder / name, {"opencode.json": json.dumps({"snapshot": has_snapshots})})
                 daemon.config["agents"][name] |= {"directory": folder / name, "confine": is_confined}
             daemon.environment = opencode_environment(folder / "home", model.base_url)
             del daemon.environment["OPENCODE_MODELS_PATH"]

@@ -204,3 +204,14 @@ async def test_an_opencode_that_would_use_plain_bash_gets_no_prompt(world):
     world.chat.say("go", bash("touch ran"))
     await world.chat.hears("did not run a trial command in the sandbox", "error")
     assert world.model.requests == []
+
+
+async def test_a_copied_file_that_only_git_outside_ignores_is_refused(world):
+    world.make_repository()
+    (world.folder / "ignored").write_text("local.cfg\n")
+    (world.project / "local.cfg").write_text("dummy-secret")
+    git(world.project, "config", "core.excludesFile", world.folder / "ignored")
+    await world.start(**CONFINED, isolation="worktree", worktree_copy=["local.cfg"])
+    world.chat.say("go")
+    await world.chat.hears("git does not ignore local.cfg", "error")
+    assert world.model.requests == []
