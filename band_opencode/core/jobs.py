@@ -127,6 +127,11 @@ class CheckWorktree(GitJob):
 
 
 @dataclass(frozen=True, slots=True)
+class CheckRepository(GitJob):
+    """Raises `Problem` if git cannot work in the room's directory."""
+
+
+@dataclass(frozen=True, slots=True)
 class RemoveWorktree(GitJob):
     """Gives None, or in words the work that is nowhere else and kept it from being removed."""
 

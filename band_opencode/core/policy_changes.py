@@ -4,7 +4,7 @@ from band_opencode.core.asks import approvals
 from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import PermissionAnswer
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.output.text import code
+from band_opencode.core.output.text import code, counted
 from band_opencode.core.room import Room
 from band_opencode.core.state import AppliedPolicy, Turn
 from band_opencode.core.turn import admission, lifecycle
@@ -80,5 +80,5 @@ def _review_grants(room: Room, before: AppliedPolicy, now: AppliedPolicy) -> Non
         room.state.grants.remove(grant)
         room.audit(None, f"{grant.name}: {grant.pattern}", "revoked", "policy_changed")
     if revoked:
-        text = f"The room's policy has changed, so I took back {len(revoked)} `always` grants. See `/approvals`."
+        text = f"My config has changed, so I took back {counted(len(revoked), '`always` approval')}. See `/approvals`."
         room.notify(text, None)

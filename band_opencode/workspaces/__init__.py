@@ -16,6 +16,8 @@ async def perform(job: jobs.GitJob, runtime: JobRunner) -> object:
             await creating.build(project, job)
         case jobs.CheckWorktree():
             return await project.exists(job.worktree.path)
+        case jobs.CheckRepository():
+            await changes.require_repository(project)
         case jobs.RemoveWorktree():
             return await removing.remove(project, job)
         case jobs.ReadBranchChanges():

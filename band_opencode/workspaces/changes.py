@@ -38,6 +38,13 @@ async def read(project: Git, job: ReadBranchChanges) -> BranchChanges:
     )
 
 
+async def require_repository(project: Git) -> None:
+    finished = await project.among_the_models_files(project.directory).run("git", "rev-parse", "--git-dir")
+    if "not a git repository" in finished.output:
+        raise Problem("This room's directory is not a git repository.")
+    succeeded(finished, "Git cannot work in this room's directory.")
+
+
 async def fork_point(project: Git, files: Git, worktree: Worktree | None, policy: Policy) -> tuple[str, str]:
     """The base's name, and the last commit that the room's work has in common with it."""
     base = (worktree and worktree.base) or policy.worktree_base

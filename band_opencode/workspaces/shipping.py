@@ -1,6 +1,7 @@
 """Commits a room's open work and pushes its branch. It never forces, and pushes no other branch."""
 
 import re
+from dataclasses import replace
 
 from band_opencode.core.jobs import CommitAndPush, Finished, RunShipCommand
 from band_opencode.core.model.problems import Problem
@@ -54,10 +55,11 @@ async def commit_and_push(project: Git, job: CommitAndPush) -> Pushed | None:
     if "[rejected]" in pushed.output:
         await fetch(repository, remote, branch)  # so that the model can merge without credentials
     if pushed.exit_code:
+        pushed = replace(pushed, output=re.sub(r"(?m)^hint:.*\n", "", pushed.output))  # they are for a terminal's user
         raise Problem(f"The work is committed, but not pushed. {_why_not_pushed(pushed, remote)}{shown(pushed)}")
     # A clone of a single branch does not note the push by itself, and `/done` has to know of it.
     await repository.ask("update-ref", f"refs/remotes/{remote}/{branch}", f"refs/heads/{branch}")
-    return Pushed(remote, commits, was_up_to_date="[up to date]" in pushed.output)
+    return Pushed(remote, base, commits, was_up_to_date="[up to date]" in pushed.output)
 
 
 async def run_ship_command(project: Git, job: RunShipCommand) -> str:

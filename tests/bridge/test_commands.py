@@ -9,6 +9,7 @@ from tests.support.world import bash
 
 @pytest.mark.parametrize("state", ["running", "parked"])
 async def test_every_command_answers_its_sender_and_leaves_the_turn_alone(world, state):
+    world.make_repository()
     chat = await world.start()
     gate = Gate()
     step = Call("question", {"questions": [{"question": "Which?", "header": "h", "options": []}]})
@@ -20,7 +21,7 @@ async def test_every_command_answers_its_sender_and_leaves_the_turn_alone(world,
         "/status": "Question 1: Which?" if state == "parked" else "I am working on @olive's \"the long job",
         "/queue": "Nothing is waiting.",
         "/continue": "I am not paused.",
-        "/approvals": "Nothing is always allowed here.",
+        "/approvals": "No `always` approval is in force here.",
         "/sessions": "There are no earlier sessions.",
         "/resume 1": "a number from `/sessions`",
         "/model": "Model: auto",
@@ -53,7 +54,7 @@ async def test_the_queue_is_listed_and_dropped_and_a_parked_turn_is_stopped(worl
     await chat.hears("Request 1")
     dropped = [chat.say("second", by=world.guest), chat.say("third")]
     assert await chat.command("/queue", by=world.guest) == "2 waiting:\n1. @gus: second\n2. @olive: third"
-    assert "for my owner" in await chat.command("/queue clear", by=world.guest)
+    assert "Only an approver (@olive)" in await chat.command("/queue clear", by=world.guest)
     assert await chat.command("/queue clear") == "Dropped 2 waiting, from @gus, @olive."
     assert [await chat.settled(row) for row in dropped] == ["processed", "processed"]
 
@@ -101,6 +102,7 @@ async def test_status_usage_and_compact_report_what_was_spent(world):
             "Variant: auto",
             "Mode: auto (last used: `build`)",
             "Approvals: manual",
+            "Approvers: @olive",
             "Queue: empty",
             "Context: 51,000 tokens (26%)",
             "Cost: $0.0520 in this room",

@@ -11,7 +11,7 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.origins.webhooks import Webhooks
 from band_opencode.runtimes.process import programs
 from band_opencode.runtimes.process.launching import guarded
-from band_opencode.sandbox.model import Fail, Gate, Say
+from band_opencode.sandbox.model import Call, Fail, Gate, Say
 from tests.support.remote import COMMIT, ISOLATED, hook, run
 from tests.support.world import bash, git
 
@@ -32,13 +32,13 @@ async def test_shipping_commits_pushes_and_opens_one_pull_request(world, remote,
     place = Path(await run(chat, "pwd"))
     assert "nothing to ship" in await chat.command("/ship")
     await run(chat, "echo two >> notes.txt; echo secret > .env")
-    assert "for my owner" in await chat.command("/ship", by=world.guest)
+    assert "Only an approver (@olive)" in await chat.command("/ship", by=world.guest)
     assert remote.branches == []
 
     title = """--amend $(touch made) `touch made`; 'a' "b" \\n %s # é"""
     answer = await chat.command(f"/pr {title}\n\nRequested-by: @gus")
     (branch,) = remote.branches
-    assert answer == f"Pushed `{branch}` to `origin`, with 1 commit since the base.\n{ADDRESS}"
+    assert answer == f"Pushed `{branch}` to `origin`, with 1 commit since `origin/main`.\n{ADDRESS}"
     assert remote.subjects(branch) == [f"{title} Requested-by: @gus"] == pulls.read_text().splitlines()
     assert git(remote.bare, "log", "-1", "--format=%(trailers)", branch).strip() == "Requested-by: @olive"
     assert git(remote.bare, "diff", "--name-only", "main", branch) == "notes.txt\n"
@@ -46,10 +46,22 @@ async def test_shipping_commits_pushes_and_opens_one_pull_request(world, remote,
 
     assert "is up to date" in await chat.command("/ship")
     await run(chat, "echo three >> notes.txt")
-    assert (await chat.command("/ship More")).endswith(f"with 2 commits since the base.\n{ADDRESS}")
+    earlier = f"`ship_command` runs once for a branch, and said earlier:\n{ADDRESS}"
+    assert (await chat.command("/ship More")).endswith(f"with 2 commits since `origin/main`. {earlier}")
     assert (len(pulls.read_text().splitlines()), git(remote.bare, "rev-parse", "main")) == (1, base)
     assert "Removed the worktree" in await chat.command("/done")
     assert (list(place.parent.iterdir()), remote.subjects(branch)[0]) == ([], "More")
+
+
+async def test_without_a_title_the_first_request_that_changed_files_names_the_commit(world, remote):
+    chat = await world.start(**ISOLATED)
+    await chat.ask("hello", Say("Hello."))
+    for names in ("ab", "c"):
+        for name in names:
+            await chat.ask(f"add {name} for @[[{world.guest.id}]]", Call("write", {"filePath": name, "content": "x"}))
+        await chat.command("/ship")
+    subjects = [subject.partition(" [script")[0] for subject in remote.subjects(*remote.branches)]
+    assert subjects == ["add c for @gus", "add a for @gus"]
 
 
 async def test_a_push_that_fails_is_explained_and_never_forced(world, remote):
@@ -109,7 +121,7 @@ async def test_what_cannot_be_shipped_is_named(world, remote):
     assert remote.branches == []
     lint.unlink()
 
-    assert "since the base. `ship_command` failed with exit code 1" in await chat.command("/ship")
+    assert "since `origin/main`. `ship_command` failed with exit code 1" in await chat.command("/ship")
     await run(chat, f"echo {ADDRESS} > address")
     assert (await chat.command("/ship")).endswith(ADDRESS)
 

@@ -112,8 +112,20 @@ async def test_a_fresh_branch_starts_from_the_newest_base_and_loses_nothing(worl
     assert await run(chat, "cat notes.txt; git branch --show-current") == f"three\nband/coder-{chat.id[:6]}/work-3"
     assert (Path(second).exists(), remote.worktree_count) == (False, 2)  # it held nothing
 
+    assert "no longer has the folder" in await chat.command("/resume 1")
     await chat.command("/resume 2")
     assert await run(chat, "pwd; cat draft.txt") == f"{first}\ndraft"
+
+
+async def test_diff_and_undo_speak_of_a_repository_only_where_there_is_none(world):
+    chat = await world.start()
+    await chat.ask("hello", Say("Hello."))
+    for command in ("/diff", "/undo"):
+        assert "directory is not a git repository" in await chat.command(command)
+    world.make_repository()
+    await chat.ask("hello", Say("Hello."))
+    for command in ("/diff", "/undo"):
+        assert "changed no files." in await chat.command(command)
 
 
 async def test_the_diff_of_a_branch_has_all_of_its_work_and_none_of_the_bases(world, remote):
@@ -159,7 +171,7 @@ async def test_done_refuses_while_work_is_nowhere_else(world, remote):
     await run(chat, f"git checkout -q -; cd lib; git checkout -qb mine; {COMMIT} commit -qm Mine --allow-empty")
     await run(chat, "git submodule -q update")
     assert "it has unpushed commits in a submodule." in await chat.command("/done")
-    assert "for my owner" in await chat.command("/done discard", by=world.guest)
+    assert "Only an approver (@olive)" in await chat.command("/done discard", by=world.guest)
     assert "Use `/done`" in await chat.command("/done thanks")
 
     assert "Removed the worktree" in await chat.command("/done discard")

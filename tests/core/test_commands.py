@@ -15,7 +15,7 @@ from band_opencode.core.output.posts import Say
 from band_opencode.runtimes.api1.history import git_patch
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
-REFUSAL = "That is for my owner and my approvers"
+REFUSAL = "Only an approver (@olive, @gus) "
 LOOKING = [
     "project",
     "history",

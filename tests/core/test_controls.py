@@ -96,7 +96,8 @@ def test_text_after_a_command_is_never_dropped_in_silence(text):
     scene = Scene()
     scene.start_turn()
     scene.say(text)
-    if scene.is_in_flight(jobs.Job):
+    while scene.is_in_flight(jobs.Job):
+        scene.take(jobs.Job)
         scene.tell(ev.JobDone([]))
     assert f"I did not use `{text.partition(' ')[2]}`" in scene.said[-1]
 

@@ -28,7 +28,8 @@ def test_a_removed_approvers_pending_command_does_not_run():
     scene = Scene(approvers=("gus",))
     scene.say("/model p/dear", by=GUEST)
     scene.restart(approvers=())
-    assert (scene.in_flight, scene.said_to(GUEST)) == ([], ["That is for my owner and my approvers."])
+    refusal = "Only an approver (@olive) can change anything with `/model`."
+    assert (scene.in_flight, scene.said_to(GUEST)) == ([], [refusal])
 
 
 @pytest.mark.parametrize(

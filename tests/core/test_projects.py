@@ -59,7 +59,7 @@ def test_project_takes_only_the_operators_names_from_approvers_and_between_turns
     assert "A turn is running" in scene.reply_to("/project docs")
     scene.finish()
     assert "`default`, `docs`" in scene.reply_to("/project", GUEST).replace(" and ", ", ")
-    assert "approvers" in scene.reply_to("/project docs", GUEST)
+    assert "Only an approver" in scene.reply_to("/project docs", GUEST)
     for path in ("/srv/docs", "../docs", "docs/.."):
         assert "There is no project" in scene.reply_to(f"/project {path}")
     assert scene.room.policy.directory == "/project"

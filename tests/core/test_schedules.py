@@ -180,7 +180,7 @@ def test_five_failures_in_a_row_pause_it_and_tell_its_owner():
 def test_anyone_lists_them_and_approvers_change_them():
     scene = configured()
     for command in ("/schedule in 1h x", "/schedules pause nightly"):
-        assert "my approvers" in scene.reply_to(command, by=GUEST)
+        assert "Only an approver" in scene.reply_to(command, by=GUEST)
     scene.say("/schedule weekdays 9am stand-up")
     listing = scene.reply_to("/schedules", by=GUEST)
     assert all(words in listing for words in ("**nightly**", "Update things.", "**1**", "0 9 * * 1-5", "09:00 UTC"))

@@ -1,8 +1,9 @@
 import pytest
 
+from band_opencode.core import events as ev
 from band_opencode.core.asks.types import Option, Permission, Query, Question
 from band_opencode.core.effects import Audit
-from tests.support.rules import Scene
+from tests.support.rules import ME, PEER, Scene
 
 SECRET = "sk-0123456789abcdefghij"
 
@@ -21,9 +22,10 @@ def command(line, part=None):
 def test_a_request_shows_the_command_the_answers_and_the_deadline():
     assert shown(command("make test")) == (
         "**Request 1:** may I run this command?\n```sh\nmake test\n```\n"
-        "Reply `approve 1`, `always 1` (allows `make *` in this room) or `reject 1 [reason]`. It is declined in 5 min."
+        "Reply `approve 1`, `always 1` (allows `make *` in this room) or `reject 1 [reason]`, and mention me. "
+        "With no answer in 5 min, it is declined."
     )
-    assert shown(command("make"), approval_timeout_reply="once").endswith("It is approved in 5 min.")
+    assert shown(command("make"), approval_timeout_reply="once").endswith("in 5 min, it is approved.")
 
 
 def test_a_wide_grant_and_an_ungated_subagent_are_spelled_out():
@@ -80,3 +82,13 @@ def test_shortening_never_shows_part_of_a_secret(padding):
 def test_a_question_numbers_its_options():
     text = shown(Question("que_1", (Query("Which?", (Option("red", "warm"), Option("blue")), multiple=True),)))
     assert text.startswith("**Question 1:** Which? (several are fine: `1, 2`)\n1. red: warm\n2. blue\n")
+
+
+def test_a_refusal_says_who_may_approve_or_that_nobody_here_can():
+    scene = Scene(approvers=("gus",))
+    scene.start_turn()
+    scene.observe(asks=(command("make"),))
+    assert scene.reply_to("approve 1", PEER).startswith("Only an approver (@olive, @gus) can answer that.")
+    scene.tell(ev.RosterRead((PEER, ME)))
+    for text in ("approve 1", "/new", "/help", "/status"):
+        assert "none is in this room, so add my owner, @olive" in scene.reply_to(text, PEER)

@@ -13,7 +13,7 @@ async def used(world, chat):
 @pytest.mark.both_runtimes
 async def test_a_choice_holds_once_accepted_and_outlasts_a_restart(world):
     chat = await world.start()
-    assert "for my owner" in await chat.command("/model scripted/smart", by=world.guest)
+    assert "Only an approver (@olive)" in await chat.command("/model scripted/smart", by=world.guest)
     assert await chat.command("/model scripted/smart") == "The model is now `scripted/smart`."
     assert await chat.command("/effort high") == "The variant is now `high`."
     assert await chat.command("/agent plan") == "The mode is now `plan`."

@@ -68,7 +68,7 @@ async def test_diff_undo_and_redo(world):
     assert shown.startswith("The last turn changed:\n- `added.txt` +1 -0\n- `long.txt` +1 -1\n- `notes.txt` +1 -0\n")
     assert "@@ -997,7 +997,7 @@\n line 997\n line 998\n line 999\n-line 1000\n+changed\n" in shown
     assert "line 996" not in shown
-    assert "for my owner" in await chat.command("/undo", by=world.guest)
+    assert "Only an approver (@olive)" in await chat.command("/undo", by=world.guest)
     assert "`added.txt`" in await chat.command("/undo")
     assert git(world.project, "status", "--porcelain") == ""
     assert "now undone" in await chat.command("/diff")

@@ -8,7 +8,6 @@ import struct
 import sys
 import termios
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 import psutil
 import pytest
@@ -144,14 +143,11 @@ async def test_attach_opens_opencodes_terminal_on_the_rooms_session(world, serve
 
 
 async def test_a_steer_that_waits_through_bands_stop_reaches_the_model_once(world):
-    chat = await world.start()
+    chat = await world.start(proxy=True)
     first = chat.say("work", bash("true"))
     await chat.hears("**Request")
     steer = chat.say("/steer use the left one", Say("Left."))
-    stored = partial(world.api, "GET", f"/session/{world.model.requests[0].session_id}/message")
-    async with asyncio.timeout(world.patience_s):
-        while "the left one" not in str(await stored()):
-            await asyncio.sleep(0.1)
+    await world.until(lambda: any("the left one" in str(sent.body) for sent in world.proxy.faults.requests))
     world.band.control(world.agent, "stop", chat.room)
     assert await chat.ended(first) == "held"
     world.band.control(world.agent, "play", chat.room)

@@ -20,6 +20,7 @@ from band_opencode.core.asks.types import (
 )
 from band_opencode.core.model.chat import Person, with_handles
 from band_opencode.core.model.requests import Request
+from band_opencode.core.output import notices
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk, Turn
 from band_opencode.core.turn import accounting, lifecycle, prompting
@@ -100,7 +101,10 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
     else:
         _rule(room, turn, ask, "reject", "no_approver", f"Nobody in the room may approve this. {GO_ON}")
         if turn.first_time("no_approver"):
-            text = f"I declined {wording.summary(ask)}: nobody here may approve it. Add my owner or an approver."
+            text = (
+                f"I declined {wording.summary(ask)}: nobody here may approve it. "
+                f"Add my owner, @{room.owner.label}, or another approver to the room."
+            )
             room.notify(text, turn.request.requester)
 
 
@@ -229,10 +233,11 @@ def _apply(room: Room, request: Request, reply: ApprovalReply) -> str:
             room.audit(sender, f"answer to question {entry.number}", "refused", "not_an_approver")
         elif reply.decision == "reject":
             return _skip(room, turn, entry, entry.ask, sender)
-        return f"{wording.title(entry)} takes an answer in words, from whoever asked me or an approver."
+        who = f"whoever started the turn or an approver ({notices.approvers(room)})"
+        return f"{wording.title(entry)} takes an answer in words, from {who}."
     if not room.is_approver(sender):
         room.audit(sender, f"answer to request {entry.number}", "refused", "not_an_approver")
-        return wording.not_yours(reply)
+        return wording.not_yours(room, reply)
     if reply.number is None and (len(candidates) > 1 or not _clearly_answers(room, request, reply, entry)):
         return wording.which_one(reply, candidates)
 

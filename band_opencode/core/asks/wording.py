@@ -8,6 +8,7 @@ from band_opencode.core.asks.grants import grants_for
 from band_opencode.core.asks.replies import ApprovalReply
 from band_opencode.core.asks.types import Ask, Decision, Permission, Query, Question
 from band_opencode.core.model.worktrees import Worktree
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, code_block, duration, listing, one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk
@@ -21,7 +22,7 @@ _ACTIONS = {
     "task": "start the subagent {subject}, which may run commands and edit files **without asking**",
     "doom_loop": "make the same {subject} call again",
 }
-_NEW_WORK = " If that was new work for me, start it with another word."
+_NEW_WORK = " If you meant that as a task, send it again with a different first word."
 _LANGUAGES = {"bash": "sh", "edit": "diff"}
 
 
@@ -51,8 +52,8 @@ def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
         lines.append("`always` covers only plain commands, with no redirection, substitution or assignment.")
     lapse = "declined" if room.policy.approval_timeout_reply == "reject" else "approved"
     lines.append(
-        f"Reply `approve {number}`{always} or `reject {number} [reason]`. "
-        f"It is {lapse} in {duration(entry.expires_at - entry.opened_at)}."
+        f"Reply `approve {number}`{always} or `reject {number} [reason]`, and mention me. "
+        f"With no answer in {duration(entry.expires_at - entry.opened_at)}, it is {lapse}."
     )
     return "\n".join(lines)
 
@@ -75,7 +76,7 @@ def question(entry: OpenAsk, ask: Question) -> str:
         body = "".join(f"\n\nQ{number}. {_query(query)}" for number, query in enumerate(ask.queries, 1))
         how = "Reply with one line for each part: a number or your own words"
     wait = duration(entry.expires_at - entry.opened_at)
-    return f"**{title(entry)}:** {body}\n\n{how}, or `reject` to skip. I will wait {wait}."
+    return f"**{title(entry)}:** {body}\n\n{how}, or `reject` to skip, and mention me. I will wait {wait}."
 
 
 def _query(query: Query) -> str:
@@ -103,14 +104,14 @@ def nothing_to_answer(reply: ApprovalReply, asks: Sequence[OpenAsk]) -> str:
     return f"{text} Still open:\n{open_asks(asks)}" if asks else text
 
 
-def not_yours(reply: ApprovalReply) -> str:
-    text = "Only my owner and my approvers can answer that. The request stays open."
+def not_yours(room: Room, reply: ApprovalReply) -> str:
+    text = f"Only an approver ({notices.approvers(room)}) can answer that. The request stays open."
     return text + _NEW_WORK if reply.could_be_prose else text
 
 
 def not_an_answer(permissions: Sequence[OpenAsk]) -> str:
     number = permissions[0].number
-    return f"That decided nothing. Reply `approve {number}` or `reject {number}`:\n{open_asks(permissions)}"
+    return f"That does not count as an answer. Reply `approve {number}` or `reject {number}`:\n{open_asks(permissions)}"
 
 
 def which_one(reply: ApprovalReply, candidates: Sequence[OpenAsk]) -> str:

@@ -12,6 +12,7 @@ from band_opencode.core.jobs import ReadProjectCommands, Steps
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.project_commands import ProjectCommand, split_invocation
 from band_opencode.core.model.requests import Request
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, listing, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
@@ -38,7 +39,7 @@ def _help(room: Room, invocation: Invocation) -> str | Steps:
     state = room.state
     would_wait = state.pending_commands or room.in_flight.is_unreachable or (state.turn and state.turn.outcome)
     if would_wait and invocation not in state.pending_commands:
-        return _help_text(["", "I cannot ask OpenCode for this project's own commands just now."])
+        return _help_text(room, ["", "I cannot ask OpenCode for this project's own commands just now."])
     return _help_with_project_commands(room)
 
 
@@ -47,12 +48,12 @@ def _help_with_project_commands(room: Room) -> Steps:
     try:
         found: Mapping[str, ProjectCommand] = yield job
     except Problem as problem:
-        return _help_text(["", f"I could not list this project's own commands. {problem}"])
+        return _help_text(room, ["", f"I could not list this project's own commands. {problem}"])
     names = [name for name in sorted(found) if _reaches_the_project(name)]
     lines = [f"- {code('/' + name)}: {one_line(found[name].description, 100)}".removesuffix(": ") for name in names]
     if (more := len(lines) - MAX_PROJECT_COMMANDS_LISTED) > 0:
         lines[MAX_PROJECT_COMMANDS_LISTED:] = [f"- and {more} more"]
-    return _help_text(["", "This project's commands and skills:", *lines] if lines else [])
+    return _help_text(room, ["", "This project's commands and skills:", *lines] if lines else [])
 
 
 def _reaches_the_project(name: str) -> bool:
@@ -60,24 +61,34 @@ def _reaches_the_project(name: str) -> bool:
     return not is_ours and split_invocation(f"/{name}") == (name, "")
 
 
-def _help_text(about_the_project: list[str]) -> str:
+def _help_text(room: Room, about_the_project: list[str]) -> str:
     lines = ["Commands:"]
     for command in TABLE:
         usage = f"/{command.names[0]} {command.argument}".strip()
         aliases = f" (also {', '.join('/' + name for name in command.names[1:])})" if command.names[1:] else ""
         lines.append(f"- `{usage}`: {command.summary}{aliases}")
-    who = "Anyone may look. Only my owner and approvers may change settings or ship. Other text goes to the model."
-    return "\n".join([*lines, *about_the_project, "", who])
+    how = (
+        "I see only messages that mention me. Any that is not a command is a task for me. Commands that only show "
+        f"something are for everyone. The others need an approver ({notices.approvers(room)}), except that you can "
+        "`/stop` or `/steer` your own task."
+    )
+    return "\n".join([*lines, *about_the_project, "", how])
 
 
 TABLE = (
     Command(("help",), "", "this list", _help, "anyone"),
-    Command(("status",), "", "what I am doing, and with what", reports.status, "anyone"),
+    Command(("status",), "", "what I am doing, where, and with which model", reports.status, "anyone"),
     Command(("stop", "abort", "cancel"), "", "stop the running turn", control.stop, "requester"),
     Command(("steer",), "TEXT", "correct the running turn", control.steer, "requester"),
     Command(("queue",), "[clear]", "list or drop waiting work", control.list_or_clear_queue, "anyone_to_look"),
-    Command(("continue",), "", "take agents' messages again after a pause", control.go_on, "approvers"),
-    Command(("approvals",), "[revoke N|all]", "open requests and standing grants", control.grants, "anyone_to_look"),
+    Command(("continue",), "", "answer other agents again, after a pause", control.go_on, "approvers"),
+    Command(
+        ("approvals",),
+        "[revoke N|all]",
+        "list open approval requests, or undo an `always`",
+        control.grants,
+        "anyone_to_look",
+    ),
     Command(("new",), "[--fresh]", "start a new session, and with `--fresh` a new branch", control.new, "approvers"),
     Command(("sessions",), "", "this room's sessions", reports.sessions, "anyone"),
     Command(("resume",), "N", "go back to an earlier session", control.resume, "approvers"),
@@ -92,7 +103,7 @@ TABLE = (
     Command(
         ("variant", "reasoning", "effort"),
         "[name|auto]",
-        "show or set the model's variant",
+        "show or set the model's variant, such as its reasoning effort",
         partial(choosing.choose, "variant"),
         "anyone_to_look",
     ),
@@ -104,7 +115,7 @@ TABLE = (
         "anyone_to_look",
     ),
     Command(
-        ("diff",), "[branch]", "what the last turn changed, or everything since the base", workspace.diff, "anyone"
+        ("diff",), "[branch]", "what the last turn changed, or all changes on the branch", workspace.diff, "anyone"
     ),
     Command(("ship", "pr"), "[title]", "commit, and push this room's branch", branches.ship, "approvers"),
     Command(("done",), "[discard]", "remove this room's worktree", branches.done, "approvers"),
@@ -112,11 +123,15 @@ TABLE = (
     Command(("undo",), "", "revert the last turn", workspace.undo, "approvers"),
     Command(("redo",), "", "restore what was undone", workspace.redo, "approvers"),
     Command(("compact",), "", "summarise the session to free context", workspace.compact, "approvers"),
-    Command(("usage",), "", "tokens and cost", reports.usage, "anyone"),
+    Command(("usage",), "", "tokens, how many were cached, and cost", reports.usage, "anyone"),
     Command(("history",), "", "the last requests here, and how each ended", reports.history, "anyone"),
     Command(("schedule",), "WHEN TEXT", "do something later, or regularly", scheduling.schedule, "approvers"),
     Command(
-        ("schedules",), "[run|pause|resume|remove NAME]", "list or change them", scheduling.schedules, "anyone_to_look"
+        ("schedules",),
+        "[run|pause|resume|remove NAME]",
+        "list or change the schedules",
+        scheduling.schedules,
+        "anyone_to_look",
     ),
 )
 _BY_NAME = {name: command for command in TABLE for name in command.names}
@@ -155,8 +170,11 @@ def take(room: Room, request: Request) -> bool:
 
 
 def _refuse(room: Room, command: Command, invocation: Invocation) -> None:
-    also = ", or for whoever started the turn" if command.who == "requester" else ""
-    room.answer(invocation.request, f"That is for my owner and my approvers{also}.")
+    use = (
+        f"change anything with `/{invocation.name}`" if command.who == "anyone_to_look" else f"use `/{invocation.name}`"
+    )
+    also = " or whoever started the turn" if command.who == "requester" else ""
+    room.answer(invocation.request, f"Only an approver ({notices.approvers(room)}){also} can {use}.")
     _note_failure(room, invocation)
 
 

@@ -24,7 +24,8 @@ def ship(room: Room, invocation: Invocation) -> Steps:
         return _why_no_worktree(room)
     if state.turn:
         return BUSY
-    typed = with_handles(invocation.argument, room.roster) or (state.session and state.session.topic) or worktree.branch
+    default_title = worktree.title or (state.session and state.session.topic) or worktree.branch
+    typed = with_handles(invocation.argument, room.roster) or default_title
     title = one_line(room.agent.secrets.mask(typed).replace("\0", ""), MAX_TITLE_CHARS)
     asker = request.source if request.origin.is_message else f"@{request.requester.label} ({request.source})"
     message = f"{title}\n\nRequested-by: {one_line(asker, MAX_TITLE_CHARS)}"
@@ -34,16 +35,18 @@ def ship(room: Room, invocation: Invocation) -> Steps:
 
     branch, remote = code(worktree.branch), code(pushed.remote)
     result = f"{branch} is up to date on {remote}" if pushed.was_up_to_date else f"Pushed {branch} to {remote}"
-    result += f", with {counted(pushed.commits, 'commit')} since the base."
+    result += f", with {counted(pushed.commits, 'commit')} since {code(pushed.base)}."
     output = worktree.ship_output
+    if output:
+        result += " `ship_command` runs once for a branch, and said earlier:"
     if policy.ship_command and output is None:
         try:
             whole: str = yield jobs.RunShipCommand(None, policy, worktree, request.id, title)
         except Problem as problem:
             return f"{result} {problem}"
         output = room.agent.secrets.mask(whole).strip()[-MAX_SHIP_OUTPUT_CHARS:]
-        if state.worktree == worktree:
-            state.worktree = replace(worktree, ship_output=output)
+    if state.worktree == worktree:
+        state.worktree = replace(worktree, title="", ship_output=output)
     if not output:
         return result
     return f"{result}\n{code_block(output) if len(output.splitlines()) > 1 else output}"  # an address stays a link

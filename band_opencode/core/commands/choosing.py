@@ -51,7 +51,8 @@ def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
 def _set_mode_unchecked(room: Room, mode: str | None, problem: Problem) -> str:
     """Otherwise the next message would run in the mode that its sender has just turned down."""
     room.state.chosen["mode"], room.state.is_mode_unchecked = mode, True
-    return f"I could not check that. {problem} The next turn runs in {code(mode or 'auto')} mode, or not at all."
+    name = code(mode or "auto")
+    return f"I could not check that. {problem} The next turn runs in {name} mode, and fails if there is no such mode."
 
 
 def _show(setting: Setting, room: Room) -> Steps:
@@ -60,7 +61,7 @@ def _show(setting: Setting, room: Room) -> Steps:
     catalog: Catalog = yield ReadCatalog(room.state.session)
     options = catalog.options(setting, room.choices)
     if not options:
-        return f"{describe(room, setting)}\nThere is none to choose with this model. `/models` lists the others."
+        return f"{describe(room, setting)}\nThere is none to choose with this model. `/models` lists other models."
     return f"{describe(room, setting)}\nChoices: {listing([code(option) for option in (*options, 'auto')])}"
 
 

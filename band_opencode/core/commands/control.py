@@ -52,7 +52,7 @@ def list_or_clear_queue(room: Room, invocation: Invocation) -> str:
     mask = room.agent.secrets.mask
     shown = enumerate(waiting[:MAX_QUEUE_LINES], 1)
     lines = [f"{place}. {request.source}: {one_line(mask(request.body))}" for place, request in shown]
-    first = f", of which the first {MAX_QUEUE_LINES}" if len(waiting) > MAX_QUEUE_LINES else ""
+    first = f". The first {MAX_QUEUE_LINES}" if len(waiting) > MAX_QUEUE_LINES else ""
     return "\n".join([f"{len(waiting)} waiting{first}:", *lines])
 
 
@@ -76,7 +76,7 @@ def go_on(room: Room, invocation: Invocation) -> str:
     if not room.are_agents_paused:
         return "I am not paused."
     queue.lift_pause(room)
-    return "Taking agents' messages again."
+    return "I am answering other agents again."
 
 
 def grants(room: Room, invocation: Invocation) -> str:
@@ -86,7 +86,7 @@ def grants(room: Room, invocation: Invocation) -> str:
             return _list_approvals(room)
         case ["revoke", "all"]:
             state.grants = []
-            return "Revoked every grant in this room."
+            return "Revoked every `always` approval in this room."
         case ["revoke", number] if (index := _index(number, state.grants)) is not None:
             grant = state.grants.pop(index)
             return f"Revoked {one_line(grant.name)} {code(grant.pattern)}."
@@ -99,7 +99,7 @@ def _list_approvals(room: Room) -> str:
     asks = state.turn.asks if state.turn else []
     lines = ["Waiting for an answer:", wording.open_asks(asks), ""] if asks else ["No request is open."]
     if not state.grants:
-        return "\n".join([*lines, "Nothing is always allowed here."])
+        return "\n".join([*lines, "No `always` approval is in force here."])
     granted = (f"{n}. {one_line(grant.name)} {code(grant.pattern)}" for n, grant in enumerate(state.grants, 1))
     return "\n".join([*lines, "Always allowed here:", *granted, "", "`/approvals revoke N` takes one back."])
 
@@ -118,7 +118,9 @@ def new(room: Room, invocation: Invocation) -> str:
             f"{stopped}The next message starts a fresh session on a new branch. "
             f"Any unshipped work on {code(worktree.branch)} is kept, and `/resume` goes back to it."
         )
-    return f"{stopped}The next message starts a fresh session. `/sessions` lists the earlier ones."
+    has_own_branch = room.policy.isolation == "worktree" and not room.policy.worktree_of
+    same_files = " With no branch of my own, I keep the same files." if is_fresh and not has_own_branch else ""
+    return f"{stopped}The next message starts a fresh session. `/sessions` lists the earlier ones.{same_files}"
 
 
 def resume(room: Room, invocation: Invocation) -> str:
@@ -126,6 +128,8 @@ def resume(room: Room, invocation: Invocation) -> str:
         return "Use `/resume N` with a number from `/sessions`."
     if reason := worktrees.why_it_must_stay(room):
         return reason
+    if worktrees.is_gone_for(room, room.state.archive[index]):
+        return "I cannot go back to that session: this room no longer has the folder that it worked in."
     stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
     session = room.state.archive.pop(index)
     room.archive_session()

@@ -16,6 +16,13 @@ from band_opencode.core.state import Invocation, Session
 from band_opencode.core.turn import queue
 
 HISTORY_LINES = 15
+_WHY_NOT_WORKING = {
+    None: "I am idle.",
+    "paused": "I am paused for other agents: their messages wait until a person gives me a task or uses `/continue`.",
+    "stopped": "I am stopped by Band's stop button.",
+    "full": "This room has reached Band's limit of messages, so my work here waits.",
+    "removed": "I have been removed from this room.",
+}
 
 
 def status(room: Room, invocation: Invocation) -> str:
@@ -28,8 +35,9 @@ def status(room: Room, invocation: Invocation) -> str:
         *([f"Branch: {code(worktree.branch)}"] if (worktree := room.worktree) else []),
         *(describe(room, setting) for setting in SETTINGS),
         f"Approvals: {room.policy.approval_mode}",
+        f"Approvers: {notices.approvers(room)}",
         f"Queue: {len(state.queue) or 'empty'}",
-        f"Context: {state.context_tokens:,} tokens{share}",
+        f"Context: {state.context_tokens:,} tokens{share}" if state.context_tokens else "Context: not measured yet",
         f"Cost: {dollars(state.usage.cost_usd)} in this room",
     ]
     asks = ["", "Waiting for an answer:", wording.open_asks(turn.asks)] if turn and turn.asks else []
@@ -43,7 +51,10 @@ def _headline(room: Room) -> str:
         return f"I am {notices.doing(room, state.turn)}.{outage}"
     if state.pending_commands:
         return f"I am {notices.commanding(room)}."
-    return f"I am {queue.obstacle(room) or 'idle'}."
+    obstacle = queue.obstacle(room)
+    if obstacle == "over budget":
+        return f"I am over budget. {notices.budget_spent(room)}"
+    return _WHY_NOT_WORKING[obstacle]
 
 
 def usage(room: Room, invocation: Invocation) -> str:

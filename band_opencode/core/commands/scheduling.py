@@ -17,7 +17,7 @@ def schedule(room: Room, invocation: Invocation) -> str:
         return refusal
     task = Task(with_handles(typed.prompt, room.roster), typed.cron)
     added = running.add(room, task, invocation.sender, typed.delay_s)
-    return f"Schedule {added.name} is set. {_next_run(room, added)} `/schedules remove {added.name}` takes it back."
+    return f"Schedule {added.name} is set. {_next_run(room, added)} `/schedules remove {added.name}` cancels it."
 
 
 def schedules(room: Room, invocation: Invocation) -> str:

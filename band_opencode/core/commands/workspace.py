@@ -1,8 +1,9 @@
 """Commands that work on the session's files and history."""
 
 from band_opencode.core import secret_files
-from band_opencode.core.jobs import Compact, ReadBranchChanges, ReadDiff, Redo, Steps, Undo
+from band_opencode.core.jobs import CheckRepository, Compact, ReadBranchChanges, ReadDiff, Redo, Steps, Undo
 from band_opencode.core.model.observations import FileChange
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import BranchChanges
 from band_opencode.core.output.posts import TextFile
 from band_opencode.core.output.text import code, code_block
@@ -13,7 +14,6 @@ MAX_INLINE_PATCH_CHARS = 6_000
 MAX_PATCH_FILE_BYTES = 1_000_000
 MAX_FILES_LISTED = 30
 BUSY = "A turn is running. Wait for it, or `/stop` it first."
-ONLY_IN_GIT = "Changes are tracked only in a git repository."
 
 
 def diff(room: Room, invocation: Invocation) -> Steps:
@@ -21,7 +21,7 @@ def diff(room: Room, invocation: Invocation) -> Steps:
         return (yield from _diff_of_branch(room, invocation))
     text = yield from _diff_of_last_turn(room, invocation)
     if invocation.argument:
-        text += f"\n\nI did not use {code(invocation.argument)}. `/diff branch` shows everything since the base."
+        text += f"\n\nI did not use {code(invocation.argument)}. `/diff branch` shows all changes on the branch."
     return text
 
 
@@ -32,13 +32,25 @@ def _diff_of_last_turn(room: Room, invocation: Invocation) -> Steps:
     changes: list[FileChange] = yield ReadDiff(state.session, state.last_prompt_id)
     is_running = state.turn is not None and state.last_prompt_id in state.turn.prompt_ids
     if not changes:
+        if reason := (yield from _why_changes_are_unseen(room)):
+            return f"I cannot tell which files changed. {reason}"
         nothing = "This turn has changed no files so far." if is_running else "The last turn changed no files."
-        return f"{nothing} " + ("`/diff branch` shows earlier changes too." if room.worktree else ONLY_IN_GIT)
+        return f"{nothing} `/diff branch` shows earlier changes too."
     heading = (
         "So far, this turn has" if is_running else "The last turn, now undone," if state.is_undone else "The last turn"
     )
     patch = "".join(change.patch.removesuffix("\n") + "\n" for change in changes if change.patch)
     return _with_patch(room, invocation, f"{heading} changed:\n{_summary(changes)}", patch)
+
+
+def _why_changes_are_unseen(room: Room) -> Steps:
+    """OpenCode finds changes with git, and says nothing when it cannot. Empty if git works here."""
+    try:
+        if not room.worktree:
+            yield CheckRepository(None, room.policy)
+    except Problem as problem:
+        return str(problem)
+    return ""
 
 
 def _diff_of_branch(room: Room, invocation: Invocation) -> Steps:
@@ -77,10 +89,12 @@ def undo(room: Room, invocation: Invocation) -> Steps:
         return "Another turn has run since you sent that, so I undid nothing. Send `/undo` again to undo that one."
     session, prompt_id = state.session, state.last_prompt_id
     changes: list[FileChange] = yield ReadDiff(session, prompt_id)
+    reason = "" if changes else (yield from _why_changes_are_unseen(room))
     yield Undo(session, prompt_id)
     state.is_undone = state.last_prompt_id == prompt_id  # `/new` or `/resume` may have come meanwhile
     state.first_refused_prompt_id = None
-    files = f", and reverted:\n{_summary(changes)}" if changes else f", but reverted no files. {ONLY_IN_GIT}"
+    no_files = f", but could not revert any files. {reason}" if reason else ". It had changed no files."
+    files = f", and reverted:\n{_summary(changes)}" if changes else no_files
     return f"Undid the last turn{files}\n\n`/redo` restores it, until the next message to the model."
 
 

@@ -16,6 +16,7 @@ class Worktree:
     base: str = ""  # the branch that it started from; empty if that is not known
     start: str = ""  # the commit
     is_ready: bool = False  # every step of its set-up has succeeded
+    title: str = ""  # for a `/ship` without one: the first request that changed files since the last push
     ship_output: str | None = None  # of the `ship_command` that succeeded for this branch
 
 
@@ -29,5 +30,6 @@ class BranchChanges:
 @dataclass(frozen=True, slots=True)
 class Pushed:
     remote: str
+    base: str
     commits: int  # since the base
     was_up_to_date: bool

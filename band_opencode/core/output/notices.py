@@ -3,9 +3,18 @@
 from band_opencode.core.model.problems import UnknownChoice
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import dollars
-from band_opencode.core.output.text import code, duration, one_line
+from band_opencode.core.output.text import code, duration, listing, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Turn
+
+MAX_APPROVERS_NAMED = 5
+
+
+def approvers(room: Room) -> str:
+    """Whom to turn to. Only those in the room can act there."""
+    present = sorted(room.approvers_present(), key=lambda person: (person.is_agent, person.id != room.owner.id))
+    names = [f"@{person.label}" for person in present[:MAX_APPROVERS_NAMED]]
+    return listing(names, total=len(present)) or f"none is in this room, so add my owner, @{room.owner.label}"
 
 
 def named(room: Room, request: Request, limit: int = 60) -> str:

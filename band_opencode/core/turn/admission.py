@@ -16,8 +16,8 @@ def admit(room: Room, request: Request) -> bool:
         turn_away(room, request)
     elif _counted_on_a_failed_mode_change(room, request):
         mode = code(room.choices.mode or "auto")
-        text = f"I did not run this: the `/mode` before it failed, so it would have run in {mode}. Send it again."
-        room.refuse(request, Problem(text))
+        text = f"I did not run this: the `/mode` before it failed, so it would have run in {mode} mode."
+        room.refuse(request, Problem(f"{text} Send it again."))
     else:
         return True
     return False
@@ -75,6 +75,6 @@ def _tell_not_allowed(room: Room, request: Request) -> None:
     sender = request.requester
     room.audit(sender, "prompt", "refused", "allowed_senders")
     who = sender.label if sender.is_agent else "you"  # an agent is not mentioned, or it would answer
-    text = f"I don't take requests from {who} here. My owner can change that with `allowed_senders`."
+    text = f"I don't take requests from {who} here. My owner, @{room.owner.label}, can change `allowed_senders`."
     if not (sender.is_agent and room.alert(f"refused:{sender.id}", text, sender)):
         room.notify(text, sender)

@@ -172,7 +172,7 @@ def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
         verb = "resumed" if state.session else "created"
         room.post([posts.session(verb, session.id, room.agent.server_name, room.id, written_at)])
     known = state.session or session
-    topic = known.topic or one_line(turn.request.body)
+    topic = known.topic or one_line(room.agent.secrets.mask(with_handles(turn.request.body, room.roster)))
     state.session = replace(session, topic=topic, followed_prompt_id=known.followed_prompt_id, project=state.project)
     state.is_mode_unchecked &= event.choices.mode != room.choices.mode
     room.in_flight.prepared = (event, room.now)

@@ -218,6 +218,7 @@ def _with_account(room: Room, turn: Turn) -> Request:
 
 def _remove(room: Room, turn: Turn) -> None:
     folding.summarise(room, turn)  # if it is giving way
+    worktrees.note_changes(room, turn)
     steering.close(room, turn)
     room.state.turn = None
     room.in_flight.forget_turn()

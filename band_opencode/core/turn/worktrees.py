@@ -4,14 +4,16 @@ import re
 from dataclasses import replace
 
 from band_opencode.core import jobs
+from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import Worktree
-from band_opencode.core.output.text import code
+from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Session, Turn
 
 MAX_EARLIER_WORKTREES = 100
 TIDIED_AT_ONCE = 3
+MAX_DEFAULT_TITLE_CHARS = 72
 
 
 def next_step(room: Room, turn: Turn) -> jobs.Job | None:
@@ -74,6 +76,22 @@ def leave(room: Room) -> None:
     if worktree := room.state.worktree:
         room.state.earlier_worktrees.insert(0, worktree)
         room.state.worktree = None
+
+
+def is_gone_for(room: Room, session: Session) -> bool:
+    """OpenCode ties a session to its folder. Until the room has recorded a worktree, it may yet find an old one."""
+    state, policy = room.state, room.policy
+    if policy.isolation != "worktree" or policy.worktree_of or not state.worktrees_made or not session.directory:
+        return False
+    return all(each.directory != session.directory for each in filter(None, [state.worktree, *state.earlier_worktrees]))
+
+
+def note_changes(room: Room, turn: Turn) -> None:
+    """A session's first message may be a mere greeting, so the first that changes files names the work."""
+    worktree = room.state.worktree
+    if worktree and not worktree.title and turn.account.files:
+        text = room.agent.secrets.mask(with_handles(turn.request.body, room.roster))
+        room.state.worktree = replace(worktree, title=one_line(text, MAX_DEFAULT_TITLE_CHARS))
 
 
 def return_to(room: Room, session: Session) -> None:
