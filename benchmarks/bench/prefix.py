@@ -30,7 +30,7 @@ async def beside_the_sdk(ours, theirs):
 
 
 def _repeated(before, after):
-    return len(os.path.commonprefix([before, after]))
+    return len(os.path.commonprefix([before, after]))  # noqa: RUF071 - these are not paths
 
 
 def _least_share(sent):
