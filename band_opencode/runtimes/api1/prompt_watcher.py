@@ -11,12 +11,15 @@ from band_opencode.core.model.observations import Activity, Observation, Progres
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import failures, messages, transcript
 from band_opencode.runtimes.api1.asks import SessionTree
+from band_opencode.runtimes.api1.ending import Ending
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.prompt_ids import new_id
 from band_opencode.runtimes.http.wording import plain
 from band_opencode.runtimes.protocol import Json, RoomContext
 
 _HINTS = {"gap", "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
+
+_Reading = tuple[Observation, list[Json], bool]  # with what `_read_messages` returned
 
 
 class PromptWatcher:
@@ -26,6 +29,7 @@ class PromptWatcher:
         """`message_id` is the prompt's user message, where that is not simply `prompt_id`."""
         self.tree = tree
         self.prompt_id = prompt_id
+        self.ending = Ending(prompt_id)
         self._tasks = tasks
         self._context = context
         self._instance = tree.instance
@@ -50,7 +54,9 @@ class PromptWatcher:
             self._progressed_at = time.monotonic()
         is_root = properties.get("sessionID") == self.tree.session_id
         activities: list[Activity] = []
-        is_hint = type in _HINTS
+        is_hint, ending_step_id = type in _HINTS, self.ending.step_id
+        if is_root or type == "gap":
+            self.ending.note(type, properties)
         if type == "message.updated" and is_root and self._is_first_step_for_another_prompt(properties["info"]):
             self._later_step_id, is_hint = properties["info"]["id"], True
         # Ids ascend with time, which tells this prompt's messages from late events of an earlier one.
@@ -59,9 +65,12 @@ class PromptWatcher:
             activities += transcript.part_activities(part, server_name, directory, by_subagent=not is_root)
             is_hint = part.get("tool") == "task" and part["state"]["status"] == "running"
         elif type == "message.updated" and properties["info"]["id"] > self.prompt_id:
-            activities += filter(None, [transcript.step(properties["info"], by_subagent=not is_root)])
+            if properties["info"]["id"] != ending_step_id:  # OpenCode reports a finished step twice
+                activities += filter(None, [transcript.step(properties["info"], by_subagent=not is_root)])
+                is_hint |= properties["info"]["id"] == self.ending.step_id
         elif type == "session.status":
-            is_hint = properties["status"]["type"] == "retry" or (is_root and properties["status"]["type"] == "idle")
+            status, is_being_read = properties["status"]["type"], self.ending.step_id is not None
+            is_hint = status == "retry" or (status == "idle" and is_root and not is_being_read)
         elif type == "session.error" and is_root:
             self._error, is_hint = self._error or failures.describe(properties.get("error") or {}), True
         if activities and self._later_step_id:  # only the stored messages tell whose work it is
@@ -104,16 +113,7 @@ class PromptWatcher:
         return replace(observation, is_watched=bool(ask_ids))
 
     async def _read_state(self) -> Observation:
-        statuses, (stored, is_overtaken) = await asyncio.gather(
-            self._instance.get("/session/status"), self._read_messages()
-        )
-        if self.tree.session_id in statuses and not is_overtaken:
-            observation = await self._while_busy(statuses)
-        else:
-            observation = transcript.conclude(stored)
-            if observation.progress is not Progress.ENDED:  # the messages may be older than the status
-                stored, is_overtaken = await self._read_messages()
-                observation = transcript.conclude(stored)
+        observation, stored, is_overtaken = await self._read_as_it_ends() or await self._read_with_status()
         if observation.progress is Progress.LOST:
             observation = replace(observation, error=None if is_overtaken else self._error)
         elif observation.error:
@@ -137,6 +137,28 @@ class PromptWatcher:
             joined_prompt_ids=tuple(sorted(self._joined)),
             next_prompt_id=new_id() if transcript.has_begun(stored) else None,
         )
+
+    async def _read_as_it_ends(self) -> _Reading | None:
+        """Read the last step while OpenCode winds down. It counts only if idle, and nothing else, follows."""
+        if (step_id := self.ending.step_id) is None:
+            return None
+        stored, is_overtaken = await self._read_messages()
+        observation = transcript.conclude(stored)
+        has_ended = observation.progress is Progress.ENDED and stored[-1]["info"]["id"] == step_id and not is_overtaken
+        if has_ended and await self.ending.comes_after(step_id):
+            return observation, stored, False
+        self.ending.step_id = None
+        return None
+
+    async def _read_with_status(self) -> _Reading:
+        statuses, (stored, is_overtaken) = await asyncio.gather(
+            self._instance.get("/session/status"), self._read_messages()
+        )
+        if self.tree.session_id in statuses and not is_overtaken:
+            return await self._while_busy(statuses), stored, is_overtaken
+        if transcript.conclude(stored).progress is not Progress.ENDED:  # the messages may be older than the status
+            stored, is_overtaken = await self._read_messages()
+        return transcript.conclude(stored), stored, is_overtaken
 
     async def _read_messages(self) -> tuple[list[Json], bool]:
         """This prompt's messages, and whether a later prompt has begun a run of its own."""

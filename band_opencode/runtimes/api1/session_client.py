@@ -38,6 +38,7 @@ class SessionClient:
         self._watcher: PromptWatcher | None = None
         self._idle_watcher: IdleWatcher | None = None
         self._has_had_a_prompt = False  # since the room was last idle
+        self._has_heard_the_end = False  # of that prompt's run, with nothing after it
         self._message_id: str | None = None  # of the watched prompt, once it is known
         self._session_without_asks: str | None = None  # the id of one that is known to have none left over
 
@@ -82,10 +83,10 @@ class SessionClient:
             return
         instance, after_id = self._instance_of(session), self._newest_followed(session)
         self._idle_watcher = IdleWatcher(self.server, self._tasks, self._context, instance, session, after_id)
-        if self._has_had_a_prompt and after_id:
-            self._idle_watcher.read()  # another may have come straight after it
-        else:
+        if not (self._has_had_a_prompt and after_id):
             self._idle_watcher.read_if_busy()
+        elif not self._has_heard_the_end:
+            self._idle_watcher.read()  # another may have come straight after it
         self._has_had_a_prompt = False
 
     async def announce_foreign_prompts(self, session: Session) -> None:
@@ -162,6 +163,7 @@ class SessionClient:
 
     def stop_watching(self) -> None:
         if self._watcher:
+            self._has_heard_the_end = self._watcher.ending.is_complete
             self._watcher.close()
             self._watcher = None
 
