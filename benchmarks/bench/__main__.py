@@ -1,70 +1,97 @@
-"""Prints the figures as Markdown tables, and exits 1 if a target is missed."""
+"""Prints the figures as Markdown tables, and exits 1 if a target is missed or a part fails."""
 
 import argparse
 import asyncio
+import os
+import platform
+import re
 import sys
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.bench import bridges, compare, confinement, flush, prefix, replay, report, runtimes, scale, worktrees
+from band_opencode import OPENCODE_VERSION
+from benchmarks.bench import replay
+from benchmarks.bench.parts import HEADINGS, PARTS, Given, line, measure
 
-VERDICTS = {True: "met", False: "**missed**", None: ""}
-SCALE = {
-    run.__name__: run
-    for run in (scale.many_rooms, scale.growth, scale.long_history, scale.soak, scale.oversized, scale.webhook_flood)
-} | {"report": report.long_report, "worktree": worktrees.new_worktree, "confinement": confinement.confined_room}
+DOCS = Path(__file__).parents[2] / "docs"
 
 
-async def side_by_side(sdk_python):
-    print("Measuring band-opencode, then band-sdk, against the real OpenCode (about five minutes)...", flush=True)
-    ours, theirs = await compare.measure(bridges.ours), await compare.measure(partial(bridges.theirs, sdk_python))
-    print("\n| Figure | band-opencode | band-sdk | Ratio | Target | |\n|---|---|---|---|---|---|")
-    for key, (name, unit, target) in compare.FIGURES.items():
-        ratio = ours[key] / theirs[key]
-        row = f"{name} | {ours[key]:.3g} {unit} | {theirs[key]:.3g} {unit} | {ratio:.2f} | {target or 'none'}"
-        yield row, ratio <= target if target else None
+def run_part(name, given):
+    """In a new process, so that no part is slowed by what another left in memory. None if it fails."""
+    started_at = time.monotonic()
+    try:
+        with ProcessPoolExecutor(1, get_context("spawn")) as process:
+            result = process.submit(measure, name, given).result()
+    except Exception:
+        traceback.print_exc()
+        result = None
+    outcome = f"{result[1]} missed" if result else "FAILED"
+    print(f"{name}: {outcome}, in {time.monotonic() - started_at:.0f} s", file=sys.stderr)
+    return result
 
 
-async def at_scale(names):
-    print("\nAgainst a replaying stand-in for OpenCode, with no network delay:\n\n| Load | Figure | |\n|---|---|---|")
-    recording = await replay.record()
-    for name in names:
-        async for what, figure, is_met in SCALE[name](recording):
-            yield f"{what} | {figure}", is_met
+def run_parts(names, sdk_python):
+    needs_replay = any(PARTS[name].table == "scale" for name in names)
+    run = partial(run_part, given=Given(sdk_python, asyncio.run(replay.record()) if needs_replay else None))
+    results = {name: run(name) for name in names if PARTS[name].is_timed}
+    untimed = [name for name in names if name not in results]
+    with ThreadPoolExecutor() as together:
+        return results | dict(zip(untimed, together.map(run, untimed), strict=True))
 
 
-async def by_runtime():
-    serve, acp = await runtimes.measure("serve"), await runtimes.measure("acp")
-    rows = (f"| {what} | {serve[what]} | {acp[what]} |" for what in serve)
-    print("| | `run --serve` | `acp` |\n|---|---|---|", *rows, "", sep="\n", flush=True)
+def tables(results):
+    for table, headings in HEADINGS.items():
+        rows = [row for name, part in PARTS.items() if part.table == table for row in results.get(name, [[]])[0]]
+        if rows:
+            yield table, "\n".join([line(headings), "|---" * len(headings) + "|", *rows])
 
 
-async def on_disk():
-    rows = (f"| {what} | {figures} |" for what, figures in (await flush.measure()).items())
-    print("| | Median | 99th percentile | Slowest |\n|---|---|---|---|", *rows, "", sep="\n", flush=True)
+def describe_run(missed, seconds):
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    verdict = f"**Targets missed: {missed}.**" if missed else "Every target is met."
+    return (
+        f"The figures are from one run of {seconds / 60:.1f} minutes on {len(os.sched_getaffinity(0))} cores of "
+        f"{model[1] if model else platform.machine()},\n"
+        f"with Linux, Python {platform.python_version()} and OpenCode {OPENCODE_VERSION}. {verdict}"
+    )
 
 
-async def main():
+def write_into_docs(name, text):
+    """Replace what stands between `<!-- bench NAME -->` and `<!-- end -->`."""
+    place = re.compile(rf"(<!-- bench {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+    pages = [page for page in DOCS.glob("*.md") if place.search(page.read_text())]
+    if not pages:
+        sys.exit(f"No page in {DOCS} has `<!-- bench {name} -->`.")
+    for page in pages:
+        page.write_text(place.sub(lambda found: f"{found[1]}\n{text}\n\n{found[2]}", page.read_text()))
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sdk-python", type=Path, required=True, help="the Python of a venv that has band-sdk")
-    parser.add_argument("--only", action="append", choices=["compare", "prefix", "runtimes", "flush", *SCALE])
-    args = parser.parse_args()
-    parts = args.only or ["compare", "prefix", "runtimes", "flush", *SCALE]
-    if "runtimes" in parts:
-        await by_runtime()
-    if "flush" in parts:
-        await on_disk()
-    tables = [side_by_side(args.sdk_python.absolute())] if "compare" in parts else []
-    if "prefix" in parts:
-        tables.append(prefix.beside_the_sdk(bridges.ours, partial(bridges.theirs, args.sdk_python.absolute())))
-    if names := [name for name in parts if name in SCALE]:
-        tables.append(at_scale(names))
-    missed = 0
-    for table in tables:
-        async for row, is_met in table:
-            print(f"| {row} | {VERDICTS[is_met]} |", flush=True)
-            missed += is_met is False
-    return 1 if missed else 0
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("--only", action="append", choices=PARTS, help="run just this part; can be repeated")
+    choice.add_argument("--write", action="store_true", help="also put the tables into docs/, unless a part fails")
+    args, started_at = parser.parse_args(), time.monotonic()
+
+    attempts = run_parts(args.only or PARTS, args.sdk_python.absolute())
+    results = {name: result for name, result in attempts.items() if result}
+    missed, failed = sum(count for _, count in results.values()), sorted(attempts.keys() - results.keys())
+    texts = dict(tables(results))
+    if not failed:
+        texts["run"] = describe_run(missed, time.monotonic() - started_at)
+    print(*texts.values(), sep="\n\n")
+    if failed:
+        sys.exit(f"These parts failed: {', '.join(failed)}.")
+    if args.write:
+        for name, text in texts.items():
+            write_into_docs(name, text)
+    sys.exit(1 if missed else 0)
 
 
-sys.exit(asyncio.run(main()))
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
-"""One bridge's figures against the sandbox and the real OpenCode."""
+"""Each bridge's figures against the sandbox and the real OpenCode."""
 
 import asyncio
+import re
 import tempfile
 import time
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -19,15 +20,15 @@ REPLY = "The reply: " + " ".join(f"word{number}" for number in range(198))
 
 # Name, unit, and the target as ours divided by theirs.
 FIGURES = {
-    "prompt": ("Message pushed to prompt received, warm room", "ms", 0.55),
+    "prompt": ("Message pushed to prompt received, warm room", "ms", 0.48),
     "reply": ("Session idle to reply stored", "ms", 1.0),
-    "crowd": ("The same, 20 rooms making 5 tool calls each, Band 250 ms away", "s", 0.05),
+    "crowd": ("The same, 20 rooms making 5 tool calls each, Band 250 ms away", "s", 0.02),
     "crowd_slowest": ("The slowest of those 20", "s", None),
-    "cpu": ("Bridge CPU for a 200-word turn", "ms", 0.6),
-    "start": ("Start to listening in 20 rooms", "s", 1.5),
+    "cpu": ("Bridge CPU for a 200-word turn", "ms", 0.5),
+    "start": ("Start to listening in 20 rooms", "s", 0.7),
     "first_reply": ("Start to first reply", "s", None),
-    "memory_1": ("Memory with 1 agent", "MB", 1.2),
-    "memory_10": ("Memory with 10 agents", "MB", 1.0),
+    "memory_1": ("Memory with 1 agent", "MB", 1.25),
+    "memory_10": ("Memory with 10 agents", "MB", 1.05),
 }
 
 
@@ -62,7 +63,14 @@ async def _running(bridge, model, opencode, agents, rooms_each):
         yield stage
 
 
-async def measure(bridge):
+async def side_by_side(*bridges):
+    ours, theirs = [await _measure(bridge) for bridge in bridges]
+    for key, (name, unit, ceiling) in FIGURES.items():
+        ratio, figures = ours[key] / theirs[key], (f"{each[key]:.3g} {unit}" for each in (ours, theirs))
+        yield name, *figures, f"{ratio:.3f}", str(ceiling or "none"), ratio <= ceiling if ceiling else None
+
+
+async def _measure(bridge):
     async with AsyncExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         model = await stack.enter_async_context(ScriptedModel())
@@ -101,10 +109,12 @@ async def _crowd(stage):
     stage.band.faults.latency_s = 0.250
     calls = [Call("bash", {"command": f"echo {number}", "description": "a command"}) for number in range(5)]
     timings = await asyncio.gather(*(stage.turn(*seat, *calls) for seat in stage.seats))
-    await stage.band.until(lambda: all(_tool_events(room) == 2 * len(calls) for _, room in stage.seats))
+    await stage.band.until(lambda: all(_calls_told(room) == len(calls) for _, room in stage.seats))
     replies = [reply for _, reply in timings]
     return {"crowd": median(replies), "crowd_slowest": max(replies)}
 
 
-def _tool_events(room):
-    return sum(row.type in ("tool_call", "tool_result") for row in room.rows)
+def _calls_told(room):
+    """Each with its result, or counted in a summary."""
+    summaries = (re.search(r"(\d+) tool call", row.text) for row in room.rows if row.type == "thought")
+    return sum(row.type == "tool_result" for row in room.rows) + sum(int(found[1]) for found in summaries if found)

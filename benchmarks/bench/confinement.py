@@ -18,13 +18,14 @@ COMMANDS, ROUNDS = 8, 3
 TARGET_MS = 50
 
 
-async def confined_room(_recording=None):
+async def confined_room(_given):
     plain_ms, confined_ms, _ = await _measure(has_snapshots=False)
-    yield "A command in a confined room", _difference(plain_ms, confined_ms), confined_ms - plain_ms < TARGET_MS
+    is_met = confined_ms - plain_ms < TARGET_MS
+    yield "A command in a confined room", _difference(plain_ms, confined_ms), f"adds under {TARGET_MS} ms", is_met
     # Around each step OpenCode runs git about 14 times, and each of those gets a sandbox too.
     plain_ms, confined_ms, room_mb = await _measure(has_snapshots=True)
-    yield "The same, with OpenCode's snapshots around it", _difference(plain_ms, confined_ms), None
-    yield "Memory for each confined room", f"{room_mb:.0f} MB", None
+    yield "The same, with OpenCode's snapshots around it", _difference(plain_ms, confined_ms), "none", None
+    yield "Memory for each confined room", f"{room_mb:.0f} MB", "none", None
 
 
 def _difference(plain_ms, confined_ms):

@@ -14,7 +14,7 @@ from band_opencode.store.journal import Journal
 POSTS = 2_000  # enough for SQLite to checkpoint its log several times
 
 
-async def measure():
+async def on_disk(_given):
     commits, flushes = [], []
     # The temporary folder may be in memory, where a flush is free.
     with tempfile.TemporaryDirectory(dir=".") as folder, closing(Journal(Path(folder, "agent.sqlite3"))) as journal:
@@ -26,12 +26,10 @@ async def measure():
             await journal.sync()
             commits.append(committed_at - started_at)
             flushes.append(time.perf_counter() - committed_at)
-    return {
-        "A commit, on the event loop (the slowest include a checkpoint)": _spread(commits),
-        "A flush before a prompt or a post, off the event loop": _spread(flushes),
-    }
+    yield "A commit, on the event loop (the slowest include a checkpoint)", *_spread(commits)
+    yield "A flush before a prompt or a post, off the event loop", *_spread(flushes)
 
 
 def _spread(seconds):
     figures = (median(seconds), quantiles(seconds, n=100)[98], max(seconds))
-    return " | ".join(f"{figure * 1000:.2f} ms" for figure in figures)
+    return [f"{figure * 1000:.2f} ms" for figure in figures]

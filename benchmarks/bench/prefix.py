@@ -15,8 +15,6 @@ REPLY = Say(" ".join(f"word{number}" for number in range(200)))
 
 
 async def beside_the_sdk(ours, theirs):
-    print(f"\n{MESSAGES} messages from two people in turn, in bytes sent to the model:\n")
-    print("| Figure | band-opencode | band-sdk | |\n|---|---|---|---|")
     bare = await _requests(_ask_opencode_itself)
     both = [await _requests(_ask_in_a_room, bridge) for bridge in (ours, theirs)]
 

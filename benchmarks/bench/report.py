@@ -31,7 +31,7 @@ def _turn(number):
     )
 
 
-async def long_report(_recording=None):
+async def long_report(_given):
     with tempfile.TemporaryDirectory() as folder:
         write_history(Path(folder, "coder.sqlite3"), map(_turn, range(TURNS)))
         (config := Path(folder, "config.toml")).write_text(f'state_dir = "{folder}"\n')
@@ -39,7 +39,12 @@ async def long_report(_recording=None):
             runs = [await _time(Path(folder, "out"), "--config", config, *flags) for _ in range(RUNS)]
             seconds, cpu_s = map(median, zip(*runs, strict=True))
             figure = f"{seconds:.2f} s, with {cpu_s:.2f} s of CPU"
-            yield f"`{' '.join(['report', *flags])}` on {TURNS:,} turns", figure, seconds < TARGET_S
+            yield (
+                f"`{' '.join(['report', *flags])}` on {TURNS:,} turns",
+                figure,
+                f"under {TARGET_S} s",
+                seconds < TARGET_S,
+            )
 
 
 def _children_cpu_s():

@@ -1,4 +1,4 @@
-"""Scale, growth, soak and oversized input, against the replaying stand-in. Each yields (what, figure, is_met)."""
+"""Scale, growth, soak and floods, against the replaying stand-in. Each yields (what, figure, target, is_met)."""
 
 import asyncio
 import json
@@ -12,6 +12,7 @@ from statistics import median, quantiles
 
 import psutil
 
+from band_opencode.band.http import KEEP_ALIVE_S
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.sandbox.band import SandboxBand
 from benchmarks.addresses import free_address
@@ -95,9 +96,9 @@ async def many_rooms(recording):
         requests = stage.band.faults.request_count
         await stage.band.until(lambda: stage.band.faults.request_count > requests + 10, timeout=120)  # checks begin
         share, rate = await stage.idle_load()
-        yield "100 agents, 5,000 rooms, 1,000 schedules: idle CPU", f"{share:.2%} of a core", share < 0.02
-        yield "Their memory", f"{megabytes(stage.process):.0f} MB", megabytes(stage.process) < 250
-        yield "Their idle checks", f"{rate:.1f} requests a second", 0 < rate <= 4.5
+        yield "100 agents, 5,000 rooms, 1,000 schedules: idle CPU", f"{share:.2%} of a core", "under 2%", share < 0.02
+        yield "Their memory", f"{megabytes(stage.process):.0f} MB", "under 250 MB", megabytes(stage.process) < 250
+        yield "Their idle checks", f"{rate:.1f} requests a second", "4.5 at most", 0 < rate <= 4.5
         await stage.turn(stage.seats[0], "/schedules")
         await stage.band.until(lambda: any("**job0**" in row.text for row in stage.seats[0][1].rows))
         assert not stage.daemon.logged("a schedule has no room")
@@ -105,7 +106,7 @@ async def many_rooms(recording):
         await asyncio.gather(*(stage.turn(seat, "needs approval") for seat in parked))
         assert len(stage.replay.asks) == len(parked)
         share, _ = await stage.idle_load()
-        yield "With 200 of them mid-turn, waiting for approval: CPU", f"{share:.1%} of a core", share < 0.02
+        yield "With 200 of them mid-turn, waiting for approval: CPU", f"{share:.2%} of a core", "under 2%", share < 0.02
         waits = []
         for seat in parked:
             row = stage.say(seat, "approve")
@@ -113,8 +114,13 @@ async def many_rooms(recording):
             waits.append(await stage.band.until(lambda seat=seat: stage.replay.replied_at.get(seat[1].id)) - row.at)
             stage.say(seat, "needs approval")  # so that the load stays, and a turn is under way beside the next answer
         slow = quantiles(waits, n=100)[98]
-        yield "`approve` to OpenCode's reply route, 99th percentile", f"{slow * 1000:.0f} ms", slow < 0.1
-        yield "Peak memory", f"{stage.peak_megabytes():.0f} MB", stage.peak_megabytes() < 250
+        yield (
+            "`approve` to OpenCode's reply route, 99th percentile",
+            f"{slow * 1000:.0f} ms",
+            "under 100 ms",
+            slow < 0.1,
+        )
+        yield "Peak memory", f"{stage.peak_megabytes():.0f} MB", "under 250 MB", stage.peak_megabytes() < 250
 
 
 async def growth(recording):
@@ -145,7 +151,7 @@ async def growth(recording):
         )
         figure = f"CPU {cpu:+.2f} then {more_cpu:+.2f} s, peak {memory:+.0f} then {more_memory:+.0f} MB"
         is_linear = more_cpu <= 10 * (cpu + CPU_NOISE_S) and more_memory <= 10 * (memory + MEMORY_NOISE_MB)
-        yield f"{size:,} then {size * 10:,} {unit}, over a run with 1", figure, is_linear
+        yield f"{size:,} then {size * 10:,} {unit}, over a run with 1", figure, "linear", is_linear
 
 
 async def long_history(recording):
@@ -161,7 +167,8 @@ async def long_history(recording):
             pages.append(sum(request.path.endswith("/context") for request in requests))
         assert sum(row.text == "Done." for row in seat[1].rows) == len(pages)
         what = "Pages read of a 10,000-row room: first turn, next turn, a lost receipt"
-        yield what, ", ".join(map(str, pages)), pages[0] >= 100 and pages[1] == 0 and 1 <= pages[2] <= 3
+        is_read_once = pages[0] >= 100 and pages[1] == 0 and 1 <= pages[2] <= 3
+        yield what, ", ".join(map(str, pages)), "read once", is_read_once
 
 
 async def soak(recording):
@@ -175,7 +182,7 @@ async def soak(recording):
                     assert await stage.turn(seat) == "processed"
 
             await asyncio.gather(*map(keep_talking, stage.seats))
-            await asyncio.sleep(35)  # the pool closes idle connections within 30 s
+            await asyncio.sleep(KEEP_ALIVE_S * 1.25)  # until the idle connections to Band are closed
             state = sum(path.stat().st_size for path in stage.daemon.state_dir.glob("*.sqlite3*")) / 1e6
             assert _history_entries(stage.daemon), "the soak must measure a file that has a history in it"
             return megabytes(stage.process), await _count_tasks(stage.daemon), stage.process.num_fds(), state
@@ -184,7 +191,8 @@ async def soak(recording):
         for name, before, after in zip(
             ("memory, MB", "tasks", "file descriptors", "state, MB"), early, late, strict=True
         ):
-            yield f"After 5,000 and 20,000 turns: {name}", f"{before:.3g}, {after:.3g}", after <= before * 1.05 + 1
+            is_flat = after <= before * 1.05 + 1
+            yield f"After 5,000 and 20,000 turns: {name}", f"{before:.3g}, {after:.3g}", "flat", is_flat
 
 
 async def oversized(recording):
@@ -214,7 +222,7 @@ async def oversized(recording):
                 f"another room's slowest turn {max(waits):.1f} s; peak {stage.peak_megabytes():.0f} MB"
             )
             is_handled = is_told and answered + refused == len(rows) and bool(refused) == (type == "error")
-            yield name, figure, is_handled and max(waits) < 5 and took_s < 60
+            yield name, figure, "under 60 s, and 5 s", is_handled and max(waits) < 5 and took_s < 60
 
 
 async def webhook_flood(recording):
@@ -240,12 +248,14 @@ async def webhook_flood(recording):
         senders = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         usual, slowest = await turn_times(stage)
         answers = json.loads((await senders.communicate())[0])
+        counts = ", ".join(f"{count:,} of {status}" for status, count in answers.items())
         figure = (
             f"another room's median turn {calm * 1000:.0f} then {usual * 1000:.0f} ms, "
-            f"slowest {calm_slowest * 1000:.0f} then {slowest * 1000:.0f} ms; answers {answers}"
+            f"slowest {calm_slowest * 1000:.0f} then {slowest * 1000:.0f} ms; answers: {counts}"
         )
         is_flood = answers.keys() == {"202", "401", "429"}
-        yield f"{FLOOD_SENDERS} webhook senders at once", figure, is_flood and usual < calm + 0.1 and slowest < 1
+        is_met = is_flood and usual < calm + 0.1 and slowest < 1
+        yield f"{FLOOD_SENDERS} webhook senders at once", figure, "adds under 100 ms; slowest under 1 s", is_met
 
 
 def _fill(stage, seat, rows):

@@ -16,12 +16,17 @@ FILES, PAIRS = 5_000, 3
 TARGET_S = 3
 
 
-async def new_worktree(_recording=None):
+async def new_worktree(_given):
     for runtime in ("serve", "acp"):
         shared_s, worktree_s = await _first_replies(runtime)
         added_s = worktree_s - shared_s
         figure = f"adds {added_s:.1f} s to the first reply: {worktree_s:.1f} s against {shared_s:.1f} s"
-        yield f"A new worktree of {FILES:,} files on `{runtime}`", figure, added_s <= TARGET_S
+        yield (
+            f"A new worktree of {FILES:,} files on `{runtime}`",
+            figure,
+            f"adds {TARGET_S} s at most",
+            added_s <= TARGET_S,
+        )
 
 
 async def _first_replies(runtime):
