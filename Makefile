@@ -1,17 +1,21 @@
 # Everything is installed inside the checkout: Python packages in .venv, OpenCode in .tools.
 PYTHON ?= python3
 OPENCODE_VERSION ?= $(shell sed -n 's/^OPENCODE_VERSION = "\(.*\)"/\1/p' band_opencode/__init__.py)
+OPENCODE_2_VERSION ?= $(shell sed -n 's/^OPENCODE_2_VERSION = "\(.*\)"/\1/p' band_opencode/__init__.py)
 OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
+OPENCODE_2_DIR := .tools/opencode-$(OPENCODE_2_VERSION)
+export OPENCODE_2_VERSION
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
 .PHONY: demo test test-slow check chaos bench lint setup programs
 
+# OPENCODE_VERSION=2.2.5 shows it on OpenCode 2.
 demo: setup
 	@$(BIN)/band-opencode demo
 
-test: programs setup lint
+test: programs setup $(OPENCODE_2_DIR)/.installed lint
 	$(PYTEST)
 
 test-slow: test
@@ -20,7 +24,7 @@ test-slow: test
 check: programs lint
 	$(PYTEST) -m 'not opencode'
 
-bench: setup .tools/band-sdk/.installed
+bench: setup $(OPENCODE_2_DIR)/.installed .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
 
 # RUNTIME=acp, SIZE=short, SEED=2, OPENCODE_VERSION=..., ARGS=--help
@@ -46,9 +50,11 @@ setup: .venv/.installed $(OPENCODE_DIR)/.installed
 	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
-$(OPENCODE_DIR)/.installed:
-	@echo "Installing OpenCode $(OPENCODE_VERSION) into .tools (a 200 MB program, once)..."
-	@npm install --silent --no-package-lock --no-audit --no-fund --prefix $(OPENCODE_DIR) opencode-ai@$(OPENCODE_VERSION)
+# OpenCode 2 has another package than OpenCode 1.
+.tools/opencode-%/.installed:
+	@echo "Installing OpenCode $* into .tools (a 200 MB program, once)..."
+	@npm install --silent --no-package-lock --no-audit --no-fund --prefix $(@D) \
+		$(if $(filter 1.%,$*),opencode-ai,@opencode/cli)@$*
 	@touch $@
 
 .tools/band-sdk/.installed:

@@ -2,5 +2,6 @@
 
 __version__ = "0.1.0"
 
-# The OpenCode release that the tests and the demo run against.
+# The OpenCode releases that the tests run against. The demo uses the first.
 OPENCODE_VERSION = "1.19.5"
+OPENCODE_2_VERSION = "2.2.5"

@@ -301,8 +301,8 @@ class AgentRunner:
             self._journal.set_fact("tools_fingerprint", fingerprint)
         return url
 
-    async def _identify(self, tool: str, arguments: dict[str, Any]) -> TurnCaller | None:
-        if (room_id := await self._services.calls.room_of(tool, arguments)) is None:
+    async def _identify(self, tool: str, arguments: dict[str, Any], session_id: str | None) -> TurnCaller | None:
+        if (room_id := await self._services.calls.room_of(tool, arguments, session_id)) is None:
             return None
         driver = self._rooms.driver(room_id)
         turn = driver.room.state.turn

@@ -126,7 +126,7 @@ class RoomDriver:
             activities = event.observation.activity
         for activity in activities:
             if isinstance(activity, ToolUse) and activity.is_ours:
-                calls.note(self.room.id, activity)
+                calls.note(self.room.id, turn.session.id if turn and turn.session else "", activity)
 
     def _start(self, effect: fx.Effect) -> None:
         services = self._services

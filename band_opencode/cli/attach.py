@@ -10,7 +10,7 @@ from band_opencode.cli.daemons import GONE, NotRunning, find_room
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.addresses import SessionAddress
 from band_opencode.ops import control
-from band_opencode.runtimes.process.launching import NOT_INSTALLED, find_opencode
+from band_opencode.runtimes.process.launching import NOT_INSTALLED, find_opencode, installed_major
 
 LOCATE_TIMEOUT_S = 90  # OpenCode may have to start, and load the project
 KEEP_ALIVE_S = 20
@@ -25,6 +25,8 @@ def run(args: Namespace) -> int:
     order = control.Locate(agent, room_id)
     address = _locate(path, order)
     command = [program, "attach", address.url, "--dir", address.directory, "--session", address.session_id]
+    if (installed_major(os.environ) or 1) > 1:
+        command = [program, "--server", address.url, "--session", address.session_id]
     with subprocess.Popen(command, env=_environment(address)) as terminal:
         while not _ends_within(terminal, KEEP_ALIVE_S) and _is_still_there(path, order, address):
             pass
@@ -45,6 +47,7 @@ def _environment(address: SessionAddress) -> dict[str, str]:
     """Unlike a command line, it is hidden from other users."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("BAND_")}
     login = {"OPENCODE_SERVER_USERNAME": address.username, "OPENCODE_SERVER_PASSWORD": address.password or ""}
+    inherited.pop("OPENCODE_PASSWORD", None)  # OpenCode 2 would prefer it
     return inherited | _NO_PROJECT_CODE | login
 
 

@@ -10,24 +10,21 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import LinkState
-from band_opencode.runtimes.api1 import recovery
-from band_opencode.runtimes.api1.api import Api
-from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.pool import Pool
 from band_opencode.runtimes.process.private_server import PrivateServer
 from band_opencode.runtimes.protocol import RoomContext, RoomRuntime, RuntimeFactory
-from band_opencode.runtimes.serve1.runtime import ServeRuntime
+from band_opencode.runtimes.serving import Endpoint, Serving
 from band_opencode.settings import Settings
 
 PRIVATE_START_WAIT_S = 30
 
 
-def configured_api(connections: Connections, settings: Settings) -> Api:
+def configured_endpoint(connections: Connections, settings: Settings) -> Endpoint:
     """The shared server that the operator runs."""
     opencode = settings.opencode
     password = opencode.password.get_secret_value() if opencode.password else None
-    return Api(connections, opencode.base_url, opencode.username, password)
+    return Endpoint(connections, opencode.base_url, opencode.username, password)
 
 
 class Runtimes:
@@ -40,23 +37,23 @@ class Runtimes:
         self._on_reconnect = on_reconnect
         self._has_private_server = private_server
         self._opened: dict[str, RuntimeFactory] = {}  # by their name in the config
-        self._shared_server: Server | None = None
+        self._shared_server: Serving | None = None
         self._connections = Connections()
         self._tasks = Tasks()
         self._cleanup = AsyncExitStack()
         self._cleanup.push_async_callback(self._connections.aclose)
+        self._cleanup.push_async_callback(self._close_shared_server)
         self._cleanup.push_async_callback(self._tasks.close)
         self._pool = Pool(settings.acp.max_processes, settings.acp.idle_timeout_s)  # for rooms' own processes
         self._cleanup.push_async_callback(self._pool.close)
 
     @property
     def shared_server_state(self) -> LinkState:
-        return self._shared_server.stream.state if self._shared_server else "off"
+        return self._shared_server.state if self._shared_server else "off"
 
     @property
     def stuck_directories(self) -> tuple[str, ...]:
-        known = self._shared_server.api.directories if self._shared_server else {}
-        return tuple(sorted({instance.directory for instance, health in known.items() if health.is_stuck}))
+        return self._shared_server.stuck_directories if self._shared_server else ()
 
     def prepare_for(self, settings: Settings) -> None:
         """Open what these settings need, so that a faulty set-up shows before any room depends on it."""
@@ -93,25 +90,28 @@ class Runtimes:
         """Give it time to start, or rooms with a backlog would be told that OpenCode is down."""
         if self._has_private_server and self._shared_server:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._shared_server.has_connected.wait(), PRIVATE_START_WAIT_S)
+                await asyncio.wait_for(self._shared_server.until_connected(), PRIVATE_START_WAIT_S)
 
     async def aclose(self) -> None:
         await self._cleanup.aclose()
+
+    async def _close_shared_server(self) -> None:
+        if self._shared_server:
+            await self._shared_server.aclose()
 
     def _open_serve(self) -> RuntimeFactory:
         private = PrivateServer(self._settings.child_environment()) if self._has_private_server else None
         if private:
             self._secrets.add(private.password)
-            api = Api(self._connections, private.url, private.username, private.password)
+            endpoint = Endpoint(self._connections, private.url, private.username, private.password)
         else:
-            api = configured_api(self._connections, self._settings)
-        server = self._shared_server = Server(api, self._secrets, self._on_reconnect)
-        self._tasks.supervise("opencode's event stream", server.stream.run)
-        self._tasks.supervise("opencode's failing directories", partial(recovery.retry_failing_directories, api))
+            endpoint = configured_endpoint(self._connections, self._settings)
+        idle_s = self._settings.opencode.worktree_idle_s
+        serving = self._shared_server = Serving(endpoint, self._secrets, idle_s, self._on_reconnect)
+        self._tasks.supervise("opencode's version", serving.run)
         if private:
-            watchdog = partial(recovery.until_it_needs_replacing, server)
-            self._tasks.supervise("opencode serve", partial(private.run, watchdog))
-        return partial(ServeRuntime, server, self._tasks, self._settings.opencode.worktree_idle_s)
+            self._tasks.supervise("opencode serve", partial(private.run, serving.until_it_needs_replacing))
+        return serving
 
     def _open_acp(self) -> RuntimeFactory:
         # Imported here because the protocol's models take a second to load.

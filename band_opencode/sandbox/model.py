@@ -33,6 +33,9 @@ HOUSEKEEPING = {
     "You are a context summarization agent": Say("Scripted summary"),
     "You are an anchored context summarization": Say("Scripted summary"),  # OpenCode 1.18
 }
+# OpenCode 2 asks for a summary in a last user message, and insists on its headings.
+SUMMARY_REQUEST = "Do not include the <template> tags in your response."
+SUMMARY = Say("## Objective\n- Scripted summary")
 
 
 class ScriptedModel:
@@ -88,6 +91,8 @@ class ScriptedModel:
         for opening, canned in HOUSEKEEPING.items():
             if request.system.startswith(opening):
                 return canned
+        if SUMMARY_REQUEST in request.user_text and "## Objective" in request.user_text:
+            return SUMMARY
         self.requests.append(request)
         del self.requests[:-MAX_REQUESTS_KEPT]
         self._changes.notify()
@@ -137,7 +142,8 @@ def _deltas(answer: Say | Call | Calls, request: ModelRequest) -> Iterator[dict[
         return
     for index, call in enumerate(answer.calls if isinstance(answer, Calls) else [answer]):
         yield from _words("content", call.text)
-        function = {"name": request.offered_name(call.tool), "arguments": json.dumps(call.args)}
+        name, arguments = request.as_offered(call)
+        function = {"name": name, "arguments": json.dumps(arguments)}
         call_id = f"call_{uuid.uuid4().hex}"
         yield {"tool_calls": [{"index": index, "id": call_id, "type": "function", "function": function}]}
 

@@ -30,8 +30,10 @@ class OpenCodeStartError(RuntimeError):
     pass
 
 
-def opencode_environment(home: Path, model_url: str, config: dict[str, Any] | None = None) -> dict[str, str]:
-    """Prepare `home` and return a whole environment for OpenCode. Only PATH is taken from ours."""
+def opencode_environment(
+    home: Path, model_url: str, config: dict[str, Any] | None = None, path: str | None = None
+) -> dict[str, str]:
+    """Prepare `home` and return a whole environment for OpenCode. Only PATH is taken from ours, unless it is given."""
     home = home.resolve()
     folders = {
         "HOME": home,
@@ -50,7 +52,7 @@ def opencode_environment(home: Path, model_url: str, config: dict[str, Any] | No
     return {
         **{name: str(folder) for name, folder in folders.items()},
         **dict.fromkeys(SWITCHES, "1"),
-        "PATH": os.environ.get("PATH", os.defpath),
+        "PATH": path or os.environ.get("PATH", os.defpath),
         "npm_config_offline": "true",  # for a project's `.opencode` folder, where it would fetch its plugin package
         "OPENCODE_MODELS_PATH": str(empty_catalog),
         "OPENCODE_CONFIG_CONTENT": json.dumps(_merged(_base_config(model_url), config or {})),
@@ -61,11 +63,16 @@ class OpenCodeServer:
     """`opencode serve` on a loopback port. The port and the sessions stay the same across restarts."""
 
     def __init__(
-        self, home: Path, model_url: str, config: dict[str, Any] | None = None, password: str = "sandbox-password"
+        self,
+        home: Path,
+        model_url: str,
+        config: dict[str, Any] | None = None,
+        password: str = "sandbox-password",
+        path: str | None = None,
     ) -> None:
         self.password = password
         config = {"plugin": [PLUGIN.as_uri()]} | (config or {})  # as in the unit that `install` writes
-        self.environment = opencode_environment(home, model_url, config) | {"OPENCODE_SERVER_PASSWORD": password}
+        self.environment = opencode_environment(home, model_url, config, path) | {"OPENCODE_SERVER_PASSWORD": password}
         self.port = _free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.log_path = home / "opencode.log"
@@ -139,6 +146,7 @@ class OpenCodeServer:
             async with asyncio.timeout(START_TIMEOUT_S), self.client() as client:
                 while self.pid:
                     with suppress(httpx.TransportError):
+                        # OpenCode 2 answers this with its web page, which shows as much.
                         if (await client.get("/global/health", timeout=PROBE_TIMEOUT_S)).is_success:
                             return
                     await asyncio.sleep(0.03)
@@ -149,7 +157,11 @@ class OpenCodeServer:
 def _base_config(model_url: str) -> dict[str, Any]:
     limit = {"context": 200_000, "output": 8_000}
     models = {
-        "basic": {"limit": limit, "cost": {"input": 1, "output": 2}},
+        "basic": {
+            "limit": limit,
+            "cost": {"input": 1, "output": 2},
+            "modalities": {"input": ["text"], "output": ["text"]},
+        },
         "smart": {
             "limit": limit,
             "cost": {"input": 5, "output": 25},

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
 
 MARKER = re.compile(r"\[script \d+\]")
+# Scripts are written for OpenCode 1. OpenCode 2 has other names for these tools and arguments.
+_NEW_TOOL_NAMES = {"bash": "shell", "task": "subagent"}
+_NEW_ARGUMENT_NAMES = {"filePath": "path", "subagent_type": "agent", "task_id": "sessionID"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,15 @@ class ModelRequest:
             body=body,
             at=time.monotonic(),
         )
+
+    def as_offered(self, call: "Call") -> tuple[str, dict[str, Any]]:
+        """The name and the arguments that the OpenCode which sent this request expects."""
+        if not {"shell", "execute"}.intersection(self.tools):
+            return self.offered_name(call.tool), call.args
+        arguments = {_NEW_ARGUMENT_NAMES.get(key, key): value for key, value in call.args.items()}
+        if call.tool == "bash":
+            arguments.pop("description", None)
+        return self.offered_name(_NEW_TOOL_NAMES.get(call.tool, call.tool)), arguments
 
     def offered_name(self, tool: str) -> str:
         """The offered tool that `tool` stands for: MCP tools are offered with their server's name in front."""

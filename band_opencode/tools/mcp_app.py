@@ -21,6 +21,7 @@ from band_opencode.tools.toolbox import Toolbox
 MAX_REQUEST_BYTES = 8 * 1024 * 1024  # the largest file that can be sent, with every character escaped
 
 _TOOLBOX = "band_opencode.toolbox"
+_SESSION_ID = "ai.opencode/sessionID"  # OpenCode 1 does not send it
 
 Context = ServerRequestContext[Any, Any]
 
@@ -55,7 +56,8 @@ async def _list_tools(context: Context, _: types.PaginatedRequestParams | None) 
 
 
 async def _call_tool(context: Context, call: types.CallToolRequestParams) -> types.CallToolResult:
-    result = await _toolbox(context).call(call.name, call.arguments or {})
+    session_id = dict(call.meta or {}).get(_SESSION_ID)
+    result = await _toolbox(context).call(call.name, call.arguments or {}, str(session_id) if session_id else None)
     return types.CallToolResult(content=[_block(result.content)], is_error=result.is_error)
 
 

@@ -55,11 +55,11 @@ class Toolbox:
         self._secrets = secrets
         self._files = FileIndex(rest)
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Result:
+    async def call(self, name: str, arguments: dict[str, Any], session_id: str | None = None) -> Result:
         """Never raises: whatever goes wrong becomes words for the model."""
         try:
             async with asyncio.timeout(CALL_TIMEOUT_S):
-                value = await self._run(name, arguments)
+                value = await self._run(name, arguments, session_id)
             return Result(value if isinstance(value, Image) else self._as_text(value))
         except ToolError as error:
             problem = str(error)
@@ -72,11 +72,11 @@ class Toolbox:
             problem = "The tool failed unexpectedly. The operator's log has the details."
         return Result(self._as_text(problem), is_error=True)
 
-    async def _run(self, name: str, raw: dict[str, Any]) -> object:
+    async def _run(self, name: str, raw: dict[str, Any], session_id: str | None) -> object:
         if not (tool := self._by_name.get(name)):
             self._audit_refusal(name, None, "unknown_tool")
             raise ToolError(f"There is no such tool. The tools are: {', '.join(self.names)}.")
-        if not (caller := await self._identify(name, raw)):
+        if not (caller := await self._identify(name, raw, session_id)):
             self._audit_refusal(name, None, "unknown_session")
             raise ToolError("This tool works only in a turn that a Band room started.")
         arguments = tool.validate(self._with_room_checked(tool, caller, self._secrets.mask_within(raw)))

@@ -150,10 +150,10 @@ async def test_an_invalid_project_config_is_named_and_not_quoted(doctor, url, tm
     assert "hunter2" not in detail
 
 
-async def test_opencode_2_is_named(doctor):
-    answers = {"/global/health": response(200, b"<html>"), "/api/info": response(200, b'{"version": "2.2.5"}')}
+async def test_an_unknown_major_version_is_named(doctor):
+    answers = {"/global/health": response(200, b"<html>"), "/api/info": response(200, b'{"version": "3.0.1"}')}
     async with RawServer(answers) as newer:
-        assert "is OpenCode 2.2.5" in (await doctor(newer.url))["fail opencode version"]
+        assert "is OpenCode 3.0.1" in (await doctor(newer.url))["fail opencode version"]
 
 
 async def test_refusals(doctor, server, band, tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ ALLOWED = ["git diff *", "git log *", "git show *", "git status *", "make -C /sr
 
 
 def asked(line, *parts):
-    return Permission("per_1", "bash", parts or (line,), detail=line)
+    return Permission("per_1", "bash", parts or (line,), detail=line, topic="command")
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,11 @@ def test_plain_uses_are_allowed(line):
 )
 def test_an_argument_that_could_write_run_or_read_elsewhere_is_not(arguments):
     assert not is_allowed(asked(f"git diff {arguments}"), ALLOWED)
-    assert not is_granted(asked(f"git diff {arguments}"), [Grant("bash", "git diff *")])
+    assert not is_granted(asked(f"git diff {arguments}"), [Grant("bash", "git diff *", topic="command")])
 
 
 def test_always_keeps_a_look_at_git_plain_and_takes_any_argument_elsewhere():
-    grants = [Grant("bash", "git diff *"), Grant("bash", "pytest *")]
+    grants = [Grant("bash", "git diff *", topic="command"), Grant("bash", "pytest *", topic="command")]
     assert is_granted(asked("git diff HEAD~2 --stat"), grants)
     assert is_granted(asked("pytest /srv/project/tests/*.py"), grants)
     assert not grants_for(replace(asked("git diff --output=f"), always=("git diff *",)))

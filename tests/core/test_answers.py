@@ -113,5 +113,5 @@ def test_waiting_for_a_person_is_no_stall():
     scene = Scene(stall_timeout_s=5)
     scene.start_turn()
     scene.wait(10)
-    scene.observe(quiet_s=100, asks=(Permission("per_1", "bash", ("make",)),))
+    scene.observe(quiet_s=100, asks=(Permission("per_1", "bash", ("make",), topic="command"),))
     assert scene.notes("error") == []

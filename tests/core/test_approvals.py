@@ -13,9 +13,9 @@ from band_opencode.core.output.posts import Say
 from band_opencode.core.turn.calls import RECONCILE_EVERY_S
 from tests.support.rules import GUEST, ME, OWNER, PEER, Scene
 
-MAKE = Permission("make", "bash", ("make test",), ("make *",), "make test")
-MAKE_DOCS = Permission("docs", "bash", ("make docs",), ("make *",), "make docs")
-REMOVE = Permission("rm", "bash", ("rm a",), ("rm *",), "rm a")
+MAKE = Permission("make", "bash", ("make test",), ("make *",), "make test", topic="command")
+MAKE_DOCS = Permission("docs", "bash", ("make docs",), ("make *",), "make docs", topic="command")
+REMOVE = Permission("rm", "bash", ("rm a",), ("rm *",), "rm a", topic="command")
 COLOUR = Question("colour", (Query("Which colour?", (Option("red"), Option("blue"))),))
 
 
@@ -182,7 +182,7 @@ def test_always_is_kept_here_sent_as_once_and_can_be_revoked():
     scene.say("always 1")
     assert decisions(scene) == {"make": "once", "docs": "once"}
     scene.restart()
-    assert scene.state.grants == [Grant("bash", "make *", OWNER)]
+    assert scene.state.grants == [Grant("bash", "make *", OWNER, topic="command")]
     scene.observe(asks=(replace(MAKE, id="again"),))
     assert decisions(scene) == {"again": "once"}
 
@@ -195,7 +195,7 @@ def test_always_is_kept_here_sent_as_once_and_can_be_revoked():
 
 def test_a_grant_does_not_outrank_auto_decline():
     scene = Scene(approval_mode="auto_decline")
-    scene.state.grants = [Grant("bash", "make *", OWNER)]
+    scene.state.grants = [Grant("bash", "make *", OWNER, topic="command")]
     scene.start_turn()
     scene.observe(asks=(MAKE,))
     assert decisions(scene) == {"make": "reject"}

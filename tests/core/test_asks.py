@@ -58,7 +58,10 @@ def test_only_star_and_question_mark_are_wildcards():
 
 
 def is_covered(line, parts, *granted):
-    return is_granted(Permission("per_1", "bash", tuple(parts), detail=line), [Grant("bash", g) for g in granted])
+    return is_granted(
+        Permission("per_1", "bash", tuple(parts), detail=line, topic="command"),
+        [Grant("bash", g, topic="command") for g in granted],
+    )
 
 
 @pytest.mark.parametrize(
@@ -111,6 +114,6 @@ def test_a_wildcard_in_a_commands_name_grants_no_other_command():
 
 
 def test_a_grant_is_for_one_permission():
-    edit = Permission("per_1", "edit", ("src/a.py",), detail="-a\n+b > $(c)")
-    assert is_granted(edit, [Grant("edit", "*")])
-    assert not is_granted(edit, [Grant("read", "*")])
+    edit = Permission("per_1", "edit", ("src/a.py",), detail="-a\n+b > $(c)", topic="edit")
+    assert is_granted(edit, [Grant("edit", "*", topic="edit")])
+    assert not is_granted(edit, [Grant("read", "*", topic="read")])

@@ -9,7 +9,7 @@ from band_opencode.core.model.observations import Step
 from band_opencode.core.model.usage import DAY_S, Usage
 from tests.support.rules import Scene
 
-MAKE = Permission("per_1", "bash", ("make",))
+MAKE = Permission("per_1", "bash", ("make",), topic="command")
 
 
 def spend_the_budget(scene):

@@ -107,7 +107,7 @@ def test_a_loose_yes_at_an_open_ask_gets_a_hint_and_costs_no_prompt(text):
     scene = Scene()
     scene.start_turn()
     assert scene.reply_to(text) is None
-    scene.observe(asks=(Permission("per_1", "bash", ("make",)),))
+    scene.observe(asks=(Permission("per_1", "bash", ("make",), topic="command"),))
     assert "`approve 1`" in scene.reply_to(text)
     assert (len(scene.state.turn.asks), len(scene.queued_ids)) == (1, 1)
 

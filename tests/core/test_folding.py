@@ -83,7 +83,7 @@ def test_a_summary_comes_without_further_calls_and_then_narration_goes_on():
 def test_an_ask_is_posted_at_once_and_a_restart_or_a_stop_loses_no_count():
     scene = busy_scene()
     call_tools(scene, 25)
-    scene.observe(asks=(Permission("ask", "bash", ("make",), ()),))
+    scene.observe(asks=(Permission("ask", "bash", ("make",), (), topic="command"),))
     assert "may I run" in scene.said[-1]
     scene.restart()
     assert calls_summarised(scene) == 5

@@ -36,7 +36,7 @@ def test_it_is_followed_once_and_its_answer_goes_to_the_owner():
 
 def test_its_asks_reach_the_room():
     scene = prompted()
-    ask = Permission("per_1", "bash", ("make",), detail="make")
+    ask = Permission("per_1", "bash", ("make",), detail="make", topic="command")
     scene.observe(asks=(ask,))
     assert "Request 1" in scene.reply_to("/approvals")
     scene.say("approve")

@@ -21,7 +21,7 @@ def command(line, **how):
 
 
 def permission(line):
-    return Permission(f"per {line}", "bash", (line,), detail=line)
+    return Permission(f"per {line}", "bash", (line,), detail=line, topic="command")
 
 
 def test_a_quiet_unattended_turn_is_accounted_for_with_secrets_masked():

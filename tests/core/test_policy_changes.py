@@ -10,7 +10,7 @@ from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.problems import Unreachable
 from tests.support.rules import GUEST, OWNER, Scene
 
-MAKE = Permission("per_1", "bash", ("make",), ("make *",), "make")
+MAKE = Permission("per_1", "bash", ("make",), ("make *",), "make", topic="command")
 
 
 def test_a_removed_senders_requests_do_not_run():
@@ -45,7 +45,11 @@ def test_a_removed_approvers_pending_command_does_not_run():
 )
 def test_a_grant_lasts_while_its_giver_may_approve_and_the_room_stays_in_its_directory(change, left):
     scene = Scene(approvers=("gus",), approval_timeout_reply="always")
-    scene.state.grants = [Grant("bash", "owner's", OWNER), Grant("bash", "guest's", GUEST), Grant("bash", "unknown")]
+    scene.state.grants = [
+        Grant("bash", "owner's", OWNER, topic="command"),
+        Grant("bash", "guest's", GUEST, topic="command"),
+        Grant("bash", "unknown", topic="command"),
+    ]
     scene.restart(**change)
     assert [grant.pattern for grant in scene.state.grants] == left
     assert len(scene.notes("thought")) == (len(left) < 3)

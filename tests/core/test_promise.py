@@ -256,7 +256,9 @@ class Promise(RuleBasedStateMachine):
     @precondition(lambda self: self.running)
     @rule()
     def the_run_asks(self):
-        self.running.asks.append(Permission(f"per_{len(self.scene.effects)}_{len(self.running.asks)}", "bash", ("x",)))
+        self.running.asks.append(
+            Permission(f"per_{len(self.scene.effects)}_{len(self.running.asks)}", "bash", ("x",), topic="command")
+        )
         self.scene.tell(ev.Hint())
 
     @precondition(lambda self: self.runs)

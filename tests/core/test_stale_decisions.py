@@ -10,7 +10,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.state import Action
 from tests.support.rules import GUEST, Scene
 
-ASKS = (Permission("per_1", "bash", ("rm -r build",)),)
+ASKS = (Permission("per_1", "bash", ("rm -r build",), topic="command"),)
 
 
 @pytest.mark.parametrize(("approvers", "is_sent"), [((), False), (("gus", "ada"), True)])

@@ -59,7 +59,7 @@ def test_an_outage_in_an_agents_turn_mentions_the_owner_once():
 def test_a_turn_is_held_while_nothing_can_be_posted_and_then_answered(away, back, has_asked):
     scene = Scene()
     message = scene.start_turn()
-    scene.observe(asks=(Permission("per_1", "bash", ("make",)),) if has_asked else ())
+    scene.observe(asks=(Permission("per_1", "bash", ("make",), topic="command"),) if has_asked else ())
     scene.tell(ev.Control(away))
     assert scene.observe(Progress.INTERRUPTED).abort
     scene.tell(ev.Control(away))

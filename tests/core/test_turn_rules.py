@@ -12,7 +12,7 @@ from band_opencode.core.turn.outcomes import MISSING_REPLY
 from band_opencode.core.turn.progress import MAX_IGNORED_ABORTS
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
-ASK = Permission("per_1", "bash", ("make",))
+ASK = Permission("per_1", "bash", ("make",), topic="command")
 
 
 def confirm(scene, progress, **seen):

@@ -24,19 +24,25 @@ def asking(ask):
     ],
 )
 def test_prose_that_starts_with_approve_approves_nothing(text, is_approved):
-    scene = asking(Permission("per_1", "bash", ("rm -rf src",), detail="rm -rf src"))
+    scene = asking(Permission("per_1", "bash", ("rm -rf src",), detail="rm -rf src", topic="command"))
     scene.say(text)
     assert bool(scene.state.turn.answers) == is_approved
 
 
 def test_padding_hides_nothing_and_a_working_directory_is_shown():
-    scene = asking(Permission("per_1", "bash", ("ls",), detail="ls" + " " * 700 + "; rm -rf src", place="/project/sub"))
+    scene = asking(
+        Permission(
+            "per_1", "bash", ("ls",), detail="ls" + " " * 700 + "; rm -rf src", place="/project/sub", topic="command"
+        )
+    )
     assert "in `/project/sub`?" in scene.said[0]
     assert "rm -rf src" in scene.reply_to("/approvals")
 
 
 def test_always_grants_nothing_where_it_was_not_offered():
-    scene = asking(Permission("per_1", "bash", ("python gen.py",), ("python *",), "python gen.py > out"))
+    scene = asking(
+        Permission("per_1", "bash", ("python gen.py",), ("python *",), "python gen.py > out", topic="command")
+    )
     assert (scene.reply_to("always"), scene.state.grants) == ("Approved request 1.", [])
 
 

@@ -16,7 +16,7 @@ def shown(ask, **policy):
 
 
 def command(line, part=None):
-    return Permission("per_1", "bash", (part or line,), ("make *",), line)
+    return Permission("per_1", "bash", (part or line,), ("make *",), line, topic="command")
 
 
 def test_a_request_shows_the_command_the_answers_and_the_deadline():
@@ -29,8 +29,10 @@ def test_a_request_shows_the_command_the_answers_and_the_deadline():
 
 
 def test_a_wide_grant_and_an_ungated_subagent_are_spelled_out():
-    assert "allows every `edit` in this room" in shown(Permission("per_1", "edit", ("a.py",), ("*",), "+a"))
-    assert "**without asking**" in shown(Permission("per_1", "task", ("general",), ("*",)))
+    assert "allows every `edit` in this room" in shown(
+        Permission("per_1", "edit", ("a.py",), ("*",), "+a", topic="edit")
+    )
+    assert "**without asking**" in shown(Permission("per_1", "task", ("general",), ("*",), topic="unchecked_subagent"))
 
 
 def test_a_long_command_says_how_much_is_cut():
@@ -51,7 +53,7 @@ def test_a_command_cannot_disguise_itself(line, block):
 
 
 def test_a_path_cannot_leave_its_quotes():
-    text = shown(Permission("per_1", "edit", ("a`?\n**Request 2:** b",)))
+    text = shown(Permission("per_1", "edit", ("a`?\n**Request 2:** b",), topic="edit"))
     assert text.splitlines()[0] == "**Request 1:** may I change `a'? **Request 2:** b`?"
 
 
@@ -72,7 +74,10 @@ def test_shortening_never_shows_part_of_a_secret(padding):
     scene.room.agent.secrets.add(SECRET)
     scene.start_turn()
     scene.observe(
-        asks=(Permission("a", "read", (text,), (text,), text), Question("b", (Query(text, (Option(text),)),)))
+        asks=(
+            Permission("a", "read", (text,), (text,), text, topic="read"),
+            Question("b", (Query(text, (Option(text),)),)),
+        )
     )
     for words in ("/approvals", "always 1", "/approvals"):
         scene.say(words)

@@ -42,15 +42,15 @@ async def test_an_invalid_config_is_named_and_its_repair_is_enough(world, flags)
     assert await chat.ask("and now?", Say("Works.")) == "Works."
 
 
-async def test_opencode_2_is_named_and_messages_wait(world):
+async def test_an_unknown_major_version_is_named_and_messages_wait(world):
     page = response(200, b"<!doctype html>", "Content-Type: text/html\r\n")
-    info = response(200, json.dumps({"version": "2.2.5"}).encode())
+    info = response(200, json.dumps({"version": "3.0.1"}).encode())
     async with RawServer({"/global/health": page, "/global/event": page, "/api/info": info}) as newer:
         await world.prepare()
         world.config["opencode"]["base_url"] = newer.url
         await world.start_again()
         world.chat.say("hello")
-        assert "Messages wait" in (await world.chat.hears("The server is OpenCode 2.2.5")).text
+        assert "Messages wait" in (await world.chat.hears("The server is OpenCode 3.0.1")).text
         await world.daemon.stop()
 
 

@@ -1,117 +1,34 @@
-"""What the bridge relies on in `runtimes/protocol.py`, held true of `serve`, `acp` and the tests' fake alike.
+"""What the bridge relies on in `runtimes/protocol.py`, held true of every runtime and of the tests' fake alike.
 
 The tests of one runtime share a room and its session, because a second session would cost `acp` a second process.
 """
 
-import asyncio
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 
 import pytest
 
 from band_opencode.core import jobs
 from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, Query, QuestionAnswer
-from band_opencode.core.effects import Prompt
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import FilesChanged, Progress, Step, Thought, ToolUse
 from band_opencode.core.model.problems import Problem, SessionGone, UnknownChoice, Unsupported
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.policy import Policy
-from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
 from band_opencode.runtimes.protocol import JobRunner, RoomContext, ToolServer
-from band_opencode.runtimes.registry import Runtimes
 from band_opencode.sandbox.model import Call, Calls, Fail, Gate, Say, ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
-from band_opencode.settings import load_settings
 from band_opencode.tools.endpoint import ToolEndpoint
-from band_opencode.tools.toolbox import Result
 from tests.support.fake_runtime import MODELS, FakeOpenCode
 from tests.support.guards import conversation, question, report, task, write
-from tests.support.world import PATIENCE_S, bash
-
-AUTO = Choices()
-TOKEN = "the-tool-token"
-
-
-class EchoToolbox:
-    tools = (SimpleNamespace(name="echo", description="Says it back.", schema={"type": "object"}),)
-
-    async def call(self, name, arguments):
-        return Result(arguments["word"])
-
-
-class Room:
-    """The bridge's side of the protocol, at its plainest."""
-
-    def __init__(self, kind, model, project):
-        self.kind, self.model, self.project = kind, model, project
-        self.runtime = self.session = self.prompt = None
-        self.news = []
-
-    async def prepare(self, *steps, text="go", system="Be brief.", choices=AUTO):
-        self.session, prompt_id = await self.runtime.prepare(self.session, choices)
-        self.prompt = Prompt(prompt_id, system, f"{text} {self.model.script(*steps)}", choices)
-
-    async def send(self):
-        await self.runtime.send(self.session, self.prompt, [])
-
-    async def start(self, *steps, **how):
-        await self.prepare(*steps, **how)
-        await self.send()
-
-    async def run(self, *steps, **how):
-        await self.start(*steps, **how)
-        return await self.reaches(Progress.ENDED)
-
-    async def observe(self):
-        return await self.runtime.observe(self.session, self.prompt.id)
-
-    async def answer(self, answer):
-        await self.runtime.answer(self.session, answer)
-
-    async def steer(self, text, *steps, prompt_id=None):
-        prompt_id = prompt_id or (await self.sees(lambda seen: seen.next_prompt_id)).next_prompt_id
-        steer = replace(self.prompt, id=prompt_id, text=f"{text} {self.model.script(*steps)}")
-        await self.runtime.steer(self.session, steer)
-        return steer
-
-    async def sees(self, condition):
-        """A prompt that is just starting or ending can look lost or cut for a moment, so this looks again."""
-        async with asyncio.timeout(PATIENCE_S):
-            while not condition(seen := await self.observe()):  # noqa: ASYNC110
-                await asyncio.sleep(0.05)
-        return seen
-
-    async def reaches(self, progress):
-        return await self.sees(lambda seen: seen.progress is progress)
-
-    async def asks(self, count=1):
-        return (await self.sees(lambda seen: len(seen.asks) == count)).asks
-
-    async def hears(self, kind):
-        await self.model.until(lambda: any(isinstance(news, kind) for news in self.news), PATIENCE_S)
-
-
-async def open_real(stack, kind, model, folder):
-    """Returns the `RuntimeFactory` that the daemon would have."""
-    config = f'state_dir = "{folder}"\n[agents.coder]\napi_key = "a-band-key"\ndirectory = "project"\n'
-    if kind == "serve":
-        server = await stack.enter_async_context(OpenCodeServer(folder / "home", model.base_url))
-        environment = server.environment | {"OPENCODE_BASE_URL": server.url}
-    else:
-        environment = opencode_environment(folder / "home", model.base_url)
-    (path := folder / "config.toml").touch(mode=0o600)
-    path.write_text(config)
-    runtimes = Runtimes(load_settings(path, environ=environment), Secrets(), lambda: None, private_server=False)
-    await stack.enter_async_context(aclosing(runtimes))
-    return runtimes.for_room
+from tests.support.runtime_room import AUTO, TOKEN, EchoToolbox, Room, open_real
+from tests.support.world import bash
 
 
 @pytest.fixture(
-    scope="module", params=["fake", *(pytest.param(kind, marks=pytest.mark.opencode) for kind in ("serve", "acp"))]
+    scope="module",
+    params=["fake", *(pytest.param(kind, marks=pytest.mark.opencode) for kind in ("serve", "serve2", "acp"))],
 )
 async def shared_room(request, tmp_path_factory):
     kind, folder = request.param, tmp_path_factory.mktemp("contract")
@@ -163,7 +80,10 @@ async def test_a_session_is_resumed_by_its_id_alone_and_remembers(room):
     assert (room.session, room.prompt.id == first_prompt.id) == (first, False)
     request = room.model.requests[-1]
     assert (request.session_id, "aardvark" in conversation(request)) == (first.id, True)
-    assert ("The first rule." in request.system, "The second rule." in request.system) == (False, True)
+    if room.kind == "serve2":  # it leaves the system text as it first was, and tells the model of each change
+        assert "supersedes" in (update := request.messages[-2]["content"]) and "The second rule." in update
+    else:
+        assert ("The first rule." in request.system, "The second rule." in request.system) == (False, True)
 
 
 async def test_a_prompt_is_lost_until_it_is_sent_and_runs_once_however_often_it_is(room):
@@ -208,8 +128,9 @@ async def test_text_before_mere_bookkeeping_is_the_answer_and_one_cut_short_is_m
     seen = await room.reaches(Progress.ENDED)
     assert (seen.text, seen.is_truncated) == ("The answer.", False)
     assert (await room.run(tick_off("A plan."), Call("echo", {"word": "hi"}, "Let me look."), Say(""))).text == ""
-    seen = await room.run(Say("The first half", finish="length"))
-    assert (seen.text, seen.is_truncated) == ("The first half", True)
+    seen = await room.run(Say("The first half", finish="length"), Say("The rest"))
+    goes_on = room.kind == "serve2"
+    assert (seen.text, seen.is_truncated) == ("The first half" + "\n\nThe rest" * goes_on, not goes_on)
 
 
 async def test_a_silent_model_is_quiet_and_an_ask_or_a_running_tool_is_not(room):
@@ -234,7 +155,8 @@ async def test_a_providers_refusal_ends_the_prompt_and_its_overload_is_retried(r
 async def test_a_command_waits_for_its_answer_and_the_model_hears_the_reason(room):
     await room.start(bash("touch approved"), bash("touch refused"), report)
     (ask,) = await room.asks()
-    assert ask == Permission(ask.id, "bash", ("touch approved",), ("touch *",), "touch approved")
+    name = "shell" if room.kind == "serve2" else "bash"
+    assert ask == Permission(ask.id, name, ("touch approved",), ("touch *",), "touch approved", topic="command")
     assert not (room.project / "approved").exists()
     for _ in range(2):  # the second time, it is no longer pending
         await room.answer(PermissionAnswer(ask.id, "once", "mind the gap"))
@@ -309,7 +231,10 @@ async def test_steers_join_the_run_at_its_next_step_once_and_keep_its_system_tex
     seen = await room.reaches(Progress.ENDED)
     assert (seen.text, seen.joined_prompt_ids) == ("Steered.", (first.id, second.id))
     _, request = room.model.requests
-    assert (conversation(request).count("use the left one"), request.system.count("The standing rule.")) == (1, 1)
+    assert (conversation(request).count("use the left one"), str(request.messages).count("The standing rule.")) == (
+        1,
+        1,
+    )
 
 
 async def test_steers_that_come_during_the_last_step_run_together_afterwards(room):
@@ -338,9 +263,10 @@ async def test_a_steer_that_a_rejection_strands_is_lost_and_runs_when_it_is_sent
     await room.answer(PermissionAnswer(ask.id, "reject"))
     assert (await room.reaches(Progress.DECLINED)).joined_prompt_ids == ()
     room.prompt = steer
-    assert (await room.observe()).progress is Progress.LOST
-    await room.runtime.prepare(room.session, AUTO)
-    await room.send()
+    if room.kind != "serve2":  # which runs it at once
+        assert (await room.observe()).progress is Progress.LOST
+        await room.runtime.prepare(room.session, AUTO)
+        await room.send()
     assert (await room.reaches(Progress.ENDED)).text == "Rescued."
     assert (len(room.model.requests), conversation(room.model.requests[-1]).count("stranded words")) == (2, 1)
 
@@ -393,7 +319,10 @@ async def test_an_unknown_choice_is_refused_by_name(room, choices, setting):
 
 async def test_the_catalog_lists_what_can_be_chosen_and_a_choice_reaches_the_model(room):
     catalog = await room.runtime.perform(jobs.ReadCatalog(room.session))
-    assert (dict(catalog.models), catalog.modes) == (MODELS, ("build", "plan"))
+    models = dict(catalog.models)
+    if room.kind == "serve2":  # it gives every model some variants
+        models["scripted/basic"] = replace(models["scripted/basic"], variants=())
+    assert (models, catalog.modes) == (MODELS, ("build", "plan"))
     choices = Choices("scripted/smart", "high", "plan")
     assert (await room.run(Say("Planned."), choices=choices)).effective == choices
     request = room.model.requests[-1]
@@ -405,7 +334,7 @@ async def test_a_change_in_the_asks_is_hinted_even_with_no_events(room, monkeypa
     monkeypatch.setattr("band_opencode.runtimes.api1.prompt_watcher.PromptWatcher._on_event", lambda *_: None)
     await room.start(bash("true"), Gate(Say("done")))
     seen = await room.sees(lambda seen: seen.asks)
-    assert seen.is_watched == (room.kind != "fake")
+    assert seen.is_watched == (room.kind in ("serve", "acp"))
     room.news.clear()
     await room.answer(PermissionAnswer(seen.asks[0].id, "once"))
     if seen.is_watched:

@@ -12,6 +12,7 @@ from band_opencode.core.errors import SetupError
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes import serving
 from band_opencode.runtimes.api1 import health, recovery
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http import stream
@@ -20,9 +21,12 @@ from band_opencode.runtimes.registry import Runtimes
 from band_opencode.sandbox.model import Gate, ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
 from band_opencode.settings.resolved import OpenCodeSettings
-from tests.support.raw_http import RawServer, until
+from tests.support.raw_http import RawServer, response, until
 
-STREAM = {"/global/event": b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n"}
+STREAM = {
+    "/global/health": response(200),
+    "/global/event": b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n",
+}
 RESTARTED = "a background task failed; starting it again"
 
 
@@ -37,12 +41,13 @@ def room_on(runtime):
 
 
 async def test_the_shared_server_is_off_until_a_room_needs_it_and_is_then_opened_once(tmp_path):
-    async with RawServer(STREAM) as server, open_runtimes(tmp_path, server.url) as runtimes:
+    async with RawServer(STREAM) as server, open_runtimes(tmp_path, server.url, {"PATH": str(tmp_path)}) as runtimes:
         runtimes.for_room(room_on("acp"))
         assert runtimes.shared_server_state == "off"
-        first, second = runtimes.for_room(room_on("serve")), runtimes.for_room(room_on("serve"))
+        for _ in range(2):
+            runtimes.for_room(room_on("serve"))
         await until(lambda: runtimes.shared_server_state == "up")
-        assert (first.server, server.paths) == (second.server, ["/global/event"])
+        assert server.paths == ["/global/health", "/global/event"]
 
 
 @pytest.mark.parametrize(("name", "words"), [("serve", "not on PATH"), ("acp", "must be a JSON object")])
@@ -61,9 +66,9 @@ async def test_a_stream_that_raises_is_logged_as_down_and_started_again(tmp_path
     async with RawServer(STREAM) as server, open_runtimes(tmp_path, server.url) as runtimes:
         with capture_logs() as logs:
             runtimes.open(["serve"])
-            await until(lambda: len(server.requests) == 2 and runtimes.shared_server_state == "up")
+            await until(lambda: server.paths.count("/global/event") == 2 and runtimes.shared_server_state == "up")
     up, down = "opencode's event stream is up", "opencode's event stream is down"
-    assert [line["event"] for line in logs] == [up, down, RESTARTED, up]
+    assert [line["event"] for line in logs] == ["found opencode", up, down, RESTARTED, up]
 
 
 async def test_an_os_error_while_restarting_the_private_server_is_logged_and_outlasted(tmp_path, monkeypatch):
@@ -97,13 +102,14 @@ def private_process(url):
 
 @pytest.mark.opencode
 async def test_a_private_server_is_replaced_when_stuck_but_not_under_a_turn_and_when_frozen(tmp_path, monkeypatch):
-    monkeypatch.setattr(recovery, "CHECK_EVERY_S", 0.05)
+    monkeypatch.setattr(serving, "CHECK_EVERY_S", 0.05)
     monkeypatch.setattr(health, "WORK_SHOWS_WITHIN_S", 0)
     async with ScriptedModel() as model:
         environment = opencode_environment(tmp_path / "home", model.base_url)
         async with open_runtimes(tmp_path, environment=environment, private=True) as runtimes:
-            server = runtimes.for_room(room_on("serve")).server
+            runtimes.open(["serve"])
             await runtimes.wait_for_private_server()
+            server = runtimes._shared_server.server
             first, working, gate = private_process(server.api.base_url), Instance(server.api, str(tmp_path)), Gate()
             session = await working.post("/session", {"title": "busy"})
             parts = [{"type": "text", "text": model.script(gate)}]
@@ -127,6 +133,6 @@ async def test_a_private_server_is_replaced_when_stuck_but_not_under_a_turn_and_
             second = private_process(server.api.base_url)
             second.suspend()
             with monkeypatch.context() as impatient:
-                impatient.setattr(recovery, "FROZEN_AFTER_S", 1)
+                impatient.setattr(serving, "FROZEN_AFTER_S", 1)
                 await until(lambda: not second.is_running())
             await until(lambda: server.stream.state == "up")

@@ -33,7 +33,9 @@ from band_opencode.store.outbox import Pending
 OLIVE, PEER = Person("olive-id", "Olive", "olive"), Person("peer-id", "Peer", "gus/peer", is_agent=True)
 SESSION = Session("ses_2", "/srv/project", "Fix the tests")
 USAGE = Usage(1200, 340, 50, 6, 0.25)
-PERMISSION = Permission("per_1", "bash", ("git push",), ("git push *",), "git push", True, "allowed_subagent")
+PERMISSION = Permission(
+    "per_1", "bash", ("git push",), ("git push *",), "git push", True, "allowed_subagent", topic="command"
+)
 QUESTION = Question("que_1", (Query("Which?", (Option("a", "the first"),), multiple=True),))
 
 MID_TURN = RoomState(
@@ -78,7 +80,7 @@ MID_TURN = RoomState(
     usage=USAGE,
     asks_opened=4,
     last_ask_closed_at=108.0,
-    grants=[Grant("bash", "git status *")],
+    grants=[Grant("bash", "git status *", topic="command")],
     child_rooms=["child"],
     told={"down"},
 )

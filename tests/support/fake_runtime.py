@@ -328,7 +328,9 @@ class Run:
     async def _bash(self, arguments):
         command, policy = arguments["command"], self._session.context.policy
         if policy.approval_mode != "auto_accept":
-            await self._ask_leave(Permission(new_id("per"), "bash", (command,), (f"{command.split()[0]} *",), command))
+            await self._ask_leave(
+                Permission(new_id("per"), "bash", (command,), (f"{command.split()[0]} *",), command, topic="command")
+            )
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
         directory = directory_of(self._session.context)
         shell = await asyncio.create_subprocess_shell(command, cwd=directory, start_new_session=True, **pipes)
@@ -345,7 +347,9 @@ class Run:
         path = Path(directory, arguments["filePath"])
         name = str(path.relative_to(directory))
         if policy.approval_mode != "auto_accept":
-            await self._ask_leave(Permission(new_id("per"), "edit", (name,), ("*",), arguments["content"]))
+            await self._ask_leave(
+                Permission(new_id("per"), "edit", (name,), ("*",), arguments["content"], topic="edit")
+            )
         await asyncio.to_thread(path.write_text, arguments["content"])
         self._report(FilesChanged((name,)))
         return "Wrote file successfully."

@@ -21,7 +21,7 @@ class ScriptedAcp:
         self.behave()
         command = [sys.executable, "-I", __file__, str(self._folder), shutil.which("opencode")]
         program = self._folder / "opencode"
-        program.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        program.write_text(f'#!/bin/sh\n[ "$1" = --version ] && exec echo 1.0.0\nexec {shlex.join(command)} "$@"\n')
         program.chmod(0o755)
         environment["PATH"] = f"{self._folder}{os.pathsep}{environment['PATH']}"
 

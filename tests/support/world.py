@@ -11,6 +11,7 @@ from band_opencode.sandbox.band import SandboxBand
 from band_opencode.sandbox.model import Call
 from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
 from band_opencode.sandbox.proxy import FaultProxy
+from band_opencode.sandbox.releases import path_with_opencode_2
 from tests.support.band_contract import check_request
 from tests.support.forked import ForkedDaemon
 
@@ -88,6 +89,9 @@ class World:
     patience_s = PATIENCE_S
 
     def __init__(self, folder, model, shared_opencode, runtime):
+        """`runtime` may also be "serve2", which is `serve` on OpenCode 2."""
+        self.is_on_version_2, runtime = runtime == "serve2", runtime.removesuffix("2")
+        self.path = path_with_opencode_2() if self.is_on_version_2 else None
         self.folder, self.model, self.runtime = folder, model, runtime
         self.project = folder / "project"
         self.project.mkdir()
@@ -141,10 +145,10 @@ class World:
         """Everything but starting the daemon. Use `own_opencode` in a test that stops or restarts it."""
         self.config["defaults"] |= keys
         home = self.folder / "home"
-        environment = opencode_environment(home, self.model.base_url, opencode_config)
+        environment = opencode_environment(home, self.model.base_url, opencode_config, self.path)
         if self.runtime == "serve":
-            if own_opencode or opencode_config:
-                server = OpenCodeServer(home, self.model.base_url, opencode_config)
+            if own_opencode or opencode_config or self.is_on_version_2:  # which is quick to start
+                server = OpenCodeServer(home, self.model.base_url, opencode_config, path=self.path)
                 self.opencode = await self._stack.enter_async_context(server)
             else:
                 self.opencode = await self._shared_opencode()

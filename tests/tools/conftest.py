@@ -59,7 +59,7 @@ class Bench:
         self.toolbox = Toolbox(self.rest, identity, capabilities, custom, self.identify, Secrets([self.secret]))
         return self.toolbox
 
-    async def identify(self, name, arguments):
+    async def identify(self, name, arguments, session_id):
         self.identified.append((name, arguments))
         return self.turn
 

@@ -4,12 +4,10 @@ from secrets import token_urlsafe
 from typing import NoReturn
 
 from band_opencode.band.rest import BandRest
+from band_opencode.cli.doctor.directories import Directory
 from band_opencode.cli.doctor.findings import Finding, fail, ok
 from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1.api import Instance
-from band_opencode.runtimes.api1.project import connect_tools
-from band_opencode.runtimes.http.client import route
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.toolbox import Toolbox
@@ -27,13 +25,9 @@ class ToolTrial:
         nobody = Identity(Person("doctor"), "")
         self._endpoint.add(self._token, Toolbox(rest, nobody, (), (), refuse, secrets))
 
-    async def register(self, instance: Instance, prefix: str) -> Finding:
+    async def register(self, directory: Directory, prefix: str) -> Finding:
         name = f"{prefix}_doctor"  # never an agent's name, since registering one again interrupts its calls
-        url = await self._endpoint.ensure()
-        try:
-            outcome = await connect_tools(instance, name, url, self._token)
-        finally:
-            await instance.post(route("mcp", name, "disconnect"))
+        outcome = await directory.try_tools(name, await self._endpoint.ensure(), self._token)
         if outcome.get("status") == "connected":
             return ok("tools", "OpenCode connects to them")
         return fail(

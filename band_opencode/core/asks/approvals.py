@@ -36,6 +36,8 @@ _REFUSALS = {
     "foreign_session": "That task_id is not one of this session's subagents. Leave it out to start a new one.",
     "file_reference": "A subagent's prompt may not have a bare @word. Leave out the @, or put the word in backticks.",
     "freer_subagent": "That subagent may do things that you may not. Choose another, or do the work yourself.",
+    "background_subagent": "Nobody could answer its requests in the background. Leave out `background`.",
+    "denied_to_subagent": "This subagent's own rules deny that. Do not try it another way.",
 }
 
 
@@ -109,7 +111,7 @@ def _consider_permission(room: Room, turn: Turn, ask: Permission) -> None:
 
 
 def _why_declined(room: Room, ask: Permission) -> str:
-    if ask.name == "bash" and (allowed := room.policy.allowed_commands):
+    if ask.topic == "command" and (allowed := room.policy.allowed_commands):
         return (
             f"This room runs only these commands: {', '.join(allowed)}. Give them plain arguments: no redirection, "
             "variable, unquoted wildcard, output file or absolute path. If they cannot do it, tell the room."

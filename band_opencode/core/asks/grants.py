@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from band_opencode.core.asks.types import Permission
+from band_opencode.core.asks.types import Permission, Topic
 from band_opencode.core.model.chat import Person
 
 
@@ -15,10 +15,11 @@ class Grant:
     name: str
     pattern: str
     granted_by: Person | None = None
+    topic: Topic = "other"
 
-    def covers(self, name: str, subject: str) -> bool:
-        if name != "bash" or self.name != "bash":
-            return name == self.name and matches(subject, self.pattern)
+    def covers(self, ask: Permission, subject: str) -> bool:
+        if ask.topic != "command" or self.topic != "command":
+            return ask.name == self.name and matches(subject, self.pattern)
         # Whoever grants `git diff *` means to allow a look, and `--output` would make that a write to any file.
         return self.covers_plainly(subject) if self.pattern.startswith(_GIT_LOOKS) else self._begins(subject)
 
@@ -38,12 +39,12 @@ def matches(subject: str, pattern: str) -> bool:
 
 def is_granted(ask: Permission, grants: list[Grant]) -> bool:
     """A compound command has one pattern for each part, and needs them all."""
-    return _is_grantable(ask) and all(any(grant.covers(ask.name, part) for grant in grants) for part in ask.patterns)
+    return _is_grantable(ask) and all(any(grant.covers(ask, part) for grant in grants) for part in ask.patterns)
 
 
 def is_allowed(ask: Permission, allowed_commands: Sequence[str]) -> bool:
     """Nobody sees these before they run, so whatever the model adds to the operator's words must be plain."""
-    grants = [Grant("bash", pattern) for pattern in allowed_commands]
+    grants = [Grant("", pattern, topic="command") for pattern in allowed_commands]
     return is_granted(ask, grants) and all(any(grant.covers_plainly(part) for grant in grants) for part in ask.patterns)
 
 
@@ -64,7 +65,7 @@ def _is_risky_option(name: str) -> bool:
 
 def grants_for(ask: Permission, by: Person | None = None) -> list[Grant]:
     """What an `always` would grant: nothing, unless that covers this very request."""
-    grants = [Grant(ask.name, pattern, by) for pattern in ask.always]
+    grants = [Grant(ask.name, pattern, by, ask.topic) for pattern in ask.always]
     return grants if is_granted(ask, grants) else []
 
 
@@ -83,7 +84,7 @@ def _is_grantable(ask: Permission) -> bool:
 
     Otherwise `echo *` would cover `echo a && echo b > file`, and `export PATH=.; echo a`.
     """
-    if ask.name != "bash" or not ask.patterns:
+    if ask.topic != "command" or not ask.patterns:
         return bool(ask.patterns)
     line = _HARMLESS_REDIRECTION.sub("", _INERT.sub(".", ask.subject))
     if re.search(r"""[<>()`$#'"]""", line):

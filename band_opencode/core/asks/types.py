@@ -7,25 +7,36 @@ from pydantic import Field
 
 Decision = Literal["once", "always", "reject"]
 # A fact that decides an ask before the approval mode does.
-AutoRule = Literal["own_tool", "allowed_subagent", "foreign_session", "file_reference", "freer_subagent"]
+AutoRule = Literal[
+    "own_tool",
+    "allowed_subagent",
+    "foreign_session",
+    "file_reference",
+    "freer_subagent",
+    "background_subagent",
+    "denied_to_subagent",
+]
+# What a permission is for, since its name is the runtime's business.
+Topic = Literal["command", "edit", "read", "outside", "unchecked_subagent", "repetition", "other"]
 
 
 @dataclass(frozen=True, slots=True)
 class Permission:
     id: str
-    name: str  # OpenCode's name for it: bash, edit, task, doom_loop…
+    name: str  # OpenCode's name for it
     patterns: tuple[str, ...] = ()
     always: tuple[str, ...] = ()  # what an `always` would cover
     detail: str = ""  # the command, the diff or the arguments
     by_subagent: bool = False
     auto_rule: AutoRule | None = None
     place: str = ""  # where a command would run, if it names a directory
+    topic: Topic = "other"
     kind: Literal["permission"] = "permission"
 
     @property
     def subject(self) -> str:
         """What it is about. A command's patterns leave out some of the line, such as a redirection."""
-        return self.detail if self.name == "bash" and self.detail else "; ".join(self.patterns)
+        return self.detail if self.topic == "command" and self.detail else "; ".join(self.patterns)
 
     @property
     def title(self) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from band_opencode.core.asks.grants import grants_for
 from band_opencode.core.asks.replies import ApprovalReply
-from band_opencode.core.asks.types import Ask, Decision, Permission, Query, Question
+from band_opencode.core.asks.types import Ask, Decision, Permission, Query, Question, Topic
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, code_block, duration, listing, one_line, shorten
@@ -14,16 +14,16 @@ from band_opencode.core.room import Room
 from band_opencode.core.state import OpenAsk
 
 _WORDS: dict[Decision, str] = {"once": "approve", "always": "always", "reject": "reject"}
-_ACTIONS = {
-    "bash": "run this command",
+_ACTIONS: dict[Topic, str] = {
+    "command": "run this command",
     "edit": "change {subject}",
     "read": "read {subject}",
-    "external_directory": "use {subject}, outside the project",
-    "task": "start the subagent {subject}, which may run commands and edit files **without asking**",
-    "doom_loop": "make the same {subject} call again",
+    "outside": "use {subject}, outside the project",
+    "unchecked_subagent": "start the subagent {subject}, which may run commands and edit files **without asking**",
+    "repetition": "make the same {subject} call again",
 }
 _NEW_WORK = " If you meant that as a task, send it again with a different first word."
-_LANGUAGES = {"bash": "sh", "edit": "diff"}
+_LANGUAGES = {"command": "sh", "edit": "diff"}
 
 
 def title(entry: OpenAsk) -> str:
@@ -40,15 +40,17 @@ def permission(room: Room, entry: OpenAsk, ask: Permission) -> str:
     number = entry.number
     if worktree := room.worktree:
         ask = _with_short_paths(ask, worktree)
-    action = _ACTIONS.get(ask.name, "use {name} on {subject}").format(name=code(ask.name), subject=_codes(ask.patterns))
+    action = _ACTIONS.get(ask.topic, "use {name} on {subject}").format(
+        name=code(ask.name), subject=_codes(ask.patterns)
+    )
     place = f" in {code(ask.place, 500)}" if ask.place else ""
     lines = [f"**{title(entry)}:** may {'my subagent' if ask.by_subagent else 'I'} {action}{place}?"]
     if ask.detail:
-        lines.append(code_block(ask.detail, _LANGUAGES.get(ask.name, "")))
+        lines.append(code_block(ask.detail, _LANGUAGES.get(ask.topic, "")))
     always = ""
     if grants_for(ask):
         always = f", `always {number}` (allows {_scope(ask)} in this room)"
-    elif ask.always and ask.name == "bash":
+    elif ask.always and ask.topic == "command":
         lines.append("`always` covers only plain commands, with no redirection, substitution or assignment.")
     lapse = "declined" if room.policy.approval_timeout_reply == "reject" else "approved"
     lines.append(
@@ -63,7 +65,7 @@ def _with_short_paths(ask: Permission, worktree: Worktree) -> Permission:
     root = re.escape(f"{worktree.path}/")
     place = "" if ask.place.rstrip("/") == worktree.directory else re.sub(f"^{root}(?=[^/])", "", ask.place)
     detail = ask.detail
-    if ask.name != "bash":
+    if ask.topic != "command":
         in_header_or_argument = rf'^(--- |\+\+\+ | "(?:filePath|path)": "){root}(?=[^/])'
         detail = re.sub(in_header_or_argument, r"\1", detail, flags=re.MULTILINE)
     return replace(ask, place=place, detail=detail)

@@ -26,7 +26,14 @@ from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.stream import EventStream
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.handle import Broken
-from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
+from band_opencode.runtimes.process.launching import (
+    NOT_INSTALLED,
+    USERNAME,
+    Address,
+    find_opencode,
+    guarded,
+    installed_major,
+)
 from band_opencode.runtimes.process.plugin import CONFIG, with_plugin
 from band_opencode.runtimes.protocol import RoomContext
 
@@ -35,6 +42,10 @@ log = structlog.get_logger()
 MAX_OUTPUT_KEPT = 200_000  # an error names a config file, and then quotes all of it
 MAX_OUTPUT_LOGGED = 2000
 MAX_SILENCE_S = 60
+NEEDS_VERSION_1 = (
+    '`runtime = "acp"` needs OpenCode 1: the `opencode acp` of later versions hides its HTTP server, without which I '
+    'cannot set a session\'s rules. Use `runtime = "serve"`, with `run --serve` to have the bridge start OpenCode.'
+)
 
 _INVALID_CONFIG = re.compile(r"Configuration is invalid at (.+?)(?:: .*)?$|Config file at (.+) is not valid JSON", re.M)
 
@@ -44,6 +55,8 @@ class Launcher:
         self._connections = connections
         self._secrets = secrets
         operator_config(environment.get(CONFIG, ""))
+        if _is_too_new(environment):
+            raise SetupError(NEEDS_VERSION_1)
         self.environment = {"OPENCODE_ENABLE_QUESTION_TOOL": "1"} | with_plugin(environment)
         self._config = operator_config(self.environment[CONFIG])
         self._folder = folder.absolute()
@@ -100,6 +113,8 @@ class Launcher:
                     f"OpenCode's config {code(path, 300)} is invalid. Repair that file. "
                     "`opencode debug config` in the project shows the mistake."
                 ) from None
+            if await asyncio.to_thread(_is_too_new, self.environment):  # it has been upgraded since we started
+                raise Problem(NEEDS_VERSION_1) from None
             log.error("opencode acp did not start", output=output[-MAX_OUTPUT_LOGGED:])
             raise Broken("OpenCode did not start. The operator's log has what it said.") from None
         is_up = True
@@ -111,6 +126,10 @@ class Launcher:
         stack.callback(watchdog.cancel)
         log.info("opencode acp started", pid=process.pid)
         return AcpSession(link, server, tasks, context, system_file)
+
+
+def _is_too_new(environment: dict[str, str]) -> bool:
+    return (installed_major(environment) or 1) > 1
 
 
 def operator_config(text: str) -> dict[str, Any]:

@@ -18,8 +18,8 @@ from band_opencode.core.state import Session
 from band_opencode.runtimes.acp.launcher import Launcher
 from band_opencode.runtimes.acp.session import CHANGE_TIMEOUT_S, AcpSession
 from band_opencode.runtimes.api1 import jobs
-from band_opencode.runtimes.api1.session_client import not_resumed
 from band_opencode.runtimes.http.prompt_ids import new_id
+from band_opencode.runtimes.http.wording import not_resumed
 from band_opencode.runtimes.process import programs
 from band_opencode.runtimes.process.handle import Broken, ProcessHandle
 from band_opencode.runtimes.process.pool import Pool

@@ -18,9 +18,10 @@ from band_opencode.runtimes.acp.link import Link
 from band_opencode.runtimes.acp.options import NO_VARIANT
 from band_opencode.runtimes.api1 import messages, prompts, transcript
 from band_opencode.runtimes.api1.server import Server
-from band_opencode.runtimes.api1.session_client import SessionClient, not_resumed
+from band_opencode.runtimes.api1.session_client import SessionClient
 from band_opencode.runtimes.http.client import route
 from band_opencode.runtimes.http.config import Config
+from band_opencode.runtimes.http.wording import not_resumed
 from band_opencode.runtimes.process.handle import Broken
 from band_opencode.runtimes.protocol import RoomContext
 

@@ -9,11 +9,10 @@ from urllib.parse import quote
 import structlog
 from websockets.asyncio.client import connect
 
-from band_opencode import OPENCODE_VERSION
 from band_opencode.core.model.problems import Problem, SessionGone, Unreachable
 from band_opencode.runtimes.api1.failures import describe_bad_config
 from band_opencode.runtimes.api1.health import STUCK_STATUSES, DirectoryHealth
-from band_opencode.runtimes.http.client import PROBE_TIMEOUT_S, BadConfig, Client, NotFound, NotJson, Refused
+from band_opencode.runtimes.http.client import BadConfig, Client, NotFound, Refused
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.http.wording import plain
 
@@ -23,36 +22,12 @@ log = structlog.get_logger()
 _LOADING_ROUTES = frozenset({"/agent", "/command", "/config", "/config/providers", "/file", "/mcp", "/path"})
 
 
-class WrongVersion(Unreachable):
-    def __init__(self, version: str) -> None:
-        super().__init__(
-            f"The server is OpenCode {plain(version)}, and I work only with OpenCode 1. "
-            f"The operator should run that instead: `npm install -g opencode-ai@{OPENCODE_VERSION}`."
-        )
-
-
 class Api(Client):
+    major = 1
+
     def __init__(self, connections: Connections, base_url: str, username: str, password: str | None) -> None:
         super().__init__(connections, base_url, username, password)
         self.directories: defaultdict[Instance, DirectoryHealth] = defaultdict(DirectoryHealth)
-
-    async def health(self, timeout: float = PROBE_TIMEOUT_S) -> Any:
-        try:
-            health, _ = await self._call("GET", "/global/health", {}, None, timeout)
-        except NotJson as problem:
-            if problem.code == "200" and (version := await self._later_version(timeout)):
-                raise WrongVersion(version) from None
-            raise
-        self.needs_probe = False
-        return health
-
-    async def _later_version(self, timeout: float) -> str | None:
-        """OpenCode 2 answers version 1's routes with its web page."""
-        with suppress(Problem):
-            info, _ = await self._call("GET", "/api/info", {}, None, timeout)
-            if isinstance(info, dict) and "version" in info:
-                return str(info["version"])
-        return None
 
     def problem(self, status: int, body: Any, request: str) -> Problem:
         return _problem(status, body, request)

@@ -7,7 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from band_opencode.core import secret_files
-from band_opencode.core.asks.types import Answer, Ask, AutoRule, Option, Permission, PermissionAnswer, Query, Question
+from band_opencode.core.asks.types import (
+    Answer,
+    Ask,
+    AutoRule,
+    Option,
+    Permission,
+    PermissionAnswer,
+    Query,
+    Question,
+    Topic,
+)
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import messages, permissions
 from band_opencode.runtimes.api1.api import Instance
@@ -17,6 +27,14 @@ from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.protocol import Json
 
+_TOPICS: dict[str, Topic] = {
+    "bash": "command",
+    "edit": "edit",
+    "read": "read",
+    "external_directory": "outside",
+    "task": "unchecked_subagent",
+    "doom_loop": "repetition",
+}
 _FILE_REFERENCE = re.compile(r"(?<![A-Za-z0-9_`])@[^\s`,]")  # OpenCode inlines that file, whatever the rules say
 
 
@@ -101,7 +119,9 @@ class SessionTree:
             detail, _ = secret_files.screened_patch(bare_patch(str(detail)))
         by_subagent = ask["sessionID"] != self.session_id
         patterns, always = tuple(ask["patterns"]), tuple(ask["always"])
-        return Permission(ask["id"], name, patterns, always, str(detail), by_subagent, auto_rule, workdir)
+        return Permission(
+            ask["id"], name, patterns, always, str(detail), by_subagent, auto_rule, workdir, _TOPICS.get(name, "other")
+        )
 
     async def _tool_call_of(self, ask: Json) -> tuple[Json | None, str]:
         """The arguments of the tool call that raised an ask, and the agent that made it."""

@@ -7,6 +7,7 @@ from band_opencode.core.policy import Policy
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.project import require
 from band_opencode.runtimes.api1.server import Server
+from band_opencode.runtimes.http.wording import WORKTREE_LACKS_DENIES
 
 
 async def locate(server: Server, policy: Policy, worktree_directory: str | None) -> Instance:
@@ -20,10 +21,7 @@ async def locate(server: Server, policy: Policy, worktree_directory: str | None)
     await require(worktree)
     if await _denies(instance) - await _denies(worktree):
         await worktree.unload()
-        raise Problem(
-            "The project's OpenCode config has deny rules that this room's worktree lacks, so I will not work there. "
-            "The operator should put them in the server's config, or commit them to the worktree's branch."
-        )
+        raise Problem(WORKTREE_LACKS_DENIES)
     return worktree
 
 

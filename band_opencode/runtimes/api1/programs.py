@@ -25,7 +25,7 @@ CLEAN_UP_TIMEOUT_S = 5
 _SCRIPT = """marker=$1; directory=$2; shift 2; read -r _
 { (cd "$directory" && exec "$@") </dev/null 2>&1; printf '%s %d\\n' "$marker" "$?"; } | cat
 sleep 30"""
-_ENVIRONMENT = {"OPENCODE_SERVER_PASSWORD": "", "GIT_TERMINAL_PROMPT": "0"}
+_ENVIRONMENT = {"OPENCODE_SERVER_PASSWORD": "", "OPENCODE_PASSWORD": "", "GIT_TERMINAL_PROMPT": "0"}
 _LAST_LINE_CHARS = 64  # enough for the marker and the exit code
 
 

@@ -6,12 +6,9 @@ from contextlib import suppress
 
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1.api import Api, Instance
-from band_opencode.runtimes.api1.server import Server
-from band_opencode.runtimes.http.client import NoAnswer
 
 CHECK_EVERY_S = 1
 RETRY_AFTER_S = 4
-FROZEN_AFTER_S = 45
 REPLACE_AFTER_S = 10
 
 
@@ -28,26 +25,10 @@ async def retry_failing_directories(api: Api) -> None:
                     await instance.get(path, **params)
 
 
-async def until_it_needs_replacing(server: Server) -> str:
-    """For a process of our own that has just started. Returns the reason."""
-    api, answered_at = server.api, time.monotonic()
-    api.directories.clear()
-    while True:
-        await asyncio.sleep(CHECK_EVERY_S)
-        if server.stream.state == "up" or await _answers(api):
-            answered_at = time.monotonic()
-        if time.monotonic() - answered_at > FROZEN_AFTER_S:
-            return "it has stopped answering"
-        if (fault := _lasting_fault(api)) and await _is_idle(api):
-            return fault
-
-
-async def _answers(api: Api) -> bool:
-    try:
-        await api.health()
-    except Problem as problem:
-        return not isinstance(problem, NoAnswer)
-    return True
+async def reason_to_replace(api: Api) -> str | None:
+    """For a process of our own: a fault that only a restart mends, once nothing is running."""
+    fault = _lasting_fault(api)
+    return fault if fault and await _is_idle(api) else None
 
 
 def _lasting_fault(api: Api) -> str | None:

@@ -19,12 +19,8 @@ from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.rules import Rule
+from band_opencode.runtimes.http.wording import not_resumed
 from band_opencode.runtimes.protocol import Json, RoomContext
-
-
-def not_resumed(session: Session, cause: Problem) -> Problem:
-    text = f"I could not resume session {code(session.id)}. {cause} I have kept it; `/new` starts afresh."
-    return Problem(text, cause.code)
 
 
 class SessionClient:

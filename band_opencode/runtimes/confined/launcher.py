@@ -10,20 +10,19 @@ from secrets import token_hex
 import structlog
 
 from band_opencode.background.tasks import Tasks
-from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.api1 import recovery
-from band_opencode.runtimes.api1.api import Api, Instance
+from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.confined import bubblewrap, server_files
 from band_opencode.runtimes.confined.bubblewrap import PRIVATE, CannotConfine
 from band_opencode.runtimes.confined.view import Host, View
-from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.client import NoAnswer, Refused, route
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
 from band_opencode.runtimes.process.private_server import log_until_exit
 from band_opencode.runtimes.protocol import RoomContext
-from band_opencode.runtimes.serve1.runtime import ServeRuntime
+from band_opencode.runtimes.serving import Endpoint, ServedRoom, Serving
 
 log = structlog.get_logger()
 
@@ -45,7 +44,7 @@ class Launcher:
     @asynccontextmanager
     async def run(
         self, host: Host, view: View, folder: Path, directory: str, context: RoomContext, end: Callable[[], None]
-    ) -> AsyncIterator[ServeRuntime]:
+    ) -> AsyncIterator[ServedRoom]:
         """`folder` keeps the room's sessions. `end` is called when the process is of no more use."""
         password = self._password_stem + token_hex(16)
         address = Address(password)
@@ -62,14 +61,16 @@ class Launcher:
             tasks = Tasks()
             stack.push_async_callback(tasks.close)
             exited = tasks.run_to_end("confined opencode's output", partial(log_until_exit, process))
-            server = Server(Api(self._connections, address.url, USERNAME, password), self._secrets)
-            await _until_it_answers(server.api, exited)
-            await _prove(Instance(server.api, directory))
+            serving = Serving(Endpoint(self._connections, address.url, USERNAME, password), self._secrets, self._idle_s)
+            stack.push_async_callback(serving.aclose)
+            await _until_it_answers(serving, exited)
+            if not isinstance(serving.server, Server):
+                raise CannotConfine("This is OpenCode 2.", "The operator should install OpenCode 1.")
+            await _prove(Instance(serving.server.api, directory))
             exited.add_done_callback(lambda _: end())
-            tasks.supervise("opencode's event stream", server.stream.run)
-            tasks.run_to_end("confined opencode's watchdog", partial(_end_if_faulty, server, end))
+            tasks.run_to_end("confined opencode's watchdog", partial(_end_if_faulty, serving, end))
             log.info("confined opencode started", pid=process.pid)
-            yield ServeRuntime(server, tasks, self._idle_s, context)
+            yield serving(context)
 
 
 async def _command(host: Host, view: View, folder: Path) -> tuple[list[str], dict[str, str]]:
@@ -81,12 +82,12 @@ async def _command(host: Host, view: View, folder: Path) -> tuple[list[str], dic
     return [*bubblewrap.around_server(bwrap, view, [*program_mounts, *mounts]), "--", *program], environment
 
 
-async def _until_it_answers(api: Api, exited: asyncio.Task[None]) -> None:
+async def _until_it_answers(serving: Serving, exited: asyncio.Task[None]) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(START_TIMEOUT_S):
             while not exited.done():
-                with suppress(Unreachable):
-                    await api.health(PROBE_TIMEOUT_S)
+                with suppress(NoAnswer, Refused):
+                    await serving.check(PROBE_TIMEOUT_S)
                     return
                 await asyncio.sleep(0.05)
     raise Problem("OpenCode did not start in this room's sandbox. The operator's log has what it said.")
@@ -108,6 +109,6 @@ async def _prove(instance: Instance) -> None:
         )
 
 
-async def _end_if_faulty(server: Server, end: Callable[[], None]) -> None:
-    log.error("ending a confined opencode", cause=await recovery.until_it_needs_replacing(server))
+async def _end_if_faulty(serving: Serving, end: Callable[[], None]) -> None:
+    log.error("ending a confined opencode", cause=await serving.until_it_needs_replacing())
     end()

@@ -27,7 +27,7 @@ from band_opencode.runtimes.process import programs
 from band_opencode.runtimes.process.handle import ProcessHandle
 from band_opencode.runtimes.process.pool import Pool
 from band_opencode.runtimes.protocol import RoomContext
-from band_opencode.runtimes.serve1.runtime import ServeRuntime
+from band_opencode.runtimes.serving import ServedRoom
 from band_opencode.settings import Settings
 
 
@@ -37,7 +37,7 @@ class ConfinedRoom:
 
     folder: Path
     protection: Protection
-    handle: ProcessHandle[ServeRuntime] | None = None  # changed under the protection's lock
+    handle: ProcessHandle[ServedRoom] | None = None  # changed under the protection's lock
     started_for: tuple[View, RoomContext] | None = None
 
 
@@ -123,15 +123,15 @@ class ConfinedRuntime:
 
     # The process
 
-    def _running(self) -> ServeRuntime | None:
+    def _running(self) -> ServedRoom | None:
         return self._room.handle.running if self._room.handle else None
 
-    async def _server(self, afresh: bool = False) -> ServeRuntime:
+    async def _server(self, afresh: bool = False) -> ServedRoom:
         self._is_released = False
         handle = await asyncio.shield(self._handle(afresh))  # a thread cannot be cancelled, so its result is kept
         return await handle.ready()
 
-    async def _handle(self, afresh: bool) -> ProcessHandle[ServeRuntime]:
+    async def _handle(self, afresh: bool) -> ProcessHandle[ServedRoom]:
         room, protection = self._room, self._protection
         async with protection.lock:
             if room.handle:
@@ -149,7 +149,7 @@ class ConfinedRuntime:
             return room.handle
 
     @asynccontextmanager
-    async def _launch(self, boundary: Boundary, end: Callable[[], None]) -> AsyncIterator[ServeRuntime]:
+    async def _launch(self, boundary: Boundary, end: Callable[[], None]) -> AsyncIterator[ServedRoom]:
         # An earlier process may have died in mid-turn, and this one would load what it left.
         await self._protection.sweep()
         directory = str(boundary.place.directory if boundary.place else Path(self._context.policy.directory).resolve())

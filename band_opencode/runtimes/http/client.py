@@ -2,16 +2,18 @@
 
 import asyncio
 import json
+import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import httpx
 from websockets.asyncio.client import connect
 
+from band_opencode import OPENCODE_2_VERSION
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.http.wording import plain
@@ -45,6 +47,14 @@ class Refused(Unreachable):
         self.status = status
 
 
+class WrongVersion(Unreachable):
+    def __init__(self, version: str) -> None:
+        super().__init__(
+            f"The server is OpenCode {plain(version)}, and I work only with OpenCode 1 and 2. "
+            f"The operator should run one of those: `npm install -g @opencode/cli@{OPENCODE_2_VERSION}`."
+        )
+
+
 class BadConfig(Problem):
     """One of OpenCode's own config files is invalid."""
 
@@ -68,11 +78,17 @@ def decode(raw: bytes | bytearray) -> Any:
     return value
 
 
+def major_of(version: str) -> int:
+    return int(found[0]) if (found := re.search(r"[0-9]{1,6}", version)) else 0
+
+
 def route(*segments: str) -> str:
     return "".join("/" + quote(segment, safe="") for segment in segments)
 
 
 class Client(ABC):
+    major: int  # the version of OpenCode that it is for
+
     def __init__(self, connections: Connections, base_url: str, username: str, password: str | None) -> None:
         self.connections = connections
         self.base_url = base_url
@@ -84,9 +100,25 @@ class Client(ABC):
         if password:
             self._headers["Authorization"] = "Basic " + b64encode(f"{username}:{password}".encode()).decode()
 
-    @abstractmethod
-    async def health(self, timeout: float = PROBE_TIMEOUT_S) -> Any:
+    async def version(self, timeout: float = PROBE_TIMEOUT_S) -> tuple[int, str]:
+        """The major version of whatever answers, and its whole version."""
+        try:
+            health, _ = await self._call("GET", "/global/health", {}, None, timeout)
+        except (NotJson, NotFound):  # OpenCode 2 answers version 1's routes with its web page
+            with suppress(NotJson, NotFound):
+                info, _ = await self._call("GET", "/api/info", {}, None, timeout)
+                if isinstance(info, dict) and "version" in info:
+                    return max(major_of(str(info["version"])), 2), str(info["version"])
+            raise
+        version = str(health.get("version", "")) if isinstance(health, dict) else ""
+        return max(major_of(version), 1), version  # a development build calls itself 0.0.0
+
+    async def health(self, timeout: float = PROBE_TIMEOUT_S) -> None:
         """A short call, whose success clears `needs_probe`."""
+        major, version = await self.version(timeout)
+        if major != self.major:
+            raise Unreachable(f"The server is now OpenCode {plain(version)}.")
+        self.needs_probe = False
 
     @abstractmethod
     def problem(self, status: int, body: Any, request: str) -> Problem:

@@ -2,7 +2,9 @@
 
 import re
 
-from band_opencode.core.output.text import shorten
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.output.text import code, shorten
+from band_opencode.core.state import Session
 
 _LOGIN = "The operator should run `opencode auth login` on the host."
 TOO_LONG = "The conversation no longer fits the model's context. Try `/compact`, or `/new`."
@@ -12,6 +14,10 @@ SESSION_GONE = "OpenCode no longer has this room's session. Send the message aga
 MOVED = (
     "It may have been removed or renamed. If it was this room's worktree, `/new` makes another. "
     "Otherwise the operator should put it back, or correct `directory` in the config."
+)
+WORKTREE_LACKS_DENIES = (
+    "The project's OpenCode config has deny rules that this room's worktree lacks, so I will not work there. "
+    "The operator should put them in the server's config, or commit them to the worktree's branch."
 )
 TOOLS_UNREACHABLE = (
     "OpenCode could not connect to my Band tools. It must run on the same host as the bridge; "
@@ -34,3 +40,8 @@ def no_such_model(detail: str) -> str:
 
 def opencode_failed(detail: str) -> str:
     return f"OpenCode failed: {detail}. Try again; `/new` starts afresh."
+
+
+def not_resumed(session: Session, cause: Problem) -> Problem:
+    text = f"I could not resume session {code(session.id)}. {cause} I have kept it; `/new` starts afresh."
+    return Problem(text, cause.code)

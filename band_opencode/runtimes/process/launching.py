@@ -2,8 +2,10 @@
 
 import asyncio
 import os
+import re
 import shutil
 import socket
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -14,12 +16,35 @@ from band_opencode import OPENCODE_VERSION
 NOT_INSTALLED = f"`opencode` is not on PATH. Install it with `npm install -g opencode-ai@{OPENCODE_VERSION}`."
 USERNAME = "opencode"
 STOP_TIMEOUT_S = 3
+VERSION_TIMEOUT_S = 10
 _REAPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("reaper.py")))
 
 
 def find_opencode(environment: Mapping[str, str]) -> str | None:
     program = shutil.which("opencode", path=environment.get("PATH"))
     return program and str(Path(program).absolute())
+
+
+def installed_major(environment: Mapping[str, str]) -> int | None:
+    """The major version of the `opencode` on PATH, if it tells. This blocks for up to a second or so."""
+    if (program := find_opencode(environment)) is None:
+        return None
+    if "opencode-ai" in Path(program).resolve().parts:  # that npm package ends with version 1, which is slow to ask
+        return 1
+    try:
+        command = [program, "--version"]
+        said = subprocess.run(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=VERSION_TIMEOUT_S,
+            check=True,
+        ).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    found = re.match(rb"(?:opencode )?v?([0-9]{1,6})\.", said)
+    return int(found[1]) if found else None
 
 
 class Address:
@@ -30,7 +55,9 @@ class Address:
             port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{port}"
         self.arguments = ("--hostname", "127.0.0.1", "--port", str(port))
-        self.variables = {"OPENCODE_SERVER_USERNAME": USERNAME, "OPENCODE_SERVER_PASSWORD": password}
+        # OpenCode 2 prefers the shorter name, so an inherited one must not stand.
+        passwords = dict.fromkeys(("OPENCODE_SERVER_PASSWORD", "OPENCODE_PASSWORD"), password)
+        self.variables = {"OPENCODE_SERVER_USERNAME": USERNAME, **passwords}
 
 
 @asynccontextmanager

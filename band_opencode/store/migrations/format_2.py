@@ -33,6 +33,14 @@ _NEW_TABLES = """
     CREATE INDEX history_by_room ON history (room_id);
     CREATE INDEX history_by_time ON history (ended_at)
 """
+_TOPICS = {
+    "bash": "command",
+    "edit": "edit",
+    "read": "read",
+    "external_directory": "outside",
+    "task": "unchecked_subagent",
+    "doom_loop": "repetition",
+}
 _IN_A_WORKTREE = re.compile(r"(?P<path>.*/worktree/\w+/(?P<name>[a-z0-9]+-[0-9a-f]{8}-[0-9a-f-]{36}[^/]*))(?:/.*)?")
 _COMMAND = re.compile(r"(?:\s*@\[\[[^\]]*\]\])*[\s,:`]*/([a-z]+)(?:[.!?]+|\s+(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -62,6 +70,8 @@ def _room(room: Json) -> Json:
     room["held_request_id"] = room.pop("held_message_id")
     room["worktree"] = _worktree(room)
     room["worktrees_made"] = int(room["worktree"] is not None)
+    for grant in room["grants"]:
+        grant["topic"] = _TOPICS.get(grant["name"], "other")
     room["turn"] = room["turn"] and _turn(room["turn"])
     return room
 
@@ -115,3 +125,4 @@ def _tag_ask(ask: Json) -> None:
     ask["kind"] = "question" if "queries" in ask else "permission"
     if ask["kind"] == "permission":
         ask["auto_rule"] = ask.pop("standing")
+        ask["topic"] = _TOPICS.get(ask["name"], "other")

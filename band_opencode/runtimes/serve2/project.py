@@ -1,0 +1,170 @@
+"""What OpenCode holds for one directory: its config, which follows the files, and our tools, which it can forget."""
+
+import asyncio
+import time
+
+import structlog
+
+from band_opencode.core import secret_files
+from band_opencode.core.model.choices import Model
+from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.config import Config, selectable_modes
+from band_opencode.runtimes.http.rules import rule
+from band_opencode.runtimes.http.wording import MOVED, TOOLS_UNREACHABLE, plain
+from band_opencode.runtimes.protocol import Json, ToolServer
+from band_opencode.runtimes.serve2 import programs
+from band_opencode.runtimes.serve2.api import Location, cannot_open
+
+log = structlog.get_logger()
+
+MAX_SECRET_FILES = 10
+RESOLVE_TIMEOUT_S = 30
+CONNECT_TIMEOUT_S = 30
+TOOLS_OFFERED_AFTER_S = 0.3  # OpenCode takes up a new server's tools 0.1 s after it connects, and does not say so
+
+
+async def connect_tools(location: Location, name: str, url: str, token: str) -> Json:
+    """Have OpenCode connect to an MCP server. The result has a `status`, and after a failure an `error`."""
+    remote = {"type": "remote", "url": url, "headers": {"Authorization": f"Bearer {token}"}, "oauth": False}
+    # In code mode the model would find them only inside the `execute` tool.
+    await location.send("PUT", route("experimental", "mcp", name), {"config": remote | {"codemode": False}})
+    if (status := await _settled_status(location, name)).get("status") != "connected":
+        # Given the config that it has already, OpenCode does not try again.
+        await location.send("POST", route("experimental", "mcp", name, "connect"))
+        status = await _settled_status(location, name)
+    return status
+
+
+async def _settled_status(location: Location, name: str) -> Json:
+    """A directory that is still loading connects later."""
+    deadline = time.monotonic() + CONNECT_TIMEOUT_S
+    while True:
+        status = await _tools_status(location, name)
+        if status.get("status", "pending") != "pending" or time.monotonic() > deadline:
+            return status
+        await asyncio.sleep(0.05)
+
+
+async def _tools_status(location: Location, name: str) -> Json:
+    return next((server["status"] for server in await location.get("/mcp") if server["name"] == name), {})
+
+
+async def require(location: Location, remedy: str = MOVED) -> list[Json]:
+    """What the directory holds."""
+    try:
+        return list(await location.get("/fs/list"))
+    except Unreachable:
+        raise
+    except Problem as problem:
+        raise cannot_open(location.directory, remedy) from problem
+
+
+class Project:
+    def __init__(self, location: Location, secrets: Secrets) -> None:
+        self.location = location
+        self.running: dict[str, str] = {}  # session id to tool server name, for turns under way
+        self._secrets = secrets
+        self._config: Config | None = None
+        self._root: str | None = None
+        self._real_path: str | None = None
+        self._registered: dict[str, str] = {}  # tool server name to the URL that this process gave
+        self._verified: set[str] = set()
+        self._lock = asyncio.Lock()
+        self._path_lock = asyncio.Lock()
+
+    def invalidate(self) -> None:
+        """OpenCode may have restarted or reloaded."""
+        self._real_path = None
+        self._verified.clear()
+
+    async def real_path(self) -> str:
+        """With symbolic links resolved, as git and the sessions of OpenCode 1 have it."""
+        async with self._path_lock:
+            if self._real_path is None:
+                found = await programs.run(self.location, ("pwd", "-P"), RESOLVE_TIMEOUT_S)
+                if found.exit_code:
+                    raise Problem(f"OpenCode's shell does not work: {plain(found.output)}.")
+                self._real_path = found.output.splitlines()[-1]
+            return self._real_path
+
+    async def root(self) -> str:
+        """Of the repository. OpenCode names changed files from there."""
+        self._root = self._root or str((await self.location.get("/location"))["project"]["directory"])
+        return self._root
+
+    async def config(self, fresh: bool = False) -> Config:
+        if fresh or self._config is None:
+            get = self.location.get
+            agents = {agent["id"]: _agent(agent) for agent in await get("/agent")}  # it waits until all is loaded
+            listed, default = await asyncio.gather(get("/model"), get("/model/default"))
+            self._secrets.add(*{str(model.get("settings", {}).get("apiKey") or "") for model in listed})
+            models = {model_name(model): _model(model) for model in listed}
+            default_model = model_name(default) if default and "id" in default else None
+            self._config = Config(models, agents, default_model, next(iter(selectable_modes(agents.values())), "build"))
+        return self._config
+
+    async def has_plugin(self, plugin_id: str = "band-opencode") -> bool:
+        plugins = await self.location.get("/plugin")
+        return any(plugin.get("id") == plugin_id and plugin["state"]["status"] == "active" for plugin in plugins)
+
+    async def keep_tools(self, tools: ToolServer) -> None:
+        """For a turn under way: check again only if OpenCode may have forgotten them."""
+        if tools.name not in self._verified:
+            await self._connect(tools)
+
+    async def ensure_tools(self, tools: ToolServer) -> None:
+        """Before each prompt. The directory must still be there, too, and its config may have changed."""
+        entries, _ = await asyncio.gather(require(self.location), self.config(fresh=True))
+        await self._learn_secrets(entries)
+        await self._connect(tools)
+
+    async def _learn_secrets(self, entries: list[Json]) -> None:
+        """From `.env` and its like at the top of the directory, before a command can print them without naming it."""
+        names = [e["path"] for e in entries if e["type"] == "file" and secret_files.is_secret(e["path"])]
+        for name in names[:MAX_SECRET_FILES]:
+            self._secrets.add_found(secret_files.values_in(await self.location.read_file(name)))
+
+    async def _connect(self, tools: ToolServer) -> None:
+        url = await tools.url()
+        if not await self._has(tools, url):
+            async with self._lock:
+                if not await self._has(tools, url):
+                    await self._register(tools, url)
+        self._verified.add(tools.name)
+
+    async def _has(self, tools: ToolServer, url: str) -> bool:
+        # Registering again kills calls in flight, so the last run's registration stands while its turns do.
+        inherited = tools.inherited_url if tools.name in self.running.values() else None
+        status = await _tools_status(self.location, tools.name)
+        return status.get("status") == "connected" and self._registered.get(tools.name, inherited) == url
+
+    async def _register(self, tools: ToolServer, url: str) -> None:
+        result = await connect_tools(self.location, tools.name, url, tools.token)
+        if result.get("status") != "connected":
+            log.error("opencode could not connect to the band tools", cause=plain(str(result.get("error"))))
+            raise Problem(TOOLS_UNREACHABLE)
+        await asyncio.sleep(TOOLS_OFFERED_AFTER_S)
+        self._registered[tools.name] = url
+        log.info("band tools registered over http")
+
+
+def model_name(model: Json) -> str:
+    return f"{model['providerID']}/{model['id']}"
+
+
+def _model(model: Json) -> Model:
+    media = tuple(kind for kind in ("image", "pdf") if kind in model["capabilities"]["input"])
+    return Model(tuple(variant["id"] for variant in model["variants"]), media, model["limit"]["context"] or None)
+
+
+def _agent(agent: Json) -> Json:
+    model = agent.get("model")
+    return {
+        "name": agent["id"],
+        "mode": agent["mode"],
+        "hidden": agent["hidden"],
+        "model": model and model | {"modelID": model["id"]},
+        "permission": [rule(r["action"], r["resource"], r["effect"]) for r in agent["permissions"]],
+    }
