@@ -9,7 +9,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
 
-.PHONY: demo test test-slow check chaos bench lint setup programs
+.PHONY: demo test test-slow test-vm check chaos bench lint setup programs
 
 # OPENCODE_VERSION=2.2.5 shows it on OpenCode 2.
 demo: setup
@@ -19,6 +19,10 @@ test: programs setup $(OPENCODE_2_DIR)/.installed lint
 	$(PYTEST)
 
 test-slow: test
+
+# docs/operations.md, followed in a Debian guest. It needs root, and is too slow for CI.
+test-vm: setup
+	$(BIN)/pytest tests/vm --exitfirst --verbose --durations=0 --timeout=1800 $(ARGS)
 
 # The quick part of `test`: all that starts no OpenCode.
 check: programs lint

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from band_opencode.cli.arguments import build_parser
-from band_opencode.core.errors import FatalError
+from band_opencode.core.errors import FatalError, NeedsRoot
 
 INTERRUPTED = 130
 
@@ -21,6 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     try:
         return int(import_module(f"{__name__}.{args.command}").run(args))
+    except NeedsRoot as error:
+        from band_opencode.cli.sudo import with_sudo  # it loads the settings, which `--help` must not wait for
+
+        command = with_sudo(sys.argv[1:] if argv is None else argv, args.config)
+        print(f"band-opencode: {error} Run: {command}", file=sys.stderr)
+        return error.exit_code
     except FatalError as error:
         print(f"band-opencode: {error}", file=sys.stderr)
         return error.exit_code

@@ -32,7 +32,9 @@ def build_parser() -> ArgumentParser:
     doctor = command("doctor", "check the config, Band and OpenCode, and say how to fix what is wrong")
     _add_config(doctor)
     _add_agents(doctor)
-    doctor.add_argument("--serve", action="store_true", help="check against a private OpenCode, as `run --serve` uses")
+    how = doctor.add_mutually_exclusive_group()
+    how.add_argument("--serve", action="store_true", help="check against a private OpenCode, as `run --serve` uses")
+    how.add_argument("--service", action="store_true", help="check as the system service, with its account and limits")
     doctor.add_argument("--json", action="store_true", help="print JSON")
 
     status = command("status", "show what the running agents are doing")

@@ -5,7 +5,7 @@ from argparse import Namespace
 from contextlib import suppress
 from pathlib import Path
 
-from band_opencode.core.errors import FatalError
+from band_opencode.core.errors import FatalError, NeedsRoot
 from band_opencode.ops import control
 from band_opencode.ops.local_socket import sockets_in
 from band_opencode.settings import files
@@ -31,7 +31,7 @@ def control_sockets(config: Path | None) -> list[Path]:
             if found := sockets_in(state_dir, control.KIND):
                 return found
         except PermissionError:
-            raise FatalError(f"{state_dir} belongs to another user. Run this command with sudo.") from None
+            raise NeedsRoot(f"{state_dir} belongs to another user.") from None
     return []
 
 

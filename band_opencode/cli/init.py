@@ -13,8 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from band_opencode.cli.identity import identify
+from band_opencode.cli.sudo import with_sudo
 from band_opencode.core.errors import FatalError, SetupError
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
+from band_opencode.runtimes.confined import bubblewrap
+from band_opencode.runtimes.confined.bubblewrap import CannotConfine
 from band_opencode.settings import Settings, band_yaml, files
 from band_opencode.settings.checker import Checker
 from band_opencode.settings.load import settings_from
@@ -33,6 +37,7 @@ _DEFAULT_KEYS = {
     "provider_id": ("anthropic", "set both, or leave the model to OpenCode"),
     "model_id": ("claude-sonnet-4-5", "`opencode models` lists them"),
     "approval_mode": ("manual", "or auto_accept, auto_decline"),
+    "confine": (True, "keep the model inside its directory; needs bubblewrap"),
     "approvers": (["@teammate"], "who may approve, besides the agent's owner"),
     "allowed_senders": (["@you", "@teammate"], "who may give it work; unset, everyone in the room"),
     "daily_budget_usd": (20, "for each agent"),
@@ -56,12 +61,14 @@ def run(args: Namespace) -> int:
     settings = settings_from(tomllib.loads(_render(choices, agents)), target, (), environ)
     if not args.no_check:
         _check_keys(settings, agents)
+    if any(agent.policy.approval_mode == "auto_accept" for agent in settings.agents.values()):
+        choices["confine"] = _can_confine(_absolute(directory))
     _write(target, _render(choices, agents))
 
     flag = "" if target == files.user_config(os.environ) else f" --config {shlex.quote(str(target))}"
     print(f"Wrote {target}. Next:\n")
     print(f"  band-opencode doctor --serve{flag}\n  band-opencode run --serve{flag}\n")
-    print(f"To keep it running: band-opencode install --user{flag}")
+    print(f"To keep it running, as a service under accounts of its own:\n\n  {with_sudo(['install'], target)}")
     return 0
 
 
@@ -141,6 +148,20 @@ def _check_keys(settings: Settings, agents: Agents) -> None:
             raise SetupError(f"{name}: {reason} Nothing was written; --no-check writes it anyway.") from None
         agents[name]["agent_id"] = person.id
         print(f"Band knows {name} as @{person.label}.")
+
+
+def _can_confine(directory: Path) -> bool:
+    try:
+        if files.home(os.environ).resolve().is_relative_to(directory.resolve()):
+            raise CannotConfine("The directory holds your home folder.", "Set `directory` to a project.")
+        asyncio.run(bubblewrap.check(os.environ))
+    except Problem as problem:
+        why = f"{problem.cause} {problem.cure}" if isinstance(problem, CannotConfine) else problem
+        print(f"Warning: with auto_accept the model can do whatever you can, because it cannot be confined. {why}")
+        print("Then set confine = true.")
+        return False
+    print("Set confine = true, so that auto_accept keeps the model inside its directory.")
+    return True
 
 
 def _render(choices: Mapping[str, Any], agents: Agents) -> str:

@@ -9,7 +9,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from band_opencode.cli.terminal import cell, duration, table
-from band_opencode.core.errors import FatalError, SetupError
+from band_opencode.core.errors import NeedsRoot, SetupError
 from band_opencode.core.status import AgentStatus, DaemonStatus, RoomStatus
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.settings import files
@@ -56,7 +56,7 @@ def _daemons(state_dir: Path) -> list[DaemonStatus]:
     try:
         return read_statuses(state_dir)
     except PermissionError:
-        raise FatalError(f"{state_dir} belongs to another user. Run this command with sudo.") from None
+        raise NeedsRoot(f"{state_dir} belongs to another user.") from None
 
 
 def describe(daemon: DaemonStatus, now: float) -> str:

@@ -15,3 +15,7 @@ class StorageError(FatalError):
     """State could not be written. Starting again may help once there is space."""
 
     exit_code = 74  # EX_IOERR
+
+
+class NeedsRoot(FatalError):
+    """The command line adds the fix: the same command with `sudo`."""

@@ -191,6 +191,10 @@ class ServedRoom:
         self._runtime: Runtime | None = None
         self._watched: Session | None = None
 
+    @property
+    def server(self) -> Server | None:
+        return self._serving.server
+
     def move_to(self, runtime: Runtime | None) -> None:
         self._runtime = runtime
         if runtime and self._watched:

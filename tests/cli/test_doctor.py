@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 from pathlib import Path
 
 import psutil
@@ -7,6 +9,7 @@ import pytest
 from band_opencode.cli.doctor.opencode import version_finding
 from band_opencode.sandbox.opencode import PLUGIN, OpenCodeServer, opencode_environment
 from tests.support.raw_http import RawServer, response
+from tests.support.world import git
 
 RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
 NO_MODEL = "http://127.0.0.1:0/v1"
@@ -16,6 +19,13 @@ NO_MODEL = "http://127.0.0.1:0/v1"
 async def server(tmp_path_factory):
     async with OpenCodeServer(tmp_path_factory.mktemp("opencode"), NO_MODEL) as server:
         yield server
+
+
+@pytest.fixture
+def own_opencode(home, monkeypatch):
+    """For an OpenCode that doctor starts."""
+    for name, value in opencode_environment(home, NO_MODEL).items():
+        monkeypatch.setenv(name, value)
 
 
 @pytest.fixture
@@ -62,7 +72,7 @@ async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, 
     assert sockets_opened == []
     assert doctor.passed == {
         *("config", "state", "opencode", "opencode version", "opencode password", "directory", "tools", "plugin"),
-        *("coder key", "coder model", "coder variant", "coder mode"),
+        *("writing", "git", "ripgrep", "coder key", "coder model", "coder variant", "coder mode"),
     }
     async with server.client() as client:
         registered = await client.get("/mcp", params={"directory": str(folder).replace("%", "%25")})
@@ -117,7 +127,7 @@ async def test_every_problem_comes_with_its_fix(doctor, url):
         "fail coder custom tools": "PYTHONPATH",
         "fail directory": "git init",
         "warn coder capabilities": "files switched off",
-        "warn coder policy in room r1": "allowed_senders.auto_accept has no limit on cost",
+        "warn coder policy in room r1": "Set confine = true.auto_accept has no limit on cost",
         "warn secrets": "chmod 600",
         "warn tools": '"band_*": "deny"',
     }
@@ -187,9 +197,7 @@ async def test_a_server_with_no_password_is_a_risk(doctor, tmp_path):
         assert "any local user" in (await doctor(server.url, directory="absent"))["warn opencode password"]
 
 
-async def test_acp_is_checked_on_a_private_server_that_then_ends(doctor, band, home, monkeypatch):
-    for name, value in opencode_environment(home, NO_MODEL).items():
-        monkeypatch.setenv(name, value)
+async def test_acp_is_checked_on_a_private_server_that_then_ends(doctor, band, own_opencode, home, monkeypatch):
     before = set(psutil.Process().children())
     assert await doctor(band.rest_url, 'runtime = "acp"') == {}
     assert {"opencode version", "tools"} <= doctor.passed
@@ -218,3 +226,54 @@ async def test_acp_fails_on_an_inline_config_that_run_refuses(doctor, band, monk
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", "{} // a comment")
     problems = await doctor(band.rest_url, 'runtime = "acp"')
     assert "must be plain JSON" in problems["fail acp"]
+
+
+def put_first_on_path(folder, name, script, monkeypatch):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
+
+
+async def test_an_opencode_that_exits_is_reported_without_a_wait(doctor, band, tmp_path, monkeypatch):
+    put_first_on_path(tmp_path, "opencode", "exit 1", monkeypatch)
+    assert "exited as it started" in (await doctor(band.rest_url, "", "--serve"))["fail opencode"]
+
+
+async def test_a_repository_that_opencode_took_for_a_plain_folder_needs_a_restart(doctor, url, tmp_path):
+    assert "warn git" not in await doctor(url)
+    git(tmp_path / "project", "init", "-q")
+    assert "Restart it" in (await doctor(url))["warn git"]
+
+
+@pytest.mark.opencode
+async def test_confined_rooms_are_checked_in_their_sandboxes(doctor, band, own_opencode, tmp_path):
+    project = tmp_path / "project"
+    git(project, "init", "-q")
+    keys = """
+        confine = true
+        network = false
+        approval_mode = "auto_accept"
+        allowed_senders = ["@ana"]
+        daily_budget_usd = 1
+        rooms.r1 = { isolation = "worktree", provider_id = "scripted", model_id = "smrt" }
+        rooms.r2 = { confine_read = ["absent"] }
+    """
+    files, processes = set(project.rglob("*")), set(psutil.Process().children())
+    problems = await doctor(band.rest_url, keys)
+    assert list(problems) == ["fail coder model", "fail confinement"]
+    assert "`confine_read` does not exist" in problems["fail confinement"]
+    assert {"confinement", "opencode version", "writing", "git", "ripgrep", "tools", "plugin"} <= doctor.passed
+    assert (set(project.rglob("*")), set(psutil.Process().children())) == (files, processes)
+
+
+async def test_a_host_that_cannot_confine_is_given_the_cause_and_the_cure(doctor, band, tmp_path, monkeypatch):
+    put_first_on_path(tmp_path, "bwrap", "echo 'bwrap: No permissions to create new namespace'; exit 1", monkeypatch)
+    detail = (await doctor(band.rest_url, "confine = true"))["fail confinement"]
+    assert "No permissions to create new namespace" in detail and "user namespaces" in detail
+
+    shutil.rmtree(tmp_path / "project")
+    assert "Create it" in (await doctor(band.rest_url, "confine = true"))["fail directory"]
+
+
+async def test_no_network_without_confinement_is_a_risk(doctor, band):
+    assert "no effect" in (await doctor(band.rest_url, "network = false"))["warn coder policy"]

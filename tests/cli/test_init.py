@@ -92,3 +92,23 @@ async def test_agent_keys_set_in_the_shell_reach_the_file(cli, home, monkeypatch
     await cli("init", "--api-key", "a-band-key", "--no-check")
     policy = load_settings(home / CONFIG, environ={}).agents["coder"].policy
     assert [getattr(policy, name.lower()) for name in typed] == ["auto_decline", "plan", 90, False]
+
+
+async def test_auto_accept_is_confined_where_that_works(cli, home, monkeypatch):
+    async def init(name, *flags):
+        done = await cli("init", "--api-key", "a-band-key", "--no-check", "--config", name, *flags)
+        return load_settings(Path(name)).agents["coder"].policy.confine, done.out
+
+    assert (await init("manual.toml"))[0] is False
+    assert (await init("auto.toml", "--approval-mode", "auto_accept"))[0] is True
+    is_confined, out = await init("home.toml", "--approval-mode", "auto_accept", "--directory", home)
+    assert (is_confined, "holds your home folder" in out) == (False, True)
+    monkeypatch.setenv("PATH", str(home))
+    is_confined, out = await init("bare.toml", "--approval-mode", "auto_accept")
+    assert (is_confined, "apt install bubblewrap" in out) == (False, True)
+
+
+async def test_the_closing_advice_is_a_system_install_that_sudo_can_find(cli, home, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["/home/ana b/.local/bin/band-opencode"])
+    out = (await cli("init", "--api-key", "a-band-key", "--no-check")).out
+    assert out.endswith(f"sudo '/home/ana b/.local/bin/band-opencode' install --config {home / CONFIG}\n")

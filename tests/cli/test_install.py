@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import pwd
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 
 import pytest
 
+from band_opencode.cli.doctor.service import settings_of
 from band_opencode.cli.install import units
 from band_opencode.runtimes.process.plugin import PLUGIN_FILE
 from band_opencode.settings import load_settings
@@ -60,6 +62,7 @@ def test_the_files_in_the_repository_are_the_installed_ones():
 def test_systemd_accepts_the_example_units():
     assert analyze("verify", *ROOT.glob("systemd/*.service")) == (0, "")
     assert exposure(ROOT / "systemd/band-opencode.service") <= 2.0
+    assert exposure(ROOT / "systemd/opencode-serve.service") <= 2.5
 
 
 async def test_a_system_install_can_start_from_its_credentials_alone(cli, config, system, tmp_path):
@@ -221,3 +224,52 @@ async def test_each_unit_can_reload_and_is_given_its_webhooks_secrets(cli, confi
         assert f"helper.ci.secret:{secret_file}" in setting(system / f"{unit}.service.d/keys.conf", "LoadCredential")
     (line,) = setting(system / "band-opencode@.service", "ExecReload")
     assert (line[0], shlex.split(line)[-5:]) == ("+", ["reload", "--config", str(config), "--agent", "%i"])
+
+
+def commands_in(out):
+    return [shlex.split(line) for line in re.findall(r"^  (.*)", out.partition("tart it:")[2], re.M)]
+
+
+async def test_confined_rooms_get_an_account_apart_from_the_servers(cli, config, system):
+    unconfined = config.read_text()
+    config.write_text(unconfined + "confine = true")
+    out = (await cli("install", "--config", config, "--opencode-user", "builder")).out
+    assert setting(system / "band-opencode@.service.d/confined.conf", "User") == ["builder-confined"]
+    assert setting(system / "opencode-serve.service", "User") == ["builder"]
+    assert [words[-1] for words in commands_in(out) if "useradd" in words] == ["builder", "builder-confined"]
+    assert "Confined and unconfined rooms share /srv/project" in out
+    assert analyze("verify", *system.glob("*.service")) == (0, "")
+
+    config.write_text(unconfined.replace("[defaults]", '[defaults]\nconfine = true\nruntime = "acp"'))
+    out = (await cli("install", "--config", config)).out
+    assert ["sudo", "systemctl", "try-restart", "band-opencode", "band-opencode@*"] in commands_in(out)
+    assert ("Band keys" in out, list(system.rglob("acp.conf"))) == (False, [])
+
+
+async def test_the_commands_open_the_project_and_no_more(cli, config, system, tmp_path, monkeypatch):
+    repository, account_home = tmp_path / "it's mine", tmp_path / "account"
+    for folder in (repository / ".git", repository / "app", account_home):
+        folder.mkdir(parents=True)
+    tmp_path.chmod(0o700)
+    account = pwd.struct_passwd(("opencode", "x", 54321, 54321, "", str(account_home), ""))
+    monkeypatch.setattr("band_opencode.cli.install.host.account", {"opencode": account}.get)
+    config.write_text(config.read_text().replace("/srv/project", f"{repository}/app") + 'directory = "."')
+
+    out = (await cli("install", "--config", config)).out
+    commands = commands_in(out)
+    assert ["sudo", "setfacl", "-m", "u:opencode:x", str(tmp_path)] in commands
+    assert [words[-1] for words in commands if "-R" in words] == [f"{repository}/app", f"{repository}/.git"]
+    assert f"{config.parent} holds a home folder or a key" in out
+
+    for words in (words for words in commands if "git" in words):
+        await asyncio.to_thread(subprocess.check_call, words[words.index("git") :], env={"HOME": account_home})
+    assert f"directory = {repository}" in (account_home / ".gitconfig").read_text()
+    assert not [words for words in commands_in((await cli("install", "--config", config)).out) if "git" in words]
+
+
+async def test_doctor_takes_all_of_the_units_settings_but_its_lifecycle(cli, config, system):
+    await cli("install", "--config", config)
+    paths = (system / "band-opencode.service", system / "band-opencode.service.d/keys.conf")
+    settings = list(settings_of("".join(path.read_text() for path in paths)))
+    assert {"DynamicUser=yes", f"LoadCredential=coder.key:{config.with_name('coder.key')}"} <= set(settings)
+    assert not {"ExecStart", "Restart", "Type", "WatchdogSec", "WantedBy"} & {line.split("=")[0] for line in settings}

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import os
+import shlex
 import socket
 import subprocess
 import sys
@@ -72,3 +74,16 @@ async def test_status_goes_on_past_a_mistake_in_the_config(cli, tmp_path, monkey
     (tmp_path / "config.toml").write_text(f'state_dir = "kept"\n{mistake}')
     done = await cli("status", "--config", tmp_path / "config.toml")
     assert (done.code, words in done.err, f"running on {tmp_path / folder}." in done.out) == (3, True, True)
+
+
+@pytest.mark.parametrize("words", [["status"], ["reload"], ["send", "--room", "CI", "--", "it's broken"]])
+async def test_another_users_daemon_gives_the_command_to_run_with_sudo(cli, home, monkeypatch, words):
+    await cli("init", "--api-key", "a-band-key", "--no-check")
+    state_dir, access = home / ".local/state/band-opencode", os.access
+    state_dir.mkdir(parents=True)
+    monkeypatch.setattr(os, "access", lambda path, mode: path != state_dir and access(path, mode))  # root can open any
+    monkeypatch.setattr("sys.argv", ["/opt/bin/band-opencode"])
+    done = await cli(*words)
+    config = str(home / ".config/band-opencode/config.toml")
+    expected = ["sudo", "/opt/bin/band-opencode", words[0], "--config", config, *words[1:]]
+    assert (done.code, shlex.split(done.err.partition("Run: ")[2])) == (1, expected)

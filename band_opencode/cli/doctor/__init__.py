@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from dataclasses import asdict, replace
 
-from band_opencode.cli.doctor import agents, local, opencode
+from band_opencode.cli.doctor import agents, local, opencode, service
 from band_opencode.cli.doctor.findings import Finding, fail, ok
 from band_opencode.core.errors import SetupError
 from band_opencode.core.secrets import Secrets
@@ -17,6 +17,8 @@ from band_opencode.settings.config import load_config
 
 
 def run(args: Namespace) -> int:
+    if args.service:
+        return service.run(args)
     findings = asyncio.run(_report(args))
     failures = sum(finding.status == "fail" for finding in findings)
     if args.json:
@@ -57,4 +59,6 @@ async def _examine(args: Namespace, secrets: Secrets) -> AsyncIterator[Finding]:
         for finding in findings:
             yield finding
     async for finding in opencode.examine(settings, secrets, private=args.serve):
+        yield finding
+    for finding in () if args.serve else service.reminder(settings, config.path):
         yield finding

@@ -47,6 +47,10 @@ def _risks(agent: AgentSettings, policy: Policy) -> Iterator[Finding]:
     open_to_all = policy.allowed_senders is None or "*" in policy.allowed_senders
     if policy.approval_mode == "auto_accept" and open_to_all:
         yield warn(check, "auto_accept gives a shell to everyone in the room. Name them in allowed_senders.")
+    if policy.approval_mode == "auto_accept" and not policy.confine:
+        yield warn(check, "auto_accept lets the model do whatever OpenCode's account can. Set confine = true.")
+    if not policy.network and not policy.confine:
+        yield warn(check, "network = false has no effect in a room that is not confined. Set confine = true.")
     if policy.approval_mode == "auto_accept" and agent.daily_budget_usd is None:
         yield warn(check, "auto_accept has no limit on cost. Set daily_budget_usd.")
     if policy.approval_mode == "manual" and policy.approval_timeout_reply != "reject":

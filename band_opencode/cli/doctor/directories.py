@@ -1,5 +1,8 @@
 """What the checks ask of a server about one directory, in each version's own way."""
 
+from collections.abc import Sequence
+
+from band_opencode.core.jobs import Finished
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.api1 import api as api1
@@ -13,7 +16,7 @@ from band_opencode.runtimes.serve2 import api as api2
 from band_opencode.runtimes.serve2 import programs as programs2
 from band_opencode.runtimes.serve2 import project as project2
 
-PROGRAM_TIMEOUT_S = 30
+PROGRAM_TIMEOUT_S = 60
 
 
 class OnVersion1:
@@ -30,6 +33,9 @@ class OnVersion1:
         except Problem:
             return False
         return True
+
+    async def run(self, argv: Sequence[str]) -> Finished:
+        return await programs1.run(self._instance, argv, PROGRAM_TIMEOUT_S)
 
     async def is_repository(self) -> bool:
         return bool((await self._instance.get("/project/current")).get("vcs") == "git")
@@ -63,8 +69,11 @@ class OnVersion2:
             return False
         return True
 
+    async def run(self, argv: Sequence[str]) -> Finished:
+        return await programs2.run(self._location, argv, PROGRAM_TIMEOUT_S)
+
     async def is_repository(self) -> bool:
-        return not (await programs2.run(self._location, ["git", "rev-parse"], PROGRAM_TIMEOUT_S)).exit_code
+        return not (await self.run(["git", "rev-parse"])).exit_code
 
     async def config(self) -> Config:
         return await self._project.config()

@@ -1,14 +1,16 @@
 """Checks of OpenCode itself. It is asked about each directory, since we may be unable to see them."""
 
+import os
 import re
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
 from dataclasses import replace
+from pathlib import Path
 
 from band_opencode import OPENCODE_2_VERSION, OPENCODE_VERSION
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.cli.doctor import catalog, plugin
+from band_opencode.cli.doctor import catalog, confined, plugin, workspace
 from band_opencode.cli.doctor.directories import Directory, directory_on
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.cli.doctor.server import cause_of, private_server
@@ -18,6 +20,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.acp.launcher import NEEDS_VERSION_1, operator_config
+from band_opencode.runtimes.confined.bubblewrap import CannotConfine
 from band_opencode.runtimes.http.client import BadConfig, Refused, WrongVersion, major_of
 from band_opencode.runtimes.http.config import Config
 from band_opencode.runtimes.http.connections import Connections
@@ -28,13 +31,18 @@ from band_opencode.settings import AgentSettings, Settings
 
 OLDEST_VERSION = "1.18.8"
 HEALTH_TIMEOUT_S = 5
-REQUEST_TIMEOUT_S = 30
+REQUEST_TIMEOUT_S = 180  # the first call loads the project, which is slow on a small host
 
 Use = tuple[AgentSettings, Policy]
 
 
 async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> AsyncIterator[Finding]:
-    uses = [(agent, policy) for agent in settings.agents.values() for policy in agent.policies]
+    every_use = [(agent, policy) for agent in settings.agents.values() for policy in agent.policies]
+    uses = [(agent, policy) for agent, policy in every_use if not policy.confine]
+    sandboxes: dict[object, list[Use]] = {}
+    for agent, policy in every_use:
+        if policy.confine:
+            sandboxes.setdefault(confined.sandbox_of(policy), []).append((agent, policy))
     shared = [] if private else [(agent, policy) for agent, policy in uses if policy.runtime == "serve"]
     own = [use for use in uses if use not in shared]
     if any(policy.runtime == "acp" for _, policy in uses):
@@ -60,6 +68,37 @@ async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> Asy
                         yield finding
             except SetupError as error:
                 yield fail("opencode", str(error))
+        for alike in sandboxes.values():
+            async for finding in _confined(connections, settings, alike, tools, secrets):
+                yield finding
+
+
+async def _confined(
+    connections: Connections, settings: Settings, uses: list[Use], tools: ToolTrial, secrets: Secrets
+) -> AsyncIterator[Finding]:
+    policies = [policy for _, policy in uses]
+    directory = policies[0].directory
+    if not os.access(directory, os.X_OK):
+        yield _cannot_open(directory)
+        return
+    try:
+        async for finding in workspace.examine(confined.outside(settings, directory), directory, policies):
+            yield finding
+        async with confined.server(connections, settings, policies[0], secrets) as api:
+            yield ok("confinement", f"OpenCode starts in bubblewrap for {directory}, and its commands are confined")
+            api.call_timeout_s = REQUEST_TIMEOUT_S
+            yield version_finding((await api.version(REQUEST_TIMEOUT_S))[1])
+            place = directory_on(api, str(Path(directory).resolve()), secrets)
+            async for finding in _abilities(place, uses, tools, is_shared=False):
+                yield finding
+    except CannotConfine as problem:
+        yield fail("confinement", f"Confined rooms will run nothing. {problem.cause} {problem.cure}")
+    except BadConfig as problem:
+        yield fail("opencode config", str(problem))
+    except Problem as problem:
+        yield fail("confinement", f"A room in {directory} would be told: {problem}")
+    except OSError as error:
+        yield fail("confinement", f"Cannot set it up, at {error.filename}: {error.strerror}. Give this account access.")
 
 
 async def _server(
@@ -125,19 +164,23 @@ async def _password(endpoint: Endpoint) -> Finding:
 
 
 async def _directory(place: Directory, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
-    directory = place.path
     if not await place.can_open():
-        yield fail(
-            "directory",
-            f"OpenCode cannot open {directory}. Create it, and let OpenCode's user in.",
-        )
+        yield _cannot_open(place.path)
         return
-    wants_worktrees = any(policy.isolation == "worktree" for _, policy in uses)
-    if wants_worktrees and not await place.is_repository():
-        yield fail("directory", f'{directory} is no git repository. Run `git init`, or set isolation = "shared".')
-    else:
-        yield ok("directory", directory)
+    yield ok("directory", place.path)
+    policies = [policy for _, policy in uses]
+    async for finding in workspace.examine(place.run, place.path, policies, await place.is_repository()):
+        yield finding
+    async for finding in _abilities(place, uses, tools, is_shared=is_shared):
+        yield finding
 
+
+def _cannot_open(directory: str) -> Finding:
+    return fail("directory", f"OpenCode cannot open {directory}. Create it, and let OpenCode's user in.")
+
+
+async def _abilities(place: Directory, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
+    yield await workspace.ripgrep(place.run)
     config = await place.config()
     for agent, policy in uses:
         for finding in catalog.choices(agent.name, policy, config):

@@ -2,16 +2,17 @@
 
 import os
 import secrets
-import shlex
 import site
 from argparse import Namespace
 from pathlib import Path
 
-from band_opencode.cli.install import host, notes, units
+from band_opencode.cli.install import accounts, host, notes, units
 from band_opencode.cli.install.units import Layout
+from band_opencode.cli.sudo import with_sudo
 from band_opencode.core.errors import SetupError
 from band_opencode.runtimes.process.plugin import PLUGIN_FILE
 from band_opencode.settings import files
+from band_opencode.settings.config import Config
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
@@ -26,12 +27,13 @@ def run(args: Namespace) -> int:
     for path in texts:
         if os.path.lexists(path) and not _is_ours(path):
             raise SetupError(f"{path} was not written by this command, and is left as it is. Move it away first.")
-    if layout.server and not args.user and not units.OPENCODE_CONFIG.exists():
+    if (layout.server or layout.has_confined) and not args.user and not units.OPENCODE_CONFIG.exists():
         texts[units.OPENCODE_CONFIG] = units.template("opencode.json")
     if layout.server:
         texts[units.plugin_copy(layout)] = PLUGIN_FILE.read_text(encoding="utf-8")
     obsolete = [path for path in folder.glob("band-opencode*.d/*.conf") if path not in texts and _is_ours(path)]
     password_file = layout.password_file if layout.password_file and not layout.password_file.exists() else None
+    commands = _commands(config, layout, is_update=(folder / units.BRIDGE).exists())
 
     if args.dry_run:
         _preview(texts, obsolete, password_file)
@@ -41,17 +43,22 @@ def run(args: Namespace) -> int:
             if password_file:
                 _generate_password(password_file, layout.config)
         except OSError as error:
-            fix = "Check the folder" if args.user else f"Use sudo and --config {layout.config}, or pass --user"
-            raise SetupError(f"Cannot write {error.filename}: {error.strerror}. {fix}.") from None
+            fix = "Check the folder." if args.user or os.geteuid() == 0 else f"Run: {_with_sudo(layout, args)}"
+            raise SetupError(f"Cannot write {error.filename}: {error.strerror}. {fix}") from None
     for note in notes.notes(config, layout):
         print(f"\nNote: {note}")
     if not layout.server and _is_ours(folder / units.SERVER):
         disable = f"{'systemctl --user' if args.user else 'sudo systemctl'} disable --now opencode-serve"
         print(f"\nNote: No agent uses {folder / units.SERVER} any more. Run `{disable}`, then delete it.")
     print("\nThen start it:\n" if args.dry_run else "\nStart it:\n")
-    print("\n".join(f"  {command}" for command in _commands(layout)))
+    print("\n".join(f"  {command}" for command in commands))
     print(f"\n{notes.process_for_each_agent(config)}")
     return 0
+
+
+def _with_sudo(layout: Layout, args: Namespace) -> str:
+    program = ["--opencode", str(layout.opencode)] if layout.opencode else []
+    return with_sudo(["install", *program, "--opencode-user", args.opencode_user], layout.config)
 
 
 def _is_ours(path: Path) -> bool:
@@ -88,14 +95,13 @@ def _generate_password(path: Path, config: Path) -> None:
     print(f"Generated {path}")
 
 
-def _commands(layout: Layout) -> list[str]:
-    enable = f"enable --now {'opencode-serve ' if layout.server else ''}band-opencode"
+def _commands(config: Config, layout: Layout, is_update: bool) -> list[str]:
+    systemctl = "systemctl --user" if layout.for_user else "sudo systemctl"
+    services = f"{'opencode-serve ' if layout.server else ''}band-opencode"
+    start = [f"{systemctl} daemon-reload"]
+    if is_update:  # a service that is running keeps its old unit until it is restarted
+        start.append(f"{systemctl} try-restart {services} 'band-opencode@*'")
+    start.append(f"{systemctl} enable --now {services}")
     if layout.for_user:
-        return ["systemctl --user daemon-reload", f"systemctl --user {enable}", "loginctl enable-linger"]
-    commands = []
-    if layout.opencode:
-        user = layout.opencode_user
-        if not host.account(user):
-            commands.append(f"sudo useradd --system --create-home --shell /bin/bash {user}")
-        commands.append(f"sudo -H -u {user} {shlex.quote(str(layout.opencode))} auth login")
-    return [*commands, "sudo systemctl daemon-reload", f"sudo systemctl {enable}"]
+        return [*start, "loginctl enable-linger"]
+    return [*accounts.commands(config, layout), *start, with_sudo(["doctor", "--service"], layout.config)]

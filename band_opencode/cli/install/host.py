@@ -45,10 +45,10 @@ def find_layout(config: Config, args: Namespace) -> Layout:
     assert config.path
     if not re.fullmatch(r"[A-Za-z_][\w.-]*", args.opencode_user, re.ASCII):
         raise SetupError("--opencode-user must be the name of an account, such as opencode.")
-    runtimes = {policy.runtime for policy in policies(config)}
+    runtimes = {policy.runs_on for policy in policies(config)}
     url = urlsplit(config.opencode.base_url)
     serves = "serve" in runtimes and url.scheme == "http" and url.hostname in ("127.0.0.1", "localhost", "::1")
-    opencode = _program(args.opencode) if serves or "acp" in runtimes else None
+    opencode = _program(args.opencode) if serves or runtimes - {"serve"} else None
     server = (str(opencode), "serve", "--hostname", str(url.hostname), "--port", str(url.port or 80))
     password_file = Path(config.opencode.password_file or files.password_beside(config.path))
     return Layout(
@@ -65,6 +65,7 @@ def find_layout(config: Config, args: Namespace) -> Layout:
         opencode_user=args.opencode_user,
         path=_search_path(opencode, os.environ.get("PATH", SYSTEM_PATH) if args.user else SYSTEM_PATH),
         has_acp="acp" in runtimes,
+        has_confined="confined" in runtimes,
     )
 
 

@@ -1,13 +1,12 @@
 """What an operator has to know before starting the units."""
 
 import os
-import pwd
-import stat
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 import band_opencode
-from band_opencode.cli.install import host, units
+from band_opencode.cli.install import accounts, host, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.settings import files
 from band_opencode.settings.config import Config
@@ -22,7 +21,12 @@ def notes(config: Config, layout: Layout) -> Iterator[str]:
             f"The service will not see these variables of your shell: {', '.join(unseen)}. "
             f"Put their settings in {layout.config}, or add them with `systemctl edit`."
         )
-    if not layout.for_user:
+    if layout.has_confined and not shutil.which("bwrap", path=layout.path):
+        yield "Confined rooms run nothing without bubblewrap. Install it: `sudo apt install bubblewrap`."
+    if layout.for_user:
+        if not all(policy.confine for policy in host.policies(config)):
+            yield "OpenCode runs as you. Without `confine = true`, the model's shell can read your files and Band keys."
+    else:
         yield from _access(config, layout)
         yield from _out_of_reach(layout)
         yield from _state(config, layout)
@@ -46,9 +50,23 @@ def _shell_variables() -> list[str]:
 
 def _access(config: Config, layout: Layout) -> Iterator[str]:
     user = layout.opencode_user
-    if layout.opencode:
-        directories = ", ".join(dict.fromkeys(policy.directory for policy in host.policies(config)))
-        yield f"OpenCode runs as {user}, who needs to read and write {directories}."
+    directories = {
+        name: accounts.directories(policies) for name, policies in accounts.policies_by_account(config, layout).items()
+    }
+    for name, folders in directories.items():
+        yield f"OpenCode runs as {name} in {', '.join(map(str, folders))}."
+        for folder in folders:
+            if not os.access(folder, os.F_OK):
+                yield f"{folder} does not exist. Create it, then run `install` again."
+            elif not accounts.can_be_shared(folder, layout):
+                yield f"{folder} holds a home folder or a key, so no command below opens it to {name}."
+    if len(directories) > 1 and (in_both := set.intersection(*map(set, directories.values()))):
+        yield (
+            f"Confined and unconfined rooms share {', '.join(map(str, sorted(in_both)))}. An unconfined room can leave "
+            "a git hook there that the bridge later runs, and so get at the Band keys. Give each kind its own clone."
+        )
+    if directories and not shutil.which("setfacl"):
+        yield "The commands below need setfacl. Install it: `sudo apt install acl`."
     if layout.has_acp:
         yield f"With acp the bridge runs as {user} too, so the model's shell can read the Band keys."
     elif (account := host.account(user)) and account.pw_uid == layout.config.stat().st_uid:
@@ -57,7 +75,7 @@ def _access(config: Config, layout: Layout) -> Iterator[str]:
 
 def _out_of_reach(layout: Layout) -> Iterator[str]:
     user = layout.opencode_user
-    if layout.opencode and (closed := _closed_folder(user, layout.opencode)):
+    if layout.opencode and (layout.server or layout.has_acp) and (closed := _closed_folder(user, layout.opencode)):
         yield (
             f"OpenCode will not start: it is inside {closed}, which {user} cannot enter. "
             "Install it for all users (`sudo npm install -g opencode-ai`), then run `install` again."
@@ -72,20 +90,8 @@ def _out_of_reach(layout: Layout) -> Iterator[str]:
         )
 
 
-def _closed_folder(user: str, *programs: Path) -> Path | None:
-    """A link has to be within reach, and so has its target."""
-    account = host.account(user)
-    paths = [path for program in programs for path in (program, program.resolve())]
-    return next((folder for path in paths for folder in reversed(path.parents) if not _enters(account, folder)), None)
-
-
-def _enters(account: pwd.struct_passwd | None, folder: Path) -> bool:
-    found = folder.stat()
-    if account and account.pw_uid == found.st_uid:
-        return bool(found.st_mode & stat.S_IXUSR)
-    if account and found.st_gid in os.getgrouplist(account.pw_name, account.pw_gid):
-        return bool(found.st_mode & stat.S_IXGRP)
-    return bool(found.st_mode & stat.S_IXOTH)
+def _closed_folder(user: str, *paths: Path) -> Path | None:
+    return next(iter(accounts.closed_folders(user, *paths)), None)
 
 
 def _state(config: Config, layout: Layout) -> Iterator[str]:
@@ -96,10 +102,11 @@ def _state(config: Config, layout: Layout) -> Iterator[str]:
         return
     if os.access(state_dir, os.R_OK) and any(state_dir.glob("*.sqlite3")):
         data = Path(os.environ.get("XDG_DATA_HOME") or home / ".local/share", "opencode")
+        user = layout.opencode_user if layout.server else layout.bridge_user or layout.opencode_user
         yield (
             "The service has its own state and conversations. To keep yours, stop `run` and, before the first start, "
             f"copy what is in {state_dir} to {layout.state_dir}, and what is in {data} to "
-            f"~{layout.opencode_user}/{OPENCODE_DATA}, owned by {layout.opencode_user}."
+            f"~{user}/{OPENCODE_DATA}, owned by {user}."
         )
     elif config.state_dir:
         yield f"The service keeps its state in {layout.state_dir}, not in {state_dir}."

@@ -7,7 +7,7 @@ The files in the repository's systemd/ are these, for the `EXAMPLE` layout. To w
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files as package_files
 from pathlib import Path
 from string import Template
@@ -23,7 +23,6 @@ OPENCODE_CONFIG = files.SYSTEM_CONFIG.with_name("opencode.json")
 BRIDGE = "band-opencode.service"
 ONE_AGENT = "band-opencode@.service"
 SERVER = "opencode-serve.service"
-ACP_DROP_INS = (f"{BRIDGE}.d/acp.conf", f"{ONE_AGENT}.d/acp.conf")
 
 
 @dataclass(frozen=True)
@@ -43,6 +42,17 @@ class Layout:
     opencode_user: str
     path: str
     has_acp: bool
+    has_confined: bool
+
+    @property
+    def bridge_user(self) -> str | None:
+        """The account of a bridge that starts OpenCode itself. Otherwise it has a dynamic user.
+
+        For confined rooms it is not the shared server's, whose commands could then get at the Band keys.
+        """
+        if self.has_acp:
+            return self.opencode_user
+        return f"{self.opencode_user}-confined" if self.has_confined else None
 
 
 EXAMPLE = Layout(
@@ -59,6 +69,7 @@ EXAMPLE = Layout(
     opencode_user="opencode",
     path=SYSTEM_PATH,
     has_acp=False,
+    has_confined=False,
 )
 
 
@@ -70,8 +81,8 @@ def render(layout: Layout) -> dict[str, str]:
     }
     if layout.server:
         units[SERVER] = _server(layout, layout.server)
-    if layout.has_acp and not layout.for_user:
-        units |= dict.fromkeys(ACP_DROP_INS, _acp(layout))
+    if not layout.for_user:
+        units |= {f"{unit}.d/{name}": text for unit in (BRIDGE, ONE_AGENT) for name, text in _drop_ins(layout).items()}
     keys = {
         agent: "\n".join(_credential(name, path) for name, path in paths.items())
         for agent, paths in layout.secret_files.items()
@@ -84,7 +95,8 @@ def render(layout: Layout) -> dict[str, str]:
 
 
 def example_files() -> dict[str, str]:
-    return render(EXAMPLE) | {"acp.conf": HEADER + _acp(EXAMPLE)}
+    drop_ins = _drop_ins(replace(EXAMPLE, has_acp=True)) | _drop_ins(replace(EXAMPLE, has_confined=True))
+    return render(EXAMPLE) | {name: HEADER + text for name, text in drop_ins.items()}
 
 
 def plugin_copy(layout: Layout) -> Path:
@@ -131,8 +143,15 @@ def _server(layout: Layout, command: tuple[str, ...]) -> str:
     )
 
 
-def _acp(layout: Layout) -> str:
-    return _fill("acp.conf", opencode_user=_word(layout.opencode_user), path=_word(f"PATH={layout.path}"))
+def _drop_ins(layout: Layout) -> dict[str, str]:
+    """systemd applies them in the order of their names, so with both, confined.conf has the last word."""
+    user, drop_ins = _word(layout.bridge_user), {}
+    if layout.has_acp:
+        drop_ins["acp.conf"] = _fill("acp.conf", user=user, environment=_environment({"PATH": layout.path}))
+    if layout.has_confined:
+        environment = _environment({"PATH": layout.path, "OPENCODE_CONFIG": OPENCODE_CONFIG})
+        drop_ins["confined.conf"] = _fill("confined.conf", user=user, environment=environment)
+    return drop_ins
 
 
 def _target(layout: Layout) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 
-from band_opencode.core.errors import FatalError
+from band_opencode.core.errors import FatalError, NeedsRoot
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.settings import files
 from band_opencode.settings.document import find_state_dir
@@ -52,7 +52,7 @@ def _state_files(state_dir: Path) -> list[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return []
     except PermissionError:
-        raise FatalError(f"{state_dir} belongs to another user. Run this command with sudo.") from None
+        raise NeedsRoot(f"{state_dir} belongs to another user.") from None
 
 
 def find_rooms(name: str, rooms: Collection[tuple[str, str]]) -> set[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
@@ -17,17 +17,15 @@ from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.confined import bubblewrap, server_files
 from band_opencode.runtimes.confined.bubblewrap import PRIVATE, CannotConfine
 from band_opencode.runtimes.confined.view import Host, View
-from band_opencode.runtimes.http.client import NoAnswer, Refused, route
+from band_opencode.runtimes.http.client import route
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Address, find_opencode, guarded
 from band_opencode.runtimes.process.private_server import log_until_exit
+from band_opencode.runtimes.process.starting import until_it_answers
 from band_opencode.runtimes.protocol import RoomContext
 from band_opencode.runtimes.serving import Endpoint, ServedRoom, Serving
 
 log = structlog.get_logger()
-
-START_TIMEOUT_S = 300
-PROBE_TIMEOUT_S = 0.5
 
 _PROOF = f'test ! -e {PRIVATE}/bin && test -z "$XDG_DATA_HOME" && echo confined'
 
@@ -63,7 +61,8 @@ class Launcher:
             exited = tasks.run_to_end("confined opencode's output", partial(log_until_exit, process))
             serving = Serving(Endpoint(self._connections, address.url, USERNAME, password), self._secrets, self._idle_s)
             stack.push_async_callback(serving.aclose)
-            await _until_it_answers(serving, exited)
+            if not await until_it_answers(serving.check, exited.done):
+                raise Problem("OpenCode did not start in this room's sandbox. The operator's log has what it said.")
             if not isinstance(serving.server, Server):
                 raise CannotConfine("This is OpenCode 2.", "The operator should install OpenCode 1.")
             await _prove(Instance(serving.server.api, directory))
@@ -80,17 +79,6 @@ async def _command(host: Host, view: View, folder: Path) -> tuple[list[str], dic
     program, program_mounts = server_files.program(found, host.environment)
     environment, mounts = server_files.prepare(host, view, folder)
     return [*bubblewrap.around_server(bwrap, view, [*program_mounts, *mounts]), "--", *program], environment
-
-
-async def _until_it_answers(serving: Serving, exited: asyncio.Task[None]) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(START_TIMEOUT_S):
-            while not exited.done():
-                with suppress(NoAnswer, Refused):
-                    await serving.check(PROBE_TIMEOUT_S)
-                    return
-                await asyncio.sleep(0.05)
-    raise Problem("OpenCode did not start in this room's sandbox. The operator's log has what it said.")
 
 
 async def _prove(instance: Instance) -> None:

@@ -34,12 +34,12 @@ class PrivateServer:
         """Starts it again whenever it exits. A failure to start it is left to this task's supervisor."""
         backoff = Backoff()
         while True:
-            exit_code = await self._run_once(watchdog)
+            exit_code = await self.run_once(watchdog)
             delay_s = backoff.next_delay(SHORTEST_RESTART_DELAY_S)
             log.error("opencode serve exited; starting it again", exit_code=exit_code, in_s=round(delay_s, 1))
             await asyncio.sleep(delay_s)
 
-    async def _run_once(self, watchdog: Watchdog) -> int | None:
+    async def run_once(self, watchdog: Watchdog = asyncio.Future) -> int | None:
         async with guarded(self._command, self._environment, stdio=asyncio.subprocess.DEVNULL) as process:
             exited, verdict = asyncio.create_task(log_until_exit(process)), asyncio.ensure_future(watchdog())
             try:
