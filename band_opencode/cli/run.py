@@ -21,7 +21,7 @@ def run(args: Namespace) -> int:
     settings = load_settings(args.config, agents=args.agents)
     source = ConfigSource.find(args.config, args.agents, settings.environ)
     secrets = Secrets(settings.secret_values())
-    with _hidden("rich"):  # both would load it if it is installed: 4 MB for output that we never draw
+    with _hidden("rich"), _hidden("click"):  # with what follows them, 6 MB for output that we never draw
         import httpx  # noqa: F401
         import structlog
     from band_opencode import daemon

@@ -116,11 +116,22 @@ async def test_a_cancelled_caller_does_not_hang_up_on_a_route_that_loads():
         assert len(server.connections) == 1
 
 
-async def test_events_arrive_whole_past_deltas_damage_and_an_oversized_one(monkeypatch):
+async def test_of_the_deltas_that_arrive_together_each_session_has_one_passed_on():
+    def delta(session_id, text):
+        properties = {"sessionID": session_id, "text": text}
+        return f"data: {json.dumps({'payload': {'type': 'message.part.delta', 'properties': properties}})}\n\n".encode()
+
+    sent = [delta("ses_a", "a1"), delta("ses_b", "b1"), delta("ses_a", "a2"), event("other", "kept")]
+    async with listening(STREAM_HEAD + b"".join(sent)) as (_, events):
+        await until(lambda: ("other", "kept") in events)
+    assert [text for _, text in events] == ["a1", "b1", "kept"]
+
+
+async def test_events_arrive_whole_past_damage_and_an_oversized_one(monkeypatch):
     monkeypatch.setattr(stream_module, "MAX_EVENT_BYTES", 1000)
     sent = [
         event("a", "one\u2028two\u2029three\x85four"),
-        event("message.part.delta", "skipped"),
+        event("sync", "skipped"),
         b": a comment\n\ndata: not JSON\n\n",
         event("oversized", "x" * 300_000),
         event("b", "half \\ud83d").replace(b"\n", b"\r\n"),
@@ -140,11 +151,11 @@ async def test_an_oversized_event_is_not_kept_in_memory_and_may_end_between_two_
 
     tracemalloc.start()
     try:
-        kept = b"".join([events async for events in stream_module._drop_oversized(chunks())])
+        kept = [event async for events in stream_module._drop_oversized(chunks()) for event in events]
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert kept == b"data: next\n\n"
+    assert kept == [b"data: next"]
     assert peak < 4 * stream_module.MAX_EVENT_BYTES
 
 

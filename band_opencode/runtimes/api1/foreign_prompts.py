@@ -16,11 +16,16 @@ from band_opencode.runtimes.protocol import Json, RoomContext
 log = structlog.get_logger()
 
 
-async def announce(instance: Instance, session_id: str, after_id: str, context: RoomContext) -> None:
-    """Tell the room of those that began after a message. Without one, only of the newest."""
+async def announce(instance: Instance, session_id: str, after_id: str, context: RoomContext) -> str | None:
+    """Tell the room of those that began after a message. Without one, only of the newest.
+
+    If the session still ends with an answer to an earlier prompt, returns that answer's id.
+    """
     newest = await messages.newest(instance, session_id)
-    if newest is None or (newest["role"] == "assistant" and newest["parentID"] <= after_id):
-        return
+    if newest is None:
+        return None
+    if newest["role"] == "assistant" and newest["parentID"] <= after_id:
+        return str(newest["id"])
     if after_id:
         stored = await messages.back_to(instance, session_id, after_id)
     else:
@@ -28,6 +33,7 @@ async def announce(instance: Instance, session_id: str, after_id: str, context: 
     for prompt_id, text in transcript.foreign_prompts(stored, after_id):
         context.notify(ForeignPrompt(session_id, prompt_id, text))
     await asyncio.sleep(0)  # a turn that has given way is cancelled here, before it touches the session
+    return None
 
 
 class IdleWatcher:

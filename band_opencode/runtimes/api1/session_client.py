@@ -34,7 +34,8 @@ class SessionClient:
         self._watcher: PromptWatcher | None = None
         self._idle_watcher: IdleWatcher | None = None
         self._has_had_a_prompt = False  # since the room was last idle
-        self._has_heard_the_end = False  # of that prompt's run, with nothing after it
+        self._idle_after_id: str | None = None  # the last step of that prompt's run, if only idle was heard after it
+        self._is_still_idle = False  # that step has just been read as the session's newest message
         self._message_id: str | None = None  # of the watched prompt, once it is known
         self._session_without_asks: str | None = None  # the id of one that is known to have none left over
 
@@ -81,15 +82,16 @@ class SessionClient:
         self._idle_watcher = IdleWatcher(self.server, self._tasks, self._context, instance, session, after_id)
         if not (self._has_had_a_prompt and after_id):
             self._idle_watcher.read_if_busy()
-        elif not self._has_heard_the_end:
+        elif not self._idle_after_id:
             self._idle_watcher.read()  # another may have come straight after it
         self._has_had_a_prompt = False
 
     async def announce_foreign_prompts(self, session: Session) -> None:
         """In a session whose turns were never followed, only what is running counts."""
-        instance, after_id = self.instance(session), self._newest_followed(session)
+        instance, after_id, self._is_still_idle = self.instance(session), self._newest_followed(session), False
         if after_id or session.id in await instance.get("/session/status"):
-            await foreign_prompts.announce(instance, session.id, after_id, self._context)
+            newest_id = await foreign_prompts.announce(instance, session.id, after_id, self._context)
+            self._is_still_idle = newest_id is not None and newest_id == self._idle_after_id
 
     def _newest_followed(self, session: Session) -> str:
         """Over ACP, a prompt's message has a later id than the prompt itself."""
@@ -138,7 +140,8 @@ class SessionClient:
     async def make_ready(self, stored: Json, mode: str | None) -> None:
         """Leave a session that has been used with no asks, and with the rules for this mode."""
         instance = await self.room_instance()
-        if stored["id"] in await instance.get("/session/status"):
+        is_still_idle, self._is_still_idle = self._is_still_idle, False
+        if not is_still_idle and stored["id"] in await instance.get("/session/status"):
             raise SessionBusy("The session is busy.")
         if self._session_without_asks != stored["id"]:
             await self.tree(Session(stored["id"], instance.directory)).reject_leftovers()
@@ -159,7 +162,8 @@ class SessionClient:
 
     def stop_watching(self) -> None:
         if self._watcher:
-            self._has_heard_the_end = self._watcher.ending.is_complete
+            ending = self._watcher.ending
+            self._idle_after_id = ending.step_id if ending.is_complete else None
             self._watcher.close()
             self._watcher = None
 

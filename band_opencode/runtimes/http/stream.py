@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 
 import httpx
 import structlog
@@ -64,28 +64,35 @@ class EventReader(ABC):
             self.state = "up"
             log.info("opencode's event stream is up")
             # httpx-sse would buffer an event of any size, so it reads a copy of the response without the oversized.
-            limited = httpx.Response(
-                200, headers={"Content-Type": _MEDIA_TYPE}, content=_drop_oversized(response.aiter_bytes())
-            )
+            limited = httpx.Response(200, headers={"Content-Type": _MEDIA_TYPE}, content=self._worth_reading(response))
             async for event in EventSource(limited).aiter_sse():
                 try:
                     self._dispatch(event.data)
                 except Exception:
                     log.exception("skipped an event from opencode")
 
+    async def _worth_reading(self, response: httpx.Response) -> AsyncIterator[bytes]:
+        async for events in _drop_oversized(response.aiter_bytes()):
+            if kept := b"".join(event + _END_OF_EVENT for event in self._select(events)):
+                yield kept
+
+    def _select(self, events: list[bytearray]) -> Iterable[bytearray]:
+        """Of the raw events that arrived together, those to decode."""
+        return events
+
     @abstractmethod
     def _dispatch(self, data: str) -> None: ...
 
 
-async def _drop_oversized(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """The stream's whole events, without those over the limit."""
+async def _drop_oversized(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytearray]]:
+    """The whole events that each chunk completes, without those over the limit."""
     unfinished, is_oversized = bytearray(), False
     async for chunk in chunks:
         search_from = max(len(unfinished) - 1, 0)  # the end of an event can straddle two chunks
         unfinished += chunk.replace(b"\r", b"")
         if unfinished.find(_END_OF_EVENT, search_from) >= 0:
             *events, unfinished = unfinished.split(_END_OF_EVENT)
-            yield b"".join(event + _END_OF_EVENT for event in (events[1:] if is_oversized else events))
+            yield events[1:] if is_oversized else events
             is_oversized = False
         if len(unfinished) > MAX_EVENT_BYTES:
             unfinished, is_oversized = unfinished[-1:], True
