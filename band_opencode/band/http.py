@@ -8,6 +8,7 @@ import urllib.request
 from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cached_property
 from typing import NamedTuple
 
 import httpx
@@ -35,10 +36,13 @@ class Session:
     """
 
     def __init__(self) -> None:
-        self.tls = ssl.create_default_context()  # the system's certificates, or those in SSL_CERT_FILE
         self._proxies = urllib.request.getproxies_environment()
         self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._idle: defaultdict[str | None, deque[_Idle]] = defaultdict(deque)  # by proxy, oldest first
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context()  # the system's certificates, or those in SSL_CERT_FILE
 
     def proxy_for(self, url: httpx.URL) -> str | None:
         return choose_proxy(url, self._proxies)

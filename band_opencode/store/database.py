@@ -103,6 +103,7 @@ class Database:
         wanted = self._connection.total_changes
         async with self._syncing:
             if self._changes_on_disk < wanted:
+                await asyncio.sleep(0)  # what the same event has woken commits too, and shares this flush
                 changes = self._connection.total_changes
                 with self.guard():
                     await asyncio.to_thread(_flush, self.path.with_name(f"{self.path.name}-wal"))

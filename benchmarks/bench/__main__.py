@@ -15,7 +15,7 @@ from pathlib import Path
 
 from band_opencode import OPENCODE_VERSION
 from benchmarks.bench import replay
-from benchmarks.bench.parts import HEADINGS, PARTS, Given, line, measure
+from benchmarks.bench.parts import HEADINGS, PARTS, VERDICTS, Given, line, measure
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -30,7 +30,8 @@ def run_part(name, given):
         traceback.print_exc()
         result = None
     outcome = f"{result[1]} missed" if result else "FAILED"
-    print(f"{name}: {outcome}, in {time.monotonic() - started_at:.0f} s", file=sys.stderr)
+    missed = [row for row in result[0] if VERDICTS[False] in row] if result else []
+    print(f"{name}: {outcome}, in {time.monotonic() - started_at:.0f} s", *missed, sep="\n", file=sys.stderr)
     return result
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -31,6 +32,8 @@ _REFUSALS = {
     504: UNREACHABLE,
 }
 MAX_FRAME_BYTES = 8_000_000
+
+_parsed = lru_cache(maxsize=128)(httpx.URL)  # each turn uses the same few addresses
 
 
 class NoAnswer(Unreachable):
@@ -159,7 +162,7 @@ class Client(ABC):
         headers, content = self._headers, None
         if body is not None:  # httpx's own `json=` fails on a lone surrogate
             headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body)
-        url = self.base_url + path + (f"?{urlencode(params)}" if params else "")
+        url = _parsed(self.base_url + path + (f"?{urlencode(params)}" if params else ""))
         request = httpx.Request(method, url, headers=headers, content=content, extensions={"timeout": {"read": read_s}})
         async with (
             self.connections.borrow() as connection,
