@@ -70,7 +70,7 @@ class Lease:
                 await self.admitted.wait()
         except TimeoutError:
             limit = f"`max_processes` is {self._pool.size}"
-            raise Unreachable(f"OpenCode is away, working for other rooms ({limit}).") from None
+            raise Unreachable(f"All OpenCode processes are busy with other rooms ({limit}).") from None
 
     def release(self) -> None:
         if not self.admitted.is_set():
