@@ -99,8 +99,10 @@ class Serving:
     async def run(self) -> None:
         wait_s = FIRST_CHECK_AFTER_S
         while True:
-            with suppress(Problem):
+            try:
                 await self.check()
+            except Problem as problem:
+                self._note_failure(problem)
             await asyncio.sleep(wait_s)
             wait_s = min(wait_s * 1.1, CHECK_EVERY_S)
 
@@ -119,10 +121,8 @@ class Serving:
             return
         try:
             api, version = await self._endpoint.detect(timeout)
-        except Problem as problem:
-            self._note_failure(problem)
-            if isinstance(problem, WrongVersion):
-                await self._switch_to(None)
+        except WrongVersion:
+            await self._switch_to(None)
             raise
         if self.server and self.server.api.major == api.major:
             self.server.api.needs_probe = False
@@ -131,10 +131,10 @@ class Serving:
             await self._switch_to(api)
 
     def _note_failure(self, problem: Problem) -> None:
-        cause = problem.cause if isinstance(problem, NoAnswer) else str(problem)
-        if self.server is None and cause != self._failure:
-            log.warning("opencode's event stream is down", cause=cause)
-            self._failure = cause
+        """Once there is a `server`, its stream reports them."""
+        if self.server is None and str(problem) != self._failure:
+            self._failure = str(problem)
+            log.warning("opencode's event stream is down", cause=self._failure)
 
     async def _switch_to(self, api: Api | None) -> None:
         old_tasks, self._tasks = self._tasks, Tasks()

@@ -18,7 +18,7 @@ from band_opencode.sandbox.hosting import HANG_UP, Host
 
 Event = dict[str, Any]
 
-STREAM_PATHS = ("/event", "/global/event")
+STREAM_PATHS = ("/event", "/global/event", "/api/event")
 SIGNS_OF_LIFE = ("server.connected", "server.heartbeat")
 HOP_HEADERS = (b"connection", b"keep-alive", b"transfer-encoding")
 MAX_UNSENT_EVENTS = 100_000

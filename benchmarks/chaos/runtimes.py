@@ -21,6 +21,8 @@ class ServeStage(Stage):
         self.opencode = await stack.enter_async_context(OpenCodeServer(self.home, self.model.base_url))
         self.proxy = await stack.enter_async_context(FaultProxy(self.opencode.url))
         self.config["opencode"] = {"base_url": self.proxy.url}
+        async with self.opencode.client() as client:
+            self.is_on_version_2 = "json" in (await client.get("/api/info")).headers["Content-Type"]
         return self.opencode.environment
 
     async def call_opencode(self, method: str, path: str) -> int:

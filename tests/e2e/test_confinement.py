@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 import psutil
+import pytest
 
 from band_opencode.sandbox.model import Call, Say
 from tests.support.remote import ISOLATED, Remote
@@ -35,7 +36,7 @@ def install_under(home, world):
     """As OpenCode's install script does."""
     program = home / ".opencode/bin/opencode"
     program.parent.mkdir(parents=True)
-    real = Path(shutil.which("opencode")).resolve()
+    real = Path(shutil.which("opencode", path=world.path)).resolve()
     try:
         program.hardlink_to(real)
     except OSError:
@@ -43,6 +44,7 @@ def install_under(home, world):
     world.daemon.environment["PATH"] = f"{program.parent}{os.pathsep}{os.environ['PATH']}"
 
 
+@pytest.mark.both_versions
 async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     chat, project, home, outside = world.chat, world.project, world.folder / "home", world.folder / "outside"
     world.make_repository()
@@ -135,6 +137,7 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     assert [name for name in (".opencode", "opencode.json", ".git/commondir") if (project / name).exists()] == []
 
 
+@pytest.mark.both_versions
 async def test_in_a_worktree_it_is_approved_steered_restarted_and_shipped(world):
     remote, chat, other = Remote(world), world.chat, world.add_chat()
     ship = 'echo "Saw: $(ls) on $(git branch --show-current)"'

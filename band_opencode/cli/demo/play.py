@@ -68,11 +68,11 @@ def _report(request: ModelRequest) -> Step:
     tool, result = request.messages[-2]["tool_calls"][0]["function"]["name"], request.tool_results[-1]
     if "declined" in result or "rejected permission" in result:
         return Say("Understood, I will leave it.")
-    if tool == "write" and result.startswith("Wrote file"):
+    if tool == "write" and result.startswith(("Wrote file", "Created file")):
         return Say("Written. `/diff` shows the change, and `/undo` takes it back.")
     if tool == "question" and (answer := re.search(r'"="(.*)"', result, re.DOTALL)):
         return Say(f"You chose {code(answer[1])}.")
-    if tool == "bash":
+    if tool in ("bash", "shell"):
         return Say(
             "It printed nothing." if result == "(no output)" else f"It printed:\n{code_block(result, limit=1000)}"
         )

@@ -13,8 +13,7 @@ from band_opencode.background.tasks import Tasks
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.api1.api import Instance
-from band_opencode.runtimes.api1.server import Server
-from band_opencode.runtimes.confined import bubblewrap, server_files
+from band_opencode.runtimes.confined import bubblewrap, logins, server_files
 from band_opencode.runtimes.confined.bubblewrap import PRIVATE, CannotConfine
 from band_opencode.runtimes.confined.view import Host, View
 from band_opencode.runtimes.http.client import route
@@ -23,9 +22,14 @@ from band_opencode.runtimes.process.launching import NOT_INSTALLED, USERNAME, Ad
 from band_opencode.runtimes.process.private_server import log_until_exit
 from band_opencode.runtimes.process.starting import until_it_answers
 from band_opencode.runtimes.protocol import RoomContext
+from band_opencode.runtimes.serve2 import programs
+from band_opencode.runtimes.serve2 import server as server2
+from band_opencode.runtimes.serve2.project import Project
 from band_opencode.runtimes.serving import Endpoint, ServedRoom, Serving
 
 log = structlog.get_logger()
+
+TRIAL_TIMEOUT_S = 120
 
 _PROOF = f'test ! -e {PRIVATE}/bin && test -z "$XDG_DATA_HOME" && echo confined'
 
@@ -63,9 +67,12 @@ class Launcher:
             stack.push_async_callback(serving.aclose)
             if not await until_it_answers(serving.check, exited.done):
                 raise Problem("OpenCode did not start in this room's sandbox. The operator's log has what it said.")
-            if not isinstance(serving.server, Server):
-                raise CannotConfine("This is OpenCode 2.", "The operator should install OpenCode 1.")
-            await _prove(Instance(serving.server.api, directory))
+            if isinstance(serving.server, server2.Server):
+                await logins.copy(host, serving.server.api)
+                _require_proof(await _trial_on_version_2(serving.server.project(directory)))
+            else:
+                assert serving.server
+                _require_proof(await _trial_on_version_1(Instance(serving.server.api, directory)))
             exited.add_done_callback(lambda _: end())
             tasks.run_to_end("confined opencode's watchdog", partial(_end_if_faulty, serving, end))
             log.info("confined opencode started", pid=process.pid)
@@ -81,15 +88,23 @@ async def _command(host: Host, view: View, folder: Path) -> tuple[list[str], dic
     return [*bubblewrap.around_server(bwrap, view, [*program_mounts, *mounts]), "--", *program], environment
 
 
-async def _prove(instance: Instance) -> None:
-    """OpenCode falls back to plain bash, and goes on without a plugin, in silence. So a command is really run."""
+async def _trial_on_version_2(project: Project) -> str:
+    await project.config()  # which waits for the plugins
+    return (await programs.run(project.location, ("sh", "-c", _PROOF), TRIAL_TIMEOUT_S)).output
+
+
+async def _trial_on_version_1(instance: Instance) -> str:
     path = route("session", (await instance.post("/session", {"title": "Confinement check"}))["id"])
     any_model = {"providerID": "none", "modelID": "none"}
     mode = (await instance.get("/agent"))[0]["name"]
     answer = await instance.post(f"{path}/shell", {"agent": mode, "model": any_model, "command": _PROOF})
     await instance.call("DELETE", path)
-    output = "".join(part.get("state", {}).get("output", "") for part in answer["parts"]).strip()
-    if output.splitlines()[-1:] != ["confined"]:
+    return "".join(part.get("state", {}).get("output", "") for part in answer["parts"])
+
+
+def _require_proof(output: str) -> None:
+    """OpenCode falls back to plain bash, and goes on without a plugin, in silence. So a command is really run."""
+    if output.strip().splitlines()[-1:] != ["confined"]:
         log.error("a trial command was not confined", output=output[-2000:])
         raise CannotConfine(
             "OpenCode did not run a trial command in the sandbox.",

@@ -19,7 +19,7 @@ from band_opencode.runtimes.confined.view import Host, View
 from band_opencode.runtimes.confined.workspace import GITIGNORE
 from band_opencode.runtimes.process.plugin import CONFIG, PLUGIN, with_plugin
 
-GUARD = Path(__file__).with_name("guard.js")
+GUARD = Path(__file__).with_name("guard")
 SHELL = PRIVATE / "bin/bash"  # the model is told its name
 
 _HOME, _DATA = PRIVATE / "home", PRIVATE / "data"
@@ -73,6 +73,7 @@ def prepare(host: Host, view: View, folder: Path) -> tuple[dict[str, str], list[
         "TMPDIR": str(PRIVATE / "tmp"),
         "SHELL": str(SHELL),
         "PATH": os.pathsep.join([str(SHELL.parent), *_unwritable_path(view)]),
+        "OPENCODE_DISABLE_FILEWATCHER": "1",  # or OpenCode 2 would load a config as soon as the model writes one
         "BAND_OPENCODE_NETWORK": str(int(view.has_network)),
     }
     # Formatters and language servers run the workspace's code, and would do so beside the provider's key.

@@ -19,6 +19,7 @@ from band_opencode.runtimes.serve2.api import Location, cannot_open
 
 log = structlog.get_logger()
 
+PLUGIN_ID = "band-opencode"
 MAX_SECRET_FILES = 10
 RESOLVE_TIMEOUT_S = 30
 CONNECT_TIMEOUT_S = 30
@@ -83,6 +84,7 @@ class Project:
         """With symbolic links resolved, as git and the sessions of OpenCode 1 have it."""
         async with self._path_lock:
             if self._real_path is None:
+                await self.config(fresh=True)  # or the shell might run before the plugins have loaded
                 found = await programs.run(self.location, ("pwd", "-P"), RESOLVE_TIMEOUT_S)
                 if found.exit_code:
                     raise Problem(f"OpenCode's shell does not work: {plain(found.output)}.")
@@ -105,9 +107,9 @@ class Project:
             self._config = Config(models, agents, default_model, next(iter(selectable_modes(agents.values())), "build"))
         return self._config
 
-    async def has_plugin(self, plugin_id: str = "band-opencode") -> bool:
+    async def has_plugin(self) -> bool:
         plugins = await self.location.get("/plugin")
-        return any(plugin.get("id") == plugin_id and plugin["state"]["status"] == "active" for plugin in plugins)
+        return any(plugin.get("id") == PLUGIN_ID and plugin["state"]["status"] == "active" for plugin in plugins)
 
     async def keep_tools(self, tools: ToolServer) -> None:
         """For a turn under way: check again only if OpenCode may have forgotten them."""

@@ -6,6 +6,8 @@ from random import Random
 from band_opencode.sandbox.proxy import Event
 from benchmarks.chaos.runtimes import ServeStage
 
+PROMPT = "/prompt(_async)?$"  # on either version
+
 
 async def kill_opencode(stage: ServeStage, random: Random) -> None:
     async with stage.opencode_lock:
@@ -18,7 +20,7 @@ async def kill_opencode(stage: ServeStage, random: Random) -> None:
 async def reload_opencode(stage: ServeStage, random: Random) -> None:
     async with stage.opencode_lock:
         stage.note_cut()
-        await stage.call_opencode("POST", "/instance/dispose")
+        await stage.call_opencode("POST", "/api/location/reload" if stage.is_on_version_2 else "/instance/dispose")
         await asyncio.sleep(2)
         if await stage.call_opencode("GET", "/session/status") == 503:
             print("        OpenCode did not survive its reload, so it is restarted as an operator would", flush=True)
@@ -32,13 +34,14 @@ async def delete_a_session(stage: ServeStage, random: Random) -> None:
         for lane in random.sample(stage.lanes, len(stage.lanes)):
             sessions = [id for row in lane.posts if (id := row.metadata.get("opencode_session_id"))]
             if sessions and lane.is_idle:
-                await stage.call_opencode("DELETE", f"/session/{sessions[-1]}")
+                root = "/api" if stage.is_on_version_2 else ""
+                await stage.call_opencode("DELETE", f"{root}/session/{sessions[-1]}")
                 return
 
 
 async def kill_bridge_as_it_prompts(stage: ServeStage, random: Random) -> None:
     async with stage.restarting_bridge() as daemon:
-        prompt = stage.proxy.faults.hold("POST", "/prompt_async$", after=random.random() < 0.5)
+        prompt = stage.proxy.faults.hold("POST", PROMPT, after=random.random() < 0.5)
         await stage.chance_of(lambda: prompt.waiting)
         await daemon.kill()
         prompt.release()
@@ -59,7 +62,7 @@ async def mute_the_event_stream(stage: ServeStage, random: Random) -> None:
 
 async def repeat_events_late(stage: ServeStage, random: Random) -> None:
     def repeat(event: Event) -> None:
-        if event["payload"]["type"] != "message.part.delta":
+        if not event.get("payload", event)["type"].endswith(".delta"):
             asyncio.get_running_loop().call_later(random.uniform(0, 3), stage.proxy.inject, event)
 
     stage.proxy.on_event = repeat
@@ -68,8 +71,8 @@ async def repeat_events_late(stage: ServeStage, random: Random) -> None:
 
 
 async def swallow_a_prompt(stage: ServeStage, random: Random) -> None:
-    stage.proxy.faults.fail("POST", "/prompt_async$", 204, body="")
+    stage.proxy.faults.fail("POST", PROMPT, 204, body="")
 
 
 async def lose_opencodes_answers(stage: ServeStage, random: Random) -> None:
-    stage.proxy.faults.lose_response("POST", "/(prompt_async|reply)$", times=3)
+    stage.proxy.faults.lose_response("POST", f"{PROMPT}|/reply$", times=3)
