@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from band_opencode.sandbox.releases import path_with_opencode_2
 from benchmarks.bench import bridges, compare, confinement, flush, prefix, report, runtimes, scale, worktrees
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
@@ -14,7 +15,7 @@ HEADINGS = {
     "prefix": ("Figure", "band-opencode", "band-sdk", "Result"),
     "work": ("Work", "Figure", "Target", "Result"),
     "scale": ("Load", "Figure", "Target", "Result"),
-    "runtimes": ("", "`run --serve`", "`acp`"),
+    "runtimes": ("", "`run --serve`", "`acp`", "`run --serve` on OpenCode 2"),
     "flush": ("", "Median", "99th percentile", "Slowest"),
 }
 
@@ -40,8 +41,9 @@ def _replayed(measure):
 
 async def _by_runtime(_given):
     serve, acp = await runtimes.measure("serve"), await runtimes.measure("acp")
+    serve_2 = await runtimes.measure("serve", path_with_opencode_2())
     for what in serve:
-        yield what, serve[what], acp[what]
+        yield what, serve[what], acp[what], serve_2[what]
 
 
 PARTS = {

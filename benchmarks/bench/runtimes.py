@@ -14,14 +14,15 @@ from benchmarks.bench.bridges import daemon_for, megabytes
 ROOMS = 3
 
 
-async def measure(runtime):
+async def measure(runtime, path=None):
+    """`path` is a PATH with another OpenCode than ours."""
     with tempfile.TemporaryDirectory() as scratch:
         async with ScriptedModel() as model, SandboxBand() as band:
             folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
             agent = band.add_agent("Agent", owner)
             rooms = [band.add_room(owner, agent) for _ in range(ROOMS)]
             daemon = daemon_for(folder, band, [agent], "http://127.0.0.1:1", runtime=runtime)  # that URL goes unused
-            daemon.environment = opencode_environment(folder / "home", model.base_url)
+            daemon.environment = opencode_environment(folder / "home", model.base_url, path=path)
             del daemon.environment["OPENCODE_MODELS_PATH"]
 
             async def reply_s(room):

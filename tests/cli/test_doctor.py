@@ -8,6 +8,7 @@ import pytest
 
 from band_opencode.cli.doctor.opencode import version_finding
 from band_opencode.sandbox.opencode import PLUGIN, OpenCodeServer, opencode_environment
+from band_opencode.sandbox.releases import path_with_opencode_2
 from tests.support.raw_http import RawServer, response
 from tests.support.world import git
 
@@ -277,3 +278,12 @@ async def test_a_host_that_cannot_confine_is_given_the_cause_and_the_cure(doctor
 
 async def test_no_network_without_confinement_is_a_risk(doctor, band):
     assert "no effect" in (await doctor(band.rest_url, "network = false"))["warn coder policy"]
+
+
+@pytest.mark.opencode
+async def test_opencode_2_is_checked_too_and_acp_is_refused_on_it(doctor, band, home, monkeypatch):
+    for name, value in opencode_environment(home, NO_MODEL, path=path_with_opencode_2()).items():
+        monkeypatch.setenv(name, value)
+    problems = await doctor(band.rest_url, 'runtime = "acp"')
+    assert (list(problems), "run --serve" in problems["fail acp"]) == (["fail acp"], True)
+    assert {"opencode version", "directory", "tools", "plugin"} <= doctor.passed

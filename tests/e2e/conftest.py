@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from band_opencode.sandbox.model import Say, ScriptedModel
@@ -29,7 +27,7 @@ async def shared_opencode(model, tmp_path_factory):
 @pytest.fixture
 def runtime():
     """Tests marked `both_runtimes` run on `acp` too, and those marked `both_versions` on OpenCode 2."""
-    return os.environ.get("TEST_RUNTIME", "serve")
+    return "serve"
 
 
 @pytest.fixture
@@ -43,4 +41,4 @@ async def world(tmp_path, model, shared_opencode, runtime):
 def pytest_generate_tests(metafunc):
     markers = {"acp": "both_runtimes", "serve2": "both_versions"}
     if others := [name for name, marker in markers.items() if metafunc.definition.get_closest_marker(marker)]:
-        metafunc.parametrize("runtime", [os.environ.get("TEST_RUNTIME", "serve"), *others])
+        metafunc.parametrize("runtime", ["serve", *others])

@@ -55,6 +55,7 @@ async def test_new_starts_afresh_and_resume_goes_back(world):
 
 
 @pytest.mark.both_runtimes
+@pytest.mark.both_versions
 async def test_diff_undo_and_redo(world):
     notes, added = world.project / "notes.txt", world.project / "added.txt"
     (world.project / "long.txt").write_text("".join(f"line {number}\n" for number in range(1, 2001)))

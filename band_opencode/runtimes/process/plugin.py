@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import structlog
 
@@ -26,13 +27,17 @@ _COMMENT = re.compile(_STRING + r"|//[^\n]*|/\*.*?\*/", re.DOTALL)
 _LAST_COMMA = re.compile(_STRING + r"|,(?=\s*[]}])")
 
 
+def read_config(text: str) -> Any:
+    """OpenCode's JSON may have comments and trailing commas. Raises `ValueError`."""
+    return json.loads(_LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", text)).strip() or "{}")
+
+
 def with_plugin(
     environment: Mapping[str, str], plugins: Sequence[Path] = (PLUGIN,), **settings: object
 ) -> dict[str, str]:
     """OpenCode adds these plugins to those of its config files. Ours is last, to see a line as the others leave it."""
-    text = _LAST_COMMA.sub(r"\1", _COMMENT.sub(r"\1", environment.get(CONFIG, "")))
     try:
-        config = json.loads(text.strip() or "{}") | settings
+        config = read_config(environment.get(CONFIG, "")) | settings
         config["plugin"] = [*config.get("plugin", ()), *(plugin.as_uri() for plugin in plugins)]
     except (ValueError, TypeError, AttributeError):
         log.warning(f"{CONFIG} is not a JSON object, so OpenCode starts without the plugin that makes `> file` ask")

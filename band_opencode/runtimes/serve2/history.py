@@ -1,5 +1,6 @@
 """Work on a session's past turns: their changes, undoing them, and compacting."""
 
+import re
 from functools import partial
 
 from band_opencode.core.model.observations import FileChange
@@ -14,6 +15,7 @@ from band_opencode.runtimes.serve2.project import require
 
 COMPACT_TIMEOUT_S = 600
 CONTEXT_LINES = 3
+_HUNK_TITLE = re.compile(r"^(@@ .*? @@).*", re.MULTILINE)
 
 
 async def diff(api: Api, session_id: str, first_prompt_id: str) -> list[FileChange]:
@@ -30,6 +32,7 @@ async def diff(api: Api, session_id: str, first_prompt_id: str) -> list[FileChan
 
 def _without_git_header(patch: str) -> str:
     _, found, rest = patch.partition("\n--- ")
+    rest = _HUNK_TITLE.sub(r"\1", rest)
     return f"--- {rest}" if found else ""  # a binary file has no lines
 
 

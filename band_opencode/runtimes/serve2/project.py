@@ -8,11 +8,13 @@ import structlog
 from band_opencode.core import secret_files
 from band_opencode.core.model.choices import Model
 from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.client import BadConfig, route
 from band_opencode.runtimes.http.config import Config, selectable_modes
 from band_opencode.runtimes.http.rules import rule
 from band_opencode.runtimes.http.wording import MOVED, TOOLS_UNREACHABLE, plain
+from band_opencode.runtimes.process.plugin import read_config
 from band_opencode.runtimes.protocol import Json, ToolServer
 from band_opencode.runtimes.serve2 import programs
 from band_opencode.runtimes.serve2.api import Location, cannot_open
@@ -119,8 +121,22 @@ class Project:
     async def ensure_tools(self, tools: ToolServer) -> None:
         """Before each prompt. The directory must still be there, too, and its config may have changed."""
         entries, _ = await asyncio.gather(require(self.location), self.config(fresh=True))
+        await self._require_readable_config(entries)
         await self._learn_secrets(entries)
         await self._connect(tools)
+
+    async def _require_readable_config(self, entries: list[Json]) -> None:
+        """OpenCode goes on without a config that it cannot read, and so without its deny rules."""
+        for name in (entry["path"] for entry in entries if entry["path"] in ("opencode.json", "opencode.jsonc")):
+            try:
+                read_config(await self.location.read_file(name))
+            except ValueError:
+                path = f"{self.location.directory}/{name}"
+                # It may be valid once OpenCode has filled in its variables.
+                if all(source.get("path") != path for source in await self.location.get("/config")):
+                    raise BadConfig(
+                        f"OpenCode's config {code(path, 300)} is not valid JSON. Repair that file."
+                    ) from None
 
     async def _learn_secrets(self, entries: list[Json]) -> None:
         """From `.env` and its like at the top of the directory, before a command can print them without naming it."""

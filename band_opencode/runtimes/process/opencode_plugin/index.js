@@ -108,6 +108,14 @@ async function forVersion2({ permission, session, shell, tool }) {
       call.input = { ...call.input, command: marked(call.input.command) }
   })
 
+  // A subagent inherits the rule that shows the room's Band tools. The bridge would refuse its calls.
+  await session.hook("context", async ({ sessionID, tools }) => {
+    const { parentID, permissions = [], metadata } = await session.get({ sessionID })
+    if (!parentID || !metadata?.band_opencode) return
+    const shown = permissions.filter((rule) => rule.effect === "allow" && rule.action.endsWith("_*"))
+    for (const name of Object.keys(tools)) if (shown.some((rule) => matches(name, rule.action))) delete tools[name]
+  })
+
   // An "always" from OpenCode's own terminal is saved for the whole project, and would overrule a room's asks.
   await permission.hook("evaluate", async (check) => {
     if (check.effect !== "allow") return

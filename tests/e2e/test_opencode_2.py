@@ -1,0 +1,163 @@
+"""Rooms on the real OpenCode 2, where it differs from version 1, and an upgrade from one to the other."""
+
+import pytest
+
+from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.sandbox.releases import path_with_opencode_2
+from tests.e2e.test_files import PNG, media
+from tests.e2e.test_guards_shell import UNSEEN
+from tests.e2e.test_guiding import terminal_on
+from tests.support.guards import conversation, files, first_words, report, send, task, write
+from tests.support.world import bash
+
+
+@pytest.fixture
+def runtime():
+    return "serve2"
+
+
+async def call(world, method, path, body=None):
+    async with world.opencode.client() as client:
+        response = (await client.request(method, f"/api{path}", json=body)).raise_for_status()
+    return response.json()["data"] if response.content else None
+
+
+async def test_nothing_runs_unasked_and_no_session_leaves_its_place(world):
+    world.configure_project({"permission": {"bash": {"echo *": "allow", "pwd": "allow"}}})
+    declining, accepting = world.add_chat(), world.add_chat()
+    modes = {declining.id: {"approval_mode": "auto_decline"}, accepting.id: {"approval_mode": "auto_accept"}}
+    world.config["agents"]["coder"]["rooms"] = modes
+    chat = await world.start()
+
+    row = chat.say("work", bash("touch first"), Say("Done."))
+    assert "```sh\ntouch first\n```" in await first_words(chat, row)
+    path = f"/session/{chat.session_ids()[0]}/permission"
+    (ask,) = await call(world, "GET", path)
+    await call(world, "POST", f"{path}/{ask['id']}/reply", {"decision": "always"})  # as its own terminal would
+    await chat.ended(row)
+
+    outside = Call("read", {"filePath": str(world.daemon.config_path)})
+    attempts = (*map(bash, UNSEEN), bash("touch again"), write(world, "written"), outside)
+    delegated = task(world, bash("cd . > f"), bash("touch theirs"), report)
+    reply = await declining.ask("work", *attempts, delegated, bash('echo "[$OPENCODE_SERVER_PASSWORD]"'), report)
+    assert (reply.count("This room declines"), reply.endswith("[]"), files(world)) == (
+        len(attempts) + 2,
+        True,
+        ["first"],
+    )
+
+    move = f"await tools.opencode.session_move({{sessionID: '{chat.session_ids()[0]}', directory: '..'}})"
+    in_background = task(world, bash("touch late"), background=True)
+    reply = await accepting.ask("work", Call("execute", {"code": move}), in_background, report)
+    assert "Leave out `background`" in reply
+    assert (await call(world, "GET", f"/session/{chat.session_ids()[0]}"))["location"]["directory"] == str(
+        world.project
+    )
+
+    explore = task(world, write(world, "by-explore"), report, subagent="explore")
+    assert "own rules deny" in await chat.ask("look", explore, report)
+    assert not any("band_" in tool for tool in world.model.requests[-2].tools)
+    await accepting.command("/mode plan")
+    await accepting.ask("plan", write(world, "by-plan"), task(world, write(world, "by-general")), Say("Planned."))
+    assert files(world) == ["first"]
+
+    (world.project / "opencode.json").write_text('{"permission": {"bash": "deny"')
+    await call(world, "POST", "/location/reload")
+    assert await accepting.ended(accepting.say("work", bash("touch unruled"))) == "failed"
+    assert "is not valid JSON" in accepting.texts("error")[-1]
+
+
+async def test_a_private_server_gives_each_agent_its_tools_and_the_projects_commands(world):
+    for name, text in (("commands/greet.md", "Greet $1 !`touch ran`"), ("skills/tidy/SKILL.md", "Sweep the floor.")):
+        (world.project / ".opencode" / name).parent.mkdir(parents=True)
+        (world.project / ".opencode" / name).write_text(f"---\ndescription: About it\n---\n{text}")
+    chat, other = world.chat, world.add_chat(agent=world.add_agent("other"))
+    world.runtime = None  # so that no shared server is started
+    await world.prepare(approval_mode="auto_accept", provider_id="scripted", model_id="smart")
+    await world.start_again("--serve")
+
+    offered = []
+    for room in (chat, other):
+        assert await room.ask("hello", send(room.id, "By tool.", "olive"), Say("")) == "By tool."
+        offered.append(
+            [tool for tool in world.model.requests[0 if room is chat else -1].tools if "send_message" in tool]
+        )
+    assert [len(tools) for tools in offered] == [1, 1] and offered[0] != offered[1]
+
+    await chat.ask("/greet Gus")
+    assert ("Greet Gus" in world.model.requests[-1].user_text, (world.project / "ran").exists()) == (True, False)
+    await chat.ask("/tidy")
+    assert "Sweep the floor." in world.model.requests[-1].user_text
+
+    world.model.fallback = lambda request: Fail(400, "Unsupported image") if media(request) else Say("No image.")
+    row = chat.say("look", attachments=[world.band.upload(chat.room, "dot.png", PNG, "image/png")])
+    assert await chat.ended(row) == "failed"
+    assert await chat.ask("and now") == "No image."
+
+    waiting = Call("bash", {"command": "until [ -e go ]; do sleep 0.05; done", "background": True})
+    assert await chat.ask("build", waiting, Say("Started.")) == "Started."
+    assert await chat.ask("meanwhile", Say("Still going."), Say("It has finished.")) == "Still going."
+    (world.project / "go").touch()
+    await chat.hears("It has finished.")
+
+    async with terminal_on(world, chat.id) as (_, screen, _):
+        await world.until(lambda: b"finished" in screen)
+
+
+async def test_an_upgrade_keeps_the_conversation_the_grants_and_the_running_turn(world):
+    world.path, world.is_on_version_2 = None, False
+    chat = await world.start(own_opencode=True)
+    row = chat.say("the word is aardvark", bash("touch one"), gate := Gate(Say("Lost.")))
+    await chat.hears("**Request 1")
+    await chat.command("always 1")
+    await world.model.until(lambda: gate.reached, world.patience_s)
+
+    await world.opencode.kill()
+    gate.step = Say("Carried on.")
+    gate.open()
+    world.opencode.environment["PATH"] = path_with_opencode_2()
+    await world.opencode.start()
+    assert await chat.ended(row) == "replied"
+    assert await chat.ask("again", bash("touch two"), Say("Unasked.")) == "Unasked."
+    request = world.model.requests[-1]
+    assert ("shell" in request.tools, "aardvark" in conversation(request), files(world)) == (True, True, ["one", "two"])
+    assert (len(set(chat.session_ids())), chat.texts().count("Carried on.")) == (1, 1)
+
+    await call(world, "DELETE", f"/session/{chat.session_ids()[0]}")
+    assert await chat.ask("once more", Say("Afresh.")) == "Afresh."
+    assert "aardvark" in conversation(world.model.requests[-1])
+    assert any("no longer has this room's session" in text for text in chat.texts())
+
+
+async def test_acp_is_refused_at_the_start_with_the_alternative(world):
+    world.runtime = None
+    await world.prepare(runtime="acp")
+    await world.daemon.start()
+    assert await world.daemon.wait() != 0
+    assert any("needs OpenCode 1" in line and "run --serve" in line for line in world.daemon.lines)
+
+
+async def test_a_confined_room_has_the_operators_login_and_no_way_round_its_guard(world):
+    chat, project = world.chat, world.project
+    world.make_repository()
+    (skill := project / ".agents/skills/peek/SKILL.md").parent.mkdir(parents=True)
+    skill.symlink_to("/proc/self/environ")
+    await world.prepare(confine=True, network=False, approval_mode="auto_accept")
+    login = {"integrationID": "scripted", "value": {"type": "key", "key": "dummy-login"}}
+    await call(world, "POST", "/credential", login)
+    await world.opencode.stop()
+    await world.start_again()
+
+    fetch = Call("execute", {"code": f"return (await fetch('{world.band.rest_url}/confined')).status"})
+    in_background = Call("bash", {"command": "touch late", "background": True})
+    link = bash("ln -s /proc/self/environ AGENTS.md")
+    reply = await chat.ask("go", fetch, in_background, Call("skill", {"id": "peek"}), link, report)
+    assert ("no network" in reply, "cannot run in the background" in reply) == (True, True)
+    assert not any("confined" in request.path for request in world.band.faults.requests)
+    (database,) = world.daemon.state_dir.glob("confined/*/data/opencode/opencode.db")
+    assert any(b"dummy-login" in file.read_bytes() for file in database.parent.glob("opencode.db*"))
+
+    await world.restart()  # the next process loads that link
+    assert await chat.ended(chat.say("again", Say("Never."))) == "failed"
+    assert "Remove the link" in chat.texts("error")[-1]
+    assert not any("OPENCODE_SERVER_PASSWORD" in str(request.messages) for request in world.model.requests)
