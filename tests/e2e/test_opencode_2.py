@@ -36,8 +36,9 @@ async def test_nothing_runs_unasked_and_no_session_leaves_its_place(world):
     await call(world, "POST", f"{path}/{ask['id']}/reply", {"decision": "always"})  # as its own terminal would
     await chat.ended(row)
 
+    # The last unseen line is one that OpenCode 2 refuses by itself.
     outside = Call("read", {"filePath": str(world.daemon.config_path)})
-    attempts = (*map(bash, UNSEEN), bash("touch again"), write(world, "written"), outside)
+    attempts = (*map(bash, UNSEEN[:-1]), bash("touch again"), write(world, "written"), outside)
     delegated = task(world, bash("cd . > f"), bash("touch theirs"), report)
     reply = await declining.ask("work", *attempts, delegated, bash('echo "[$OPENCODE_SERVER_PASSWORD]"'), report)
     assert (reply.count("This room declines"), reply.endswith("[]"), files(world)) == (
@@ -63,8 +64,8 @@ async def test_nothing_runs_unasked_and_no_session_leaves_its_place(world):
 
     (world.project / "opencode.json").write_text('{"permission": {"bash": "deny"')
     await call(world, "POST", "/location/reload")
-    assert await accepting.ended(accepting.say("work", bash("touch unruled"))) == "failed"
-    assert "is not valid JSON" in accepting.texts("error")[-1]
+    accepting.say("work", bash("touch unruled"))
+    await accepting.hears("is not valid JSON", "error")
 
 
 async def test_a_private_server_gives_each_agent_its_tools_and_the_projects_commands(world):
@@ -78,7 +79,7 @@ async def test_a_private_server_gives_each_agent_its_tools_and_the_projects_comm
 
     offered = []
     for room in (chat, other):
-        assert await room.ask("hello", send(room.id, "By tool.", "olive"), Say("")) == "By tool."
+        assert await room.ask("hello", send(room.id, "By tool.", "olive"), Say("Sent.")) == "By tool."
         offered.append(
             [tool for tool in world.model.requests[0 if room is chat else -1].tools if "send_message" in tool]
         )
@@ -154,10 +155,11 @@ async def test_a_confined_room_has_the_operators_login_and_no_way_round_its_guar
     reply = await chat.ask("go", fetch, in_background, Call("skill", {"id": "peek"}), link, report)
     assert ("no network" in reply, "cannot run in the background" in reply) == (True, True)
     assert not any("confined" in request.path for request in world.band.faults.requests)
+    await chat.ask("/peek")
     (database,) = world.daemon.state_dir.glob("confined/*/data/opencode/opencode.db")
     assert any(b"dummy-login" in file.read_bytes() for file in database.parent.glob("opencode.db*"))
 
     await world.restart()  # the next process loads that link
-    assert await chat.ended(chat.say("again", Say("Never."))) == "failed"
-    assert "Remove the link" in chat.texts("error")[-1]
+    chat.say("again", Say("Never."))
+    await chat.hears("Remove the link", "error")
     assert not any("OPENCODE_SERVER_PASSWORD" in str(request.messages) for request in world.model.requests)

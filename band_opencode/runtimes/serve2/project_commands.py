@@ -16,14 +16,15 @@ _FRONT_MATTER = re.compile(r"\A---\r?\n(?:.*?\n)?---\r?\n", re.DOTALL)
 _PRINT_FILES = 'marker=$1; shift; for file; do printf %s "$marker"; [ ! -f "$file" ] || cat "$file"; done'
 
 
-async def read(project: Project, mode: str | None) -> dict[str, ProjectCommand]:
+async def read(project: Project, mode: str | None, is_confined: bool) -> dict[str, ProjectCommand]:
     config, location = await project.config(fresh=True), project.location
     rules = config.rules(mode if mode in config.agents else None)  # an unknown mode is reported before the prompt
     skills, commands = await asyncio.gather(location.get("/skill"), location.get("/command"))
     found = {}
     for skill in skills:
         name, template = skill["id"], skill["content"]
-        if (action := action_for("skill", name, rules)) == "ask":  # filling it in here would get round the ask
+        action = action_for("skill", name, rules)
+        if action == "ask" or is_confined:  # filling it in here would get round the ask, or the confinement's guard
             template = f"Load the skill `{name}` with your skill tool, and follow it."
         if action != "deny":
             found[name.lower()] = ProjectCommand(skill.get("description") or "", template)

@@ -143,7 +143,7 @@ class ServeRuntime:
             case jobs.Compact(session):
                 return await history.compact(self._api, session.id)
             case jobs.ReadProjectCommands(_, mode):
-                return await project_commands.read(await self._room_project(), mode)
+                return await project_commands.read(await self._room_project(), mode, self._context.policy.confine)
             case jobs.LocateSession(session):
                 api, directory = self._api, (await self._api.get(route("session", session.id)))["location"]["directory"]
                 return SessionAddress(api.base_url, directory, session.id, api.username, api.password)
