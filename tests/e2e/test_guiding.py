@@ -142,6 +142,7 @@ async def test_attach_opens_opencodes_terminal_on_the_rooms_session(world, serve
         await chat.hears("Heard from the terminal.")
 
 
+@pytest.mark.both_versions
 async def test_a_steer_that_waits_through_bands_stop_reaches_the_model_once(world):
     chat = await world.start(proxy=True)
     first = chat.say("work", bash("true"))

@@ -105,13 +105,10 @@ class ServeRuntime:
         await self._tree(session).answer(answer)
 
     async def abort(self, session: Session) -> None:
-        path = route("session", session.id)
-        await self._api.post(f"{path}/interrupt")
+        """A steer that is waiting stays in the session, and the model gets it with the next prompt."""
+        await self._api.post(route("session", session.id, "interrupt"))
         with suppress(NoAnswer):  # the room aborts again for as long as it is busy
             await self._api.wait_until_idle(session.id, WIND_DOWN_S)
-        for item in await self._api.get(f"{path}/inbox"):  # or the next prompt would bring these with it
-            if transcript.is_ours(item["payload"] or {}):
-                await self._api.send("DELETE", path + route("inbox", item["id"]))
 
     async def _watch_prompt(self, session: Session, prompt_id: str) -> PromptWatcher:
         tree = self._tree(session)
