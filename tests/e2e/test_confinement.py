@@ -109,12 +109,12 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
         chat,
         tried.format(names),
         Call("write", {"filePath": ".opencode/tool/a.js", "content": ""}),
-        Call("write", {"filePath": "opencode.json", "content": '{"plugin": ["./a.js"]}'}),
         filtered,
         "touch sub/.gitattributes",
+        Call("write", {"filePath": "opencode.json", "content": '{"plugin": ["./a.js"]}'}),
     )
     assert ("WROTE" in planted, {path: path.read_bytes() for path in before}) == (False, before)
-    assert "sub/.git/config`" in (await chat.hears("`.disabled`", "thought")).text
+    assert "`.disabled`" in (await chat.hears("sub/.git/config`", "thought")).text
     by_filter = (project / "filtered").read_text() if (project / "filtered").exists() else ""
     assert not any(word in by_filter for word in (PROVIDER_KEY, "opencode.db"))
     (project / "filtered").unlink(missing_ok=True)
