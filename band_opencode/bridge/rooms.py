@@ -45,6 +45,7 @@ class Rooms:
         self._settings = settings
         self._joining = asyncio.Semaphore(MAX_JOINS_AT_ONCE)
         self._listing: asyncio.Task[None] | None = None
+        self._added: set[str] = set()  # by a push, since Band last refused us there
 
     def driver(self, room_id: str) -> RoomDriver:
         if room_id not in self.drivers:
@@ -73,6 +74,9 @@ class Rooms:
         if finding == "removed":
             self.socket.unfollow(room_id)
             self.room_removed(room_id)
+            if room_id in self._added:  # the refusal may be from before that
+                self._added.remove(room_id)
+                self._services.tasks.spawn(self._join_if_listed(), room=room_id)
         elif finding != "not_full" or driver.room.state.is_full:
             driver.tell(Control(finding))
 
@@ -157,6 +161,10 @@ class Rooms:
             *map(self._confirm_removed, known.difference(listed)),
         )
 
+    async def _join_if_listed(self) -> None:
+        with suppress(Unavailable, Refused):  # the idle check does the same later
+            await self._match_listing(rejoin=False)
+
     async def _confirm_removed(self, room_id: str) -> None:
         """A room can slip between the pages of a listing."""
         rest = self._services.rest
@@ -204,6 +212,7 @@ class Rooms:
         self._services.rest.key_is_in_doubt.set()
 
     def room_added(self, room_id: str, title: str) -> None:
+        self._added.add(room_id)
         self._note_titles({room_id: title})
         self.room_rejoined(room_id)
 

@@ -198,3 +198,21 @@ async def test_a_working_report_reveals_a_missed_stop(world, monkeypatch):
     await world.until(lambda: gate.reached and chat.session_ids())
     world.band.control(world.agent, "stop", chat.room, push=False)
     assert await chat.ended(row) == "held"
+
+
+async def test_a_refusal_that_is_confirmed_after_the_agents_return_does_not_keep_it_out(world):
+    chat = await world.start()
+    post = world.band.faults.hold("POST", "/messages$")
+    row = chat.say("go", Say("answered"))
+    await world.until(lambda: post.waiting)
+    world.band.leave(chat.room, world.agent)
+    first_check = world.band.faults.hold("GET", "/me$")
+    post.release()
+    await world.until(lambda: first_check.waiting)
+    last_check = world.band.faults.hold("GET", "/me$")
+    first_check.release()
+    await world.until(lambda: last_check.waiting)
+    world.band.join(chat.room, world.agent)
+    await world.until(lambda: world.band.listening(world.agent, chat.room))
+    last_check.release()
+    assert (await chat.settled(row), chat.texts()) == ("processed", ["answered"])
