@@ -45,7 +45,7 @@ def installed(tmp_path_factory):
 @pytest.mark.opencode
 def test_the_wheel_works_away_from_the_checkout(installed):
     assert installed("--version") == f"band-opencode {__version__}\n"
-    assert "Read from disk" in installed("demo")
+    assert "Read from the branch on the remote" in installed("demo")
     assert "Wrote" in installed("init", "--api-key", "a-band-key", "--no-check")
     assert f'ExecStart=:"{installed.prefix}/bin/python" -P -m band_opencode run' in installed("install", "--dry-run")
 

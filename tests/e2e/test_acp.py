@@ -19,7 +19,9 @@ def descendants(world):
 
 
 def opencode(world):
-    (process,) = [process for process in descendants(world) if process.name().startswith("opencode")]
+    """Not one of its children, which have its name until they become git or a shell."""
+    reapers = psutil.Process(world.daemon.pid).children()
+    (process,) = [child for reaper in reapers for child in reaper.children() if child.name().startswith("opencode")]
     return process
 
 

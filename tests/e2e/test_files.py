@@ -45,7 +45,7 @@ async def test_text_is_inlined_media_go_to_a_model_that_takes_them_and_the_rest_
     )
     assert media(request) == ["image_url", "file"]
     notes, data, _, _, bundle, huge = request.user_text.split("File attached")[1:]
-    assert notes.strip().endswith("\ncafé au lait")
+    assert ">\ncafé au lait\n</file-" in notes
     assert '{"answer": 42}' in data
     assert "not included" in bundle
     assert "packed away" not in bundle
