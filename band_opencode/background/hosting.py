@@ -18,6 +18,7 @@ async def serving(app: ASGIApp, *listeners: socket.socket) -> AsyncIterator[None
         app,
         interface="asgi3",
         lifespan="off",
+        http="h11",  # with httptools, uvicorn has no limit on headers
         ws="none",
         log_config=None,
         log_level="critical",

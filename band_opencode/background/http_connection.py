@@ -1,15 +1,17 @@
-"""An httpx transport of one HTTP/1.1 connection, which h11 speaks straight over asyncio.
+"""An httpx transport of one HTTP/1.1 connection, straight over asyncio. httptools parses the answers.
 
-httpx's own transport reaches h11 through a pool and anyio, and hands on each chunk of a stream separately. That doubles
-the bridge's CPU for a turn.
+httpx's own transport goes through a pool, anyio and a parser in Python, and hands on each chunk of a stream
+separately. That more than doubles the bridge's CPU for a turn.
 """
 
 import asyncio
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 
-import h11
+import httptools
 import httpx
 
 MAX_HEAD_BYTES = 100 * 1024
@@ -17,10 +19,11 @@ MAX_UNREAD_BYTES = 256 * 1024  # then the sender has to wait
 NEXT_ADDRESS_AFTER_S = 0.25  # a host's first address may be unreachable, as with broken IPv6
 
 _DEFAULT_PORTS = {"http": 80, "https": 443}
+_CONTROL_CHARACTER = re.compile(rb"[\x00-\x1f\x7f]")
 
 
 class HttpConnection(httpx.AsyncBaseTransport):
-    """Takes one request at a time, with its body in memory. It connects when it has to, and never repeats a request.
+    """Takes one request at a time, not HEAD, with its body in memory. It connects as needed and repeats nothing.
 
     Of httpx's timeouts it keeps `connect` and `read`. A `ConnectError` or `ConnectTimeout` means that nothing was sent.
     """
@@ -34,13 +37,10 @@ class HttpConnection(httpx.AsyncBaseTransport):
         timeouts = request.extensions.get("timeout", {})
         socket = await self._connect(request.url, timeouts.get("connect"))
         try:
-            socket.send(request)
-            head = await socket.read_head(timeouts.get("read"))
+            return await socket.ask(request, timeouts.get("read"))
         except BaseException:
             socket.close()
             raise
-        body = _Body(socket, timeouts.get("read"))
-        return httpx.Response(head.status_code, headers=head.headers.raw_items(), stream=body, request=request)
 
     async def aclose(self) -> None:
         if self._socket:
@@ -71,16 +71,67 @@ class HttpConnection(httpx.AsyncBaseTransport):
         return socket
 
 
+class _Answer:
+    """What has arrived of one answer. httptools calls the `on_` methods."""
+
+    def __init__(self) -> None:
+        self.status: int | None = None  # once the head is whole
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.unread = bytearray()
+        self.is_whole = False
+        self.allows_another = False
+        self.error: httpx.TransportError | None = None
+        self._parser = httptools.HttpResponseParser(self)
+        self._framing_bytes = 0  # since the last of the body
+
+    def feed(self, data: bytes) -> None:
+        self._framing_bytes += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.error = httpx.RemoteProtocolError("The answer is not HTTP")
+        if self._framing_bytes > MAX_HEAD_BYTES:
+            self.error = httpx.RemoteProtocolError("The answer's headers are too long")
+
+    def end(self, error: Exception | None) -> None:
+        """The connection is gone, which is how a body of no stated length ends."""
+        has_length = any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self.headers)
+        if error:
+            self.error = httpx.ReadError(str(error))
+        elif self.status and not has_length and not self.error:
+            self.is_whole = True
+        else:
+            self.error = self.error or httpx.RemoteProtocolError("The answer is cut short")
+
+    def on_message_begin(self) -> None:
+        if self.is_whole:
+            raise ValueError("A second answer")
+        self.headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.status is None:
+            self.headers.append((name, value.strip()))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) >= 200:  # the others are interim
+            self.status, self.allows_another, self._framing_bytes = status, self._parser.should_keep_alive(), 0
+
+    def on_body(self, data: bytes) -> None:
+        self.unread += data
+        self._framing_bytes = 0
+
+    def on_message_complete(self) -> None:
+        self.is_whole = self.status is not None
+
+
 class _Socket(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self, origin: tuple[str, str, int]) -> None:
         self.origin = origin
-        self._http = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+        self._answer: _Answer | None = None  # None between requests
         self._has_news = asyncio.Event()
-        self._unread_bytes = 0
-        self._error: Exception | None = None
-        self._idle_since: float | None = None
+        self._idle_since = time.monotonic()
 
     # Called by asyncio
 
@@ -89,104 +140,86 @@ class _Socket(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        if self._idle_since is not None:  # it answers nothing, so it must not be taken for the next answer
+        if self._answer is None:  # it answers nothing, so it must not be taken for the next answer
             self.close()
             return
-        self._http.receive_data(data)
+        self._answer.feed(data)
         self._has_news.set()
-        self._unread_bytes += len(data)
-        if self._unread_bytes > MAX_UNREAD_BYTES:
+        if self._answer.error:
+            self.close()
+        elif len(self._answer.unread) > MAX_UNREAD_BYTES:
             self._transport.pause_reading()
 
     def eof_received(self) -> None:
         self.close()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._error = error
-        if error is None:
-            self._http.receive_data(b"")
+        if self._answer:
+            self._answer.end(error)
         self._has_news.set()
 
     # One exchange
 
-    def send(self, request: httpx.Request) -> None:
-        self._idle_since = None
-        try:
-            head = h11.Request(method=request.method, target=request.url.raw_path, headers=request.headers.raw)
-            events = (head, h11.Data(request.content), h11.EndOfMessage())
-            self._transport.write(b"".join(self._http.send(event) or b"" for event in events))
-        except h11.LocalProtocolError:
-            raise httpx.LocalProtocolError("The request is not valid HTTP") from None  # h11 would quote a header
-
-    async def read_head(self, silence_s: float | None) -> h11.Response:
-        while not isinstance(event := self._next_event(), h11.Response):
-            if event is h11.NEED_DATA:
-                await self._wait(silence_s)
-        return event
-
-    async def read_body(self, silence_s: float | None) -> AsyncIterator[bytes]:
-        """Each piece is all that has arrived. What came before an error is passed on first."""
-        while True:
-            arrived = bytearray()
-            try:
-                while isinstance(event := self._next_event(), h11.Data):
-                    arrived += event.data
-            except httpx.RemoteProtocolError:
-                yield bytes(arrived)
-                raise
-            if arrived:
-                yield bytes(arrived)
-            if event is not h11.NEED_DATA:
-                return
-            await self._wait(silence_s)
-
-    def end_exchange(self) -> None:
-        is_clean = self._http.our_state is self._http.their_state is h11.DONE and not self._http.trailing_data[0]
-        if is_clean and not self._transport.is_closing() and not self._transport.get_write_buffer_size():
-            self._http.start_next_cycle()
-            self._idle_since = time.monotonic()
-            self._read_on()
-        else:
-            self.close()
+    async def ask(self, request: httpx.Request, silence_s: float | None) -> httpx.Response:
+        if self._transport.is_closing():
+            raise httpx.RemoteProtocolError("The server hung up at once")
+        answer = self._answer = _Answer()
+        self._transport.write(_head_of(request) + request.content)
+        while answer.status is None:
+            await self._wait(answer, silence_s)
+        body = _Body(self._read_body(answer, silence_s), partial(self._end_exchange, answer))
+        return httpx.Response(answer.status, headers=answer.headers, stream=body, request=request)
 
     def is_reusable(self, keep_alive_s: float) -> bool:
-        if self._idle_since is None or self._transport.is_closing():
-            return False
-        return time.monotonic() - self._idle_since < keep_alive_s
+        is_idle = self._answer is None and not self._transport.is_closing()
+        return is_idle and time.monotonic() - self._idle_since < keep_alive_s
 
     def close(self) -> None:
         self._transport.abort()
 
-    def _next_event(self) -> object:
-        self._has_news.clear()
-        try:
-            return self._http.next_event()
-        except h11.RemoteProtocolError as error:
-            raise httpx.RemoteProtocolError("The answer is cut short, or is not HTTP") from error
+    async def _read_body(self, answer: _Answer, silence_s: float | None) -> AsyncIterator[bytes]:
+        """Each piece is all that has arrived."""
+        while answer.unread or not answer.is_whole:
+            if not answer.unread:
+                await self._wait(answer, silence_s)
+                continue
+            piece, answer.unread = bytes(answer.unread), bytearray()
+            if len(piece) > MAX_UNREAD_BYTES and not self._transport.is_closing():
+                self._transport.resume_reading()
+            yield piece
 
-    async def _wait(self, silence_s: float | None) -> None:
-        if self._error and not self._has_news.is_set():
-            raise httpx.ReadError(str(self._error)) from self._error
-        self._read_on()
+    async def _wait(self, answer: _Answer, silence_s: float | None) -> None:
+        if answer.error:
+            raise answer.error
+        self._has_news.clear()
         try:
             async with asyncio.timeout(silence_s):
                 await self._has_news.wait()
         except TimeoutError as error:
             raise httpx.ReadTimeout("The server has gone quiet") from error
 
-    def _read_on(self) -> None:
-        if self._unread_bytes > MAX_UNREAD_BYTES and not self._transport.is_closing():
-            self._transport.resume_reading()
-        self._unread_bytes = 0
+    def _end_exchange(self, answer: _Answer) -> None:
+        is_clean = answer.is_whole and answer.allows_another and not answer.unread
+        if is_clean and not self._transport.is_closing() and not self._transport.get_write_buffer_size():
+            self._answer, self._idle_since = None, time.monotonic()
+        else:
+            self.close()
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, socket: _Socket, silence_s: float | None) -> None:
-        self._socket = socket
-        self._silence_s = silence_s
+    def __init__(self, pieces: AsyncIterator[bytes], on_close: Callable[[], None]) -> None:
+        self._pieces = pieces
+        self._on_close = on_close
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._socket.read_body(self._silence_s)
+        return self._pieces
 
     async def aclose(self) -> None:
-        self._socket.end_exchange()
+        self._on_close()
+
+
+def _head_of(request: httpx.Request) -> bytes:
+    lines = [b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path), *map(b": ".join, request.headers.raw)]
+    if _CONTROL_CHARACTER.search(b"".join(lines)):
+        raise httpx.LocalProtocolError("A header has a line break, or another control character")
+    return b"\r\n".join([*lines, b"", b""])

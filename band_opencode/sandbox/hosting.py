@@ -45,6 +45,7 @@ class Host:
             self._serve,
             interface="asgi3",
             lifespan="off",
+            http="h11",
             ws="websockets-sansio",
             ws_ping_interval=None,
             ws_per_message_deflate=False,
