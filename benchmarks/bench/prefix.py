@@ -19,12 +19,12 @@ async def beside_the_sdk(ours, theirs):
     both = [await _requests(_ask_in_a_room, bridge) for bridge in (ours, theirs)]
 
     def row(name, figure, format=",.0f"):
-        return " | ".join([name, *(f"{figure(sent):{format}}" for sent in both)])
+        return name, *(f"{figure(sent):{format}}" for sent in both)
 
-    yield row("Least share of a request that the next one repeats", _least_share, ".0%"), _least_share(both[0]) == 1
-    yield row("Added to the first request", lambda sent: len(sent[0]) - len(bare[0])), None
-    yield row("Added with each later message", lambda sent: _growth(sent) - _growth(bare)), None
-    yield row("Not repeated, so at full price, in all", _at_full_price), None
+    yield *row("Least share of a request that the next one repeats", _least_share, ".0%"), _least_share(both[0]) == 1
+    yield *row("Added to the first request", lambda sent: len(sent[0]) - len(bare[0])), None
+    yield *row("Added with each later message", lambda sent: _growth(sent) - _growth(bare)), None
+    yield *row("Not repeated, so at full price, in all", _at_full_price), None
 
 
 def _repeated(before, after):
