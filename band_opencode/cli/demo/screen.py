@@ -11,7 +11,7 @@ from band_opencode.core.output.text import one_line, spelled_out
 from band_opencode.sandbox.band import Row
 
 _MARKDOWN_STYLES = {r"\*\*[^*\n]+\*\*": "bold", r"(?<!`)`[^`\n]+`": "cyan", r"(?m)^`{3,}\w*$": "dim"}
-_MAIN_ARGUMENTS = ("command", "filePath", "pattern", "url", "description")
+_MAIN_ARGUMENTS = ("command", "filePath", "pattern", "path", "url", "description")
 
 
 class Screen:
