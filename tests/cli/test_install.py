@@ -264,7 +264,10 @@ async def test_the_commands_open_the_project_and_no_more(cli, config, system, tm
     for words in (words for words in commands if "git" in words):
         await asyncio.to_thread(subprocess.check_call, words[words.index("git") :], env={"HOME": account_home})
     assert f"directory = {repository}" in (account_home / ".gitconfig").read_text()
-    assert not [words for words in commands_in((await cli("install", "--config", config)).out) if "git" in words]
+    (account_home / ".local/share/opencode").mkdir(parents=True)
+    (account_home / ".local/share/opencode/auth.json").touch()
+    again = commands_in((await cli("install", "--config", config)).out)
+    assert not [words for words in again if "git" in words or "login" in words]
 
 
 async def test_doctor_takes_all_of_the_units_settings_but_its_lifecycle(cli, config, system):

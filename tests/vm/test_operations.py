@@ -88,7 +88,7 @@ async def test_a_reload(host):
     assert await results(host.coder, "id -un") == ["opencode"]
 
     await host.run(f"echo 'daily_budget_usd = 5' >> {CONFIG}")
-    assert "daily_budget_usd" in await host.run(reload)
+    assert "Updated agent coder" in await host.run(reload)
     assert await main_pid(host) == before
 
 

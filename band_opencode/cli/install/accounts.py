@@ -15,6 +15,8 @@ from band_opencode.core.policy import Policy
 from band_opencode.runtimes.confined.workspace import ask_git
 from band_opencode.settings.config import Config
 
+OPENCODE_DATA = ".local/share/opencode"
+
 
 def policies_by_account(config: Config, layout: Layout) -> dict[str, list[Policy]]:
     """A server that `install` does not set up has no account here."""
@@ -36,11 +38,13 @@ def directories(policies: Iterable[Policy]) -> list[Path]:
 
 def commands(config: Config, layout: Layout) -> Iterator[str]:
     for account, policies in policies_by_account(config, layout).items():
-        if not host.account(account):
+        existing = host.account(account)
+        if not existing:
             yield f"sudo useradd --system --create-home --shell /bin/bash {account}"
         yield from dict.fromkeys(_file_access(account, policies, layout))
         yield from dict.fromkeys(_git_settings(account, policies))
-        yield f"sudo -H -u {account} env -C / {shlex.quote(str(layout.opencode))} auth login"
+        if not (existing and os.access(Path(existing.pw_dir, OPENCODE_DATA, "auth.json"), os.F_OK)):
+            yield f"sudo -H -u {account} env -C / {shlex.quote(str(layout.opencode))} auth login"
 
 
 def can_be_shared(folder: Path, layout: Layout) -> bool:

@@ -12,8 +12,6 @@ from band_opencode.settings import files
 from band_opencode.settings.config import Config
 from band_opencode.settings.document import find_state_dir
 
-OPENCODE_DATA = ".local/share/opencode"
-
 
 def notes(config: Config, layout: Layout) -> Iterator[str]:
     if unseen := _shell_variables():
@@ -106,7 +104,7 @@ def _state(config: Config, layout: Layout) -> Iterator[str]:
         yield (
             "The service has its own state and conversations. To keep yours, stop `run` and, before the first start, "
             f"copy what is in {state_dir} to {layout.state_dir}, and what is in {data} to "
-            f"~{user}/{OPENCODE_DATA}, owned by {user}."
+            f"~{user}/{accounts.OPENCODE_DATA}, owned by {user}."
         )
     elif config.state_dir:
         yield f"The service keeps its state in {layout.state_dir}, not in {state_dir}."
