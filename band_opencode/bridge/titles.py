@@ -12,15 +12,15 @@ class Titles(dict[str, str]):
     """By room id. A room without a title has an empty one."""
 
     def knows(self, name: str) -> bool:
-        wanted = _folded(name)
-        return wanted in self or wanted in map(_folded, self.values())
+        wanted = folded(name)
+        return wanted in self or wanted in map(folded, self.values())
 
     def find(self, name: str) -> str:
         """An id wins, since anyone can give a room another room's id as its title."""
-        wanted = _folded(name)
+        wanted = folded(name)
         if wanted in self:
             return wanted
-        matches = [room_id for room_id, title in self.items() if wanted and _folded(title) == wanted]
+        matches = [room_id for room_id, title in self.items() if wanted and folded(title) == wanted]
         if len(matches) > 1:
             raise UnknownRoom(
                 f"{len(matches)} rooms are titled {name!r}. Use one of their ids: {', '.join(matches[:10])}."
@@ -32,5 +32,5 @@ class Titles(dict[str, str]):
         return matches[0]
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

@@ -8,6 +8,7 @@ from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
+from band_opencode.cli.daemons import NotRunning
 from band_opencode.cli.terminal import cell, duration, table
 from band_opencode.core.errors import NeedsRoot, SetupError
 from band_opencode.core.status import AgentStatus, DaemonStatus, RoomStatus
@@ -15,8 +16,6 @@ from band_opencode.ops.status_socket import read_statuses
 from band_opencode.settings import files
 from band_opencode.settings.config import load_config
 from band_opencode.settings.document import find_state_dir
-
-NOT_RUNNING = 3  # as `systemctl status` exits
 
 _AGENT_HEADINGS = ("AGENT", "HANDLE", "BAND", "ROOMS", "RUNNING", "ASKS", "QUEUED", "OUTBOX", "TODAY")
 _ROOM_HEADINGS = ("AGENT", "ROOM", "STATE", "FOR", "ASKED BY", "ASKS", "QUEUED", "SESSION")
@@ -39,7 +38,7 @@ def run(args: Namespace) -> int:
             print(f"\nNot running: {', '.join(stopped)}")
     else:
         print(f"No daemon is running on {state_dir}. Start one with `band-opencode run`, or through systemd.")
-    return 0 if daemons else NOT_RUNNING
+    return 0 if daemons else NotRunning.exit_code
 
 
 def _configured_agents(given: Path | None) -> list[str]:

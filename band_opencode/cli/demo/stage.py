@@ -15,13 +15,13 @@ from pathlib import Path
 from band_opencode.cli.demo import play
 from band_opencode.core.errors import FatalError
 from band_opencode.ops.status_socket import read_statuses
+from band_opencode.runtimes.process.starting import START_TIMEOUT_S
 from band_opencode.sandbox.band import Row, SandboxBand
 from band_opencode.sandbox.daemon import DaemonProcess
 from band_opencode.sandbox.model import ScriptedModel
 from band_opencode.sandbox.opencode import opencode_environment
 from band_opencode.settings.tables import VARIABLES
 
-START_TIMEOUT_S = 90
 _RECHECK_S = 0.2
 _SETTINGS = {name for table in VARIABLES.values() for name in table.values()}
 # These would point the daemon or git at something of the user's.

@@ -9,7 +9,7 @@ from band_opencode.cli.report import totals
 from band_opencode.cli.terminal import cell, duration, table
 from band_opencode.core.model.history import Ending
 from band_opencode.core.model.usage import Usage, dollars
-from band_opencode.core.output.text import shorten
+from band_opencode.core.output.text import counted, shorten
 from band_opencode.store.history_reader import Row, Sum
 
 MAX_ENTRIES = 500
@@ -28,13 +28,13 @@ def render(since: float, sums: Sequence[Sum], rows: Sequence[Row]) -> str:
     total, shown = totals.in_all(sums), rows[:MAX_ENTRIES]
     outcomes = ", ".join(f"{total.outcomes[name]:,} {name}" for name in get_args(Ending) if name in total.outcomes)
     parts = [
-        f"{_counted(total.requests, 'request')} {period}: {outcomes}\n{_spent(total.duration_s, total.usage)}",
+        f"{counted(total.requests, 'request')} {period}: {outcomes}\n{_spent(total.duration_s, total.usage)}",
         _totals_table(sums),
         *("\n".join(_entry(row)) for row in shown),
     ]
     if left_out := total.requests - sum(row.occurrences for row in shown):
         parts.append(
-            f"And {_counted(left_out, 'more request')}. Narrow it with --since, --agent or --room, or use --json."
+            f"And {counted(left_out, 'more request')}. Narrow it with --since, --agent or --room, or use --json."
         )
     return "\n\n".join(parts)
 
@@ -45,7 +45,7 @@ def _totals_table(sums: Sequence[Sum]) -> str:
     if len(agents) > 1:
         rows = [(agent, "(all rooms)", *_figures(total)) for agent, total in agents.items()] + rows
     rows.sort(key=lambda row: row[0])
-    more = f"\nAnd {_counted(len(rooms) - MAX_ROOMS, 'more room')}." if len(rooms) > MAX_ROOMS else ""
+    more = f"\nAnd {counted(len(rooms) - MAX_ROOMS, 'more room')}." if len(rooms) > MAX_ROOMS else ""
     return table([_HEADINGS, *rows]) + more
 
 
@@ -96,7 +96,3 @@ def _spent(duration_s: float, usage: Usage) -> str:
 
 def _title(title: str, room_id: str) -> str:
     return shorten(title, MAX_TITLE_CHARS) or f"(untitled {room_id[:8]})"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

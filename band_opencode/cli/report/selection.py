@@ -2,11 +2,11 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 
+from band_opencode.bridge.titles import folded
 from band_opencode.core.errors import FatalError, NeedsRoot
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.settings import files
@@ -57,13 +57,9 @@ def _state_files(state_dir: Path) -> list[Path]:
 
 def find_rooms(name: str, rooms: Collection[tuple[str, str]]) -> set[str]:
     """An id wins, since anyone can give a room another room's id as its title."""
-    wanted = _folded(name)
+    wanted = folded(name)
     by_id = {room_id for room_id, _ in rooms if room_id.casefold() == wanted}
-    found = by_id or {room_id for room_id, title in rooms if title and _folded(title) == wanted}
+    found = by_id or {room_id for room_id, title in rooms if title and folded(title) == wanted}
     if not found:
         raise BadValue(f"No room with the id or title {name!r} is on record.")
     return found
-
-
-def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
