@@ -22,7 +22,7 @@ def run(args: Namespace) -> int:
 def _list(args: Namespace) -> int:
     rows: list[tuple[str, ...]] = []
     exit_code = 0
-    for path in find_state_files(args.config, args.agent):
+    for path in find_state_files(args):
         try:
             rows += _rows(path)
         except Unreadable as error:

@@ -105,6 +105,15 @@ async def test_a_bad_value_is_explained(cli, state, flag, value, words):
     assert (outcome.code, outcome.out, words in outcome.err) == (2, "", True)
 
 
+async def test_an_earlier_run_does_not_pass_for_the_system_service(cli, state, tmp_path):
+    write_history(state / "coder.sqlite3", [entry()])
+    assert (await cli("report")).err == ""
+    write_history(tmp_path / "system/coder.sqlite3", [entry()])
+    for command in ("report", "worktrees"):
+        outcome = await cli(command)
+        assert (outcome.code, "service, run: sudo " in outcome.err, outcome.err.split()[-1]) == (0, True, command)
+
+
 async def test_other_peoples_text_cannot_steer_the_terminal_or_forge_a_line(cli, state, requests):
     text = "a\x1b[2J\x9b0m\u202e\r\nFORGED"
     fields = dict.fromkeys(("room_title", "origin", "who", "request", "reason"), text)

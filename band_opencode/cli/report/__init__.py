@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 def run(args: Namespace) -> int:
     since = parse_since(args.since, time.time())
-    histories = _Histories(find_state_files(args.config, args.agent))
+    histories = _Histories(find_state_files(args))
     room_ids = None
     if args.room is not None:
         room_ids = find_rooms(args.room, [room for rooms in histories.read(HistoryReader.rooms) for room in rooms])

@@ -2,11 +2,14 @@
 
 import os
 import re
+import sys
+from argparse import Namespace
 from collections.abc import Collection
 from datetime import datetime
 from pathlib import Path
 
 from band_opencode.bridge.titles import folded
+from band_opencode.cli.sudo import with_sudo
 from band_opencode.core.errors import FatalError, NeedsRoot
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.settings import files
@@ -32,12 +35,17 @@ def parse_since(text: str, now: float) -> float:
     return max(0, since)
 
 
-def find_state_files(config: Path | None, agent: str | None) -> list[Path]:
+def find_state_files(args: Namespace) -> list[Path]:
     """In the config's state folder, or else in that of the system units."""
+    config, agent = args.config, args.agent
     if config and not os.path.lexists(config):
         raise BadValue(f"There is no config file {config}.")
     state_dir = find_state_dir(config, os.environ)
-    paths = _state_files(state_dir) or _state_files(files.SYSTEM_STATE)
+    own = _state_files(state_dir)
+    if own and state_dir == files.default_state_dir(os.environ) and os.path.lexists(files.SYSTEM_STATE):
+        command = with_sudo([args.command], config)  # what `run` left behind must not pass for the service's night
+        print(f"Note: this is from {state_dir}. For the system service, run: {command}", file=sys.stderr)
+    paths = own or _state_files(files.SYSTEM_STATE)
     if not paths:
         raise FatalError(f"No agent has run on {state_dir} yet. If yours has another config, name it with --config.")
     chosen = [path for path in paths if agent in (None, path.stem)]
