@@ -136,6 +136,13 @@ async def test_every_problem_comes_with_its_fix(doctor, url):
     assert [check for check, words in expected.items() if words not in problems[check]] == []
 
 
+async def test_a_webhooks_secret_is_checked_like_a_key(doctor, url, tmp_path):
+    (secret := tmp_path / "ci.secret").write_text("a-secret-of-the-hook")
+    secret.chmod(0o644)
+    problems = await doctor(url, 'webhooks.ci = { room = "CI", prompt = "Look.", secret_file = "ci.secret" }')
+    assert f"chmod 600 {secret}" in problems["warn secrets"]
+
+
 async def test_a_missing_directory_passes_once_it_is_made(doctor, url, tmp_path):
     problems = await doctor(url, 'agent_id = "someone-else"', directory="later")
     assert "Create it" in problems["fail directory"]

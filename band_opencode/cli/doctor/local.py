@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.settings import files
+from band_opencode.settings import files, rereading
 from band_opencode.settings.config import Config
 from band_opencode.settings.tables import VARIABLES
 
@@ -25,10 +25,9 @@ def overrides(config: Config) -> Iterator[Finding]:
 
 
 def secret_files(config: Config) -> Iterator[Finding]:
-    tables = [agent.table for agent in config.agents.values()]
     candidates = [
-        config.path if any(table.api_key for table in tables) else None,
-        *(table.api_key_file for table in tables),
+        config.path if any(agent.table.api_key for agent in config.agents.values()) else None,
+        *(path for name in config.agents for path in rereading.secret_files(config, name).values()),
         config.opencode.password_file or (config.path and files.password_beside(config.path)),
     ]
     workspaces = {
