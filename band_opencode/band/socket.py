@@ -32,7 +32,7 @@ REMEMBERED_SIGNALS = 256
 # Close codes that ask for a pause: service restart, and try again later.
 _PAUSES_S: dict[int | None, tuple[float, float]] = {1012: (1, 5), 1013: (30, 60)}
 
-_TAKEN_OVER = "Another process took over this agent on Band. Stop that one, then restart this one."
+_TAKEN_OVER = "Another process took over this agent on Band. Stop that one, then reload or restart this one."
 
 ControlMode = Literal["interrupt", "stop", "play"]
 

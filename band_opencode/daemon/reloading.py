@@ -144,7 +144,7 @@ class Reloader:
 
     def _needing_new_units(self, new: Settings) -> Iterator[str]:
         if self._source.is_a_copy and (added := _runtimes_of(new) - self._runtimes_at_start):
-            yield f"The service was not started for runtime {added.pop()}. Run `band-opencode install`, then restart."
+            yield f"The service was not started for {added.pop()} rooms. Run `band-opencode install`, then restart."
 
 
 def _runtimes_of(settings: Settings) -> set[str]:

@@ -21,7 +21,8 @@ def read_document(path: Path | None, environ: Mapping[str, str]) -> dict[str, An
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise SetupError(
-            f'{path} is not valid TOML: {error}. Write each key once, as key = "value", with straight quotes.'
+            f"{path} is not valid TOML: {error}. Write each heading and each key once, "
+            'and a key as key = "value", with straight quotes.'
         ) from None
 
 
