@@ -26,6 +26,7 @@ def add_webhook(world, chat):
 
 
 @pytest.mark.both_runtimes
+@pytest.mark.both_versions
 async def test_each_request_begins_with_the_last_and_only_the_bridge_says_who_asks(world, capsys, monkeypatch):
     monkeypatch.setattr(world.model, "cached_tokens", 80)
     chat, url = world.chat, add_webhook(world, world.chat)
