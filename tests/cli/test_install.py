@@ -273,6 +273,12 @@ async def test_the_commands_open_the_project_and_no_more(cli, config, system, tm
 async def test_doctor_takes_all_of_the_units_settings_but_its_lifecycle(cli, config, system):
     await cli("install", "--config", config)
     paths = (system / "band-opencode.service", system / "band-opencode.service.d/keys.conf")
-    settings = list(settings_of("".join(path.read_text() for path in paths)))
+    settings = settings_of("".join(path.read_text() for path in paths))
     assert {"DynamicUser=yes", f"LoadCredential=coder.key:{config.with_name('coder.key')}"} <= set(settings)
     assert not {"ExecStart", "Restart", "Type", "WatchdogSec", "WantedBy"} & {line.split("=")[0] for line in settings}
+
+
+def test_doctor_leaves_out_what_a_drop_in_takes_back():
+    unit = "[Service]\nBindReadOnlyPaths=/a\nSystemCallFilter=@a\nCapabilityBoundingSet=\n"
+    drop_in = "[Service]\nBindReadOnlyPaths=\nSystemCallFilter=\nSystemCallFilter=@b\n"
+    assert settings_of(unit + drop_in) == ["CapabilityBoundingSet=", "SystemCallFilter=@b"]

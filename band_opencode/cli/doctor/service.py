@@ -52,14 +52,25 @@ def run(args: Namespace) -> int:
     return exit_code
 
 
-def settings_of(unit_text: str) -> Iterator[str]:
-    """The [Service] lines of a unit and its drop-ins, as `systemd-run` takes them."""
+def settings_of(unit_text: str) -> list[str]:
+    """The [Service] settings of a unit and its drop-ins, as `systemd-run` takes them."""
+    settings: list[tuple[str, str]] = []
+    for name, value in _service_lines(unit_text):
+        if not value:  # this takes back the earlier values, which `systemd-run` cannot be told for every setting
+            settings = [earlier for earlier in settings if earlier[0] != name]
+        if value or name == "CapabilityBoundingSet":  # there, empty also means "none"
+            settings.append((name, value))
+    return [f"{name}={value}" for name, value in settings]
+
+
+def _service_lines(unit_text: str) -> Iterator[tuple[str, str]]:
     section = ""
     for line in map(str.strip, unit_text.replace("\\\n", " ").splitlines()):
         if line.startswith("["):
             section = line
         elif section == "[Service]" and re.match(r"\w+\s*=", line) and not _LIFECYCLE.match(line):
-            yield line.replace("%%", "%")
+            name, _, value = line.replace("%%", "%").partition("=")
+            yield name.strip(), value.strip()
 
 
 def reminder(settings: Settings, config: Path | None) -> Iterator[Finding]:
