@@ -38,7 +38,7 @@ async def measure(runtime, path=None):
                     later = await reply_s(room)
                     memory.append(sum(map(megabytes, bridge.children(recursive=True))))
                 return {
-                    "OpenCode's memory with its warden, one room": f"{memory[0]:.0f} MB",
+                    "OpenCode's memory with its reaper, one room": f"{memory[0]:.0f} MB",
                     "The same, three rooms": f"{memory[-1]:,.0f} MB",
                     "The bridge's memory": f"{megabytes(bridge):.0f} MB",
                     "From the daemon's start to the first reply": f"{firsts[0]:.1f} s",

@@ -1,6 +1,7 @@
 """What doctor makes of the real git's and the real shell's answers."""
 
 import os
+import pwd
 import shlex
 import shutil
 import subprocess
@@ -15,8 +16,9 @@ from tests.support.world import git
 
 
 @pytest.fixture
-def environment(tmp_path):
+def environment(tmp_path, monkeypatch):
     """Git is kept from guessing an address from the host's name."""
+    monkeypatch.setenv("LOGNAME", "an-operator")
     (tmp_path / ".gitconfig").write_text("[user]\nuseConfigOnly = true\n")
     return {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "GIT_CONFIG_NOSYSTEM": "1"}
 
@@ -48,6 +50,14 @@ async def test_the_fixes_for_ownership_and_identity_work(project, environment):
     apply_fix((await problems(project, environment))["warn git"], environment)
     assert await problems(project, environment) == {}
     assert [path.name for path in project.iterdir()] == [".git"]
+
+
+async def test_the_operator_is_not_told_to_take_the_agents_name(project, environment, monkeypatch):
+    monkeypatch.setenv("LOGNAME", pwd.getpwuid(os.geteuid()).pw_name)
+    monkeypatch.delenv("CREDENTIALS_DIRECTORY", raising=False)
+    assert 'Run: git config --global user.name "YOUR NAME"' in (await problems(project, environment))["warn git"]
+    monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(project))  # as under `doctor --service`
+    assert "user.name band-opencode" in (await problems(project, environment))["warn git"]
 
 
 async def test_a_folder_that_cannot_be_written_fails_unless_the_agent_only_reads(environment):

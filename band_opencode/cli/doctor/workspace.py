@@ -1,5 +1,7 @@
 """Tries what an agent needs in its directory, as the account that will do the work: writing, git and ripgrep."""
 
+import getpass
+import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
@@ -14,6 +16,8 @@ Run = Callable[[Sequence[str]], Awaitable[Finished]]  # in the directory
 
 _TRY_WRITING = 'file=$(mktemp "$1/.band-opencode-doctor.XXXXXX") && rm "$file"'
 _FIND_RIPGREP = 'command -v rg || test -x "${XDG_CACHE_HOME:-$HOME/.cache}/opencode/bin/rg"'
+# The agent's name would go on the operator's own commits too.
+_SET_OWN_IDENTITY = 'git config --global user.name "YOUR NAME" && git config --global user.email "YOUR ADDRESS"'
 _GIT = ("env", "LANGUAGE=en", "git")
 
 
@@ -70,5 +74,6 @@ async def _identity(run: Run, account: str, directory: str, policies: list[Polic
     is_given_one = all(policy.confine for policy in policies)
     if is_given_one or (await run([*_GIT, "var", "GIT_COMMITTER_IDENT"])).exit_code == 0:
         return ok("git", f"works for {account} in {directory}")
-    fix = " && ".join(access.set_git_identity(account))
+    is_the_operator = account == getpass.getuser() and "CREDENTIALS_DIRECTORY" not in os.environ
+    fix = _SET_OWN_IDENTITY if is_the_operator else " && ".join(access.set_git_identity(account))
     return warn("git", f"{account} has no name and address to commit with. Run: {fix}")
