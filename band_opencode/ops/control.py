@@ -81,7 +81,7 @@ class Answer:
 
 
 Order = FindRoom | Send | AwaitOutcome | Identify | Reload | Locate | Prune
-ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
+ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")], config={"defer_build": True})
 ANSWER = TypeAdapter(Answer)
 
 

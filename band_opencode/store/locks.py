@@ -1,16 +1,15 @@
 """Keeps an agent from running twice on one host. The kernel releases both locks when their process dies."""
 
 import errno
+import fcntl
 import os
 import socket
 import struct
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from hashlib import sha256
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from band_opencode.core.errors import SetupError, StorageError
 
@@ -18,22 +17,26 @@ from band_opencode.core.errors import SetupError, StorageError
 @contextmanager
 def lock_state(state_dir: Path, name: str) -> Iterator[None]:
     """One process for each state file."""
-    lock, holder = FileLock(state_dir / f"{name}.lock", mode=0o600), state_dir / f"{name}.pid"
-    try:
-        state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock.acquire(blocking=False)
-        holder.touch(mode=0o600)
-        holder.write_text(str(os.getpid()))
-    except Timeout:
-        raise _already_running(name, holder.read_text() if holder.exists() else "") from None
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # unlike a bad setting, this can pass
-            raise StorageError(f"Cannot write in {state_dir} ({error.strerror}). Free some disk space.") from error
-        raise SetupError(f"Cannot use the state folder {state_dir} ({error.strerror}). Check `state_dir`.") from error
-    try:
+    holder = state_dir / f"{name}.pid"
+    with ExitStack() as stack:
+        try:
+            state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            lock = os.open(state_dir / f"{name}.lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            holder.touch(mode=0o600)
+            holder.write_text(str(os.getpid()))
+        except BlockingIOError:
+            raise _already_running(name, holder.read_text() if holder.exists() else "") from None
+        except OSError as error:
+            raise _cannot_use(state_dir, error) from error
         yield
-    finally:
-        lock.release()
+
+
+def _cannot_use(state_dir: Path, error: OSError) -> StorageError | SetupError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # unlike a bad setting, this can pass
+        return StorageError(f"Cannot write in {state_dir} ({error.strerror}). Free some disk space.")
+    return SetupError(f"Cannot use the state folder {state_dir} ({error.strerror}). Check `state_dir`.")
 
 
 @contextmanager

@@ -1,9 +1,9 @@
 """The records that a state file holds as JSON. With its tables, their schemas are the stored format."""
 
 import sqlite3
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, NewType, TypeVar
 
-from pydantic import Field, TypeAdapter
+from pydantic import ConfigDict, Field, TypeAdapter
 
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.requests import Request
@@ -13,11 +13,17 @@ from band_opencode.core.state import RoomState
 
 T = TypeVar("T")
 
-STATE = TypeAdapter(RoomState)
-REQUEST = TypeAdapter(Request)
-HISTORY_ENTRY = TypeAdapter(HistoryEntry)
-LEDGER = TypeAdapter(Ledger)
-ITEM: TypeAdapter[Item] = TypeAdapter(Annotated[Item, Field(discriminator="kind")])
+
+def _built_at_first_use(record: Any) -> TypeAdapter[Any]:
+    """For a quick start. pydantic takes no config for a bare dataclass, hence the `NewType`."""
+    return TypeAdapter(NewType("Record", record), config=ConfigDict(defer_build=True))  # type: ignore[arg-type]
+
+
+STATE: TypeAdapter[RoomState] = _built_at_first_use(RoomState)
+REQUEST: TypeAdapter[Request] = _built_at_first_use(Request)
+HISTORY_ENTRY: TypeAdapter[HistoryEntry] = _built_at_first_use(HistoryEntry)
+LEDGER: TypeAdapter[Ledger] = _built_at_first_use(Ledger)
+ITEM: TypeAdapter[Item] = _built_at_first_use(Annotated[Item, Field(discriminator="kind")])
 
 # Every place that holds a record, as the query that reads them all.
 BY_QUERY: dict[str, TypeAdapter[Any]] = {

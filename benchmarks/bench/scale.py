@@ -1,6 +1,7 @@
 """Scale, growth, soak and floods, against the replaying stand-in. Each yields (what, figure, target, is_met)."""
 
 import asyncio
+import gc
 import json
 import sqlite3
 import sys
@@ -107,6 +108,7 @@ async def many_rooms(recording):
         assert len(stage.replay.asks) == len(parked)
         share, _ = await stage.idle_load()
         yield "With 200 of them mid-turn, waiting for approval: CPU", f"{share:.2%} of a core", "under 2%", share < 0.02
+        gc.freeze()  # or collecting the stand-in's own 5,000 rooms would count as the bridge's delay
         waits = []
         for seat in parked:
             row = stage.say(seat, "approve")
