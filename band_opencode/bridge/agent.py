@@ -15,6 +15,7 @@ from zoneinfo import ZoneInfo
 import structlog
 import tzlocal
 
+from band_opencode.background.pacing import Pacer
 from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Refused, Unavailable
 from band_opencode.band.http import Session
@@ -24,8 +25,8 @@ from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.handles import Handles
 from band_opencode.bridge.leaving import OpenRuntimes, has_a_process_of_its_own, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
-from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.refusals import insist_on_identity
+from band_opencode.bridge.retrying import retry_band
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls

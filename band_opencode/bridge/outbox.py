@@ -9,10 +9,10 @@ from typing import Literal
 
 import structlog
 
+from band_opencode.background.pacing import Pacer
 from band_opencode.background.tasks import Tasks, run_to_end
 from band_opencode.band.errors import BandError, NotInRoom, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
-from band_opencode.bridge.pacing import Pacer
 from band_opencode.bridge.refusals import GivenUp, Patience, insist
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.core.errors import FatalError

@@ -10,7 +10,7 @@ from typing import TypeVar
 from band_opencode.background.retry import Backoff
 from band_opencode.band.errors import BandError, KeyRefused, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
-from band_opencode.bridge.pacing import retry_band
+from band_opencode.bridge.retrying import retry_band
 from band_opencode.core.model.chat import Identity
 
 T = TypeVar("T")

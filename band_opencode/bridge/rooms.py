@@ -9,12 +9,13 @@ from functools import partial
 
 import structlog
 
+from band_opencode.background.pacing import Pacer
 from band_opencode.band.errors import NotInRoom, Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, ControlMode, Listener
 from band_opencode.bridge.driver import RoomDriver, clock_origin
 from band_opencode.bridge.outbox import Finding
-from band_opencode.bridge.pacing import Pacer, retry_band
 from band_opencode.bridge.refusals import insist
+from band_opencode.bridge.retrying import retry_band
 from band_opencode.bridge.schedule_placement import SchedulePlacement
 from band_opencode.bridge.services import Services
 from band_opencode.bridge.titles import Titles

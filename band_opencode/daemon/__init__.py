@@ -24,9 +24,9 @@ from typing import Any
 import structlog
 
 from band_opencode import __version__
+from band_opencode.background.pacing import Pacer
 from band_opencode.band.http import open_session
 from band_opencode.bridge.agent import Shared
-from band_opencode.bridge.pacing import Pacer
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
 from band_opencode.daemon.agents import Agents

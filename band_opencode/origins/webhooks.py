@@ -13,8 +13,8 @@ from starlette.routing import Route
 
 from band_opencode.background.hosting import serving
 from band_opencode.background.listening import listen_at
+from band_opencode.background.pacing import Pacer
 from band_opencode.bridge.agent import AgentRunner
-from band_opencode.bridge.pacing import Pacer
 from band_opencode.bridge.submissions import NotNow
 from band_opencode.bridge.titles import UnknownRoom
 from band_opencode.core.events import Submitted

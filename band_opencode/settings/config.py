@@ -111,7 +111,8 @@ def _agents(top: TopTable, checker: Checker, wanted: Sequence[str]) -> dict[str,
 def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker: Checker) -> AgentConfig:
     where = dotted("agents", name)
     if not re.fullmatch(AGENT_NAME, name):
-        checker.report(f"{where} needs another name: up to 64 letters, digits, `-`, `_` and `.`, in ASCII.")
+        rule = "up to 64 letters, digits, `-`, `_` and `.`, in ASCII, starting with a letter or digit"
+        checker.report(f"{where} needs another name: {rule}.")
     own = checker.table(AgentTable, typed, where)
     if any(own.get(source) for source in KEY_SOURCES):
         defaults = {key: value for key, value in defaults.items() if key not in KEY_SOURCES}

@@ -5,9 +5,9 @@ import contextvars
 import time
 from contextlib import AsyncExitStack, closing, contextmanager
 
+from band_opencode.background.pacing import Pacer
 from band_opencode.band.http import open_session
 from band_opencode.bridge.agent import AgentRunner, Shared
-from band_opencode.bridge.pacing import Pacer
 from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
 from band_opencode.ops.logs import configure_logging

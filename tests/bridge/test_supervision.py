@@ -2,9 +2,9 @@
 
 import pytest
 
+from band_opencode.background.pacing import Pacer
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
-from band_opencode.bridge.pacing import Pacer
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.sandbox.model import Gate, Say
 from band_opencode.store.outbox import OutboxTable

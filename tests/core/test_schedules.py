@@ -74,7 +74,7 @@ def test_times_are_read_as_people_type_them(typed, cron, delay_s):
         ("in 20m", "Give a time"),
         ("in 2 months x", "Give a time"),
         ("tomorrow 9:00 x", "Give a time"),
-        ("in 0s x", "more than nothing"),
+        ("in 0s x", "longer than zero"),
         ("in 999d x", "at most a year"),
         ("daily 9 x", "`9am`"),
         ("daily 25:00 x", "`9am`"),

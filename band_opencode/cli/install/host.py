@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import band_opencode
+from band_opencode import OPENCODE_VERSION
 from band_opencode.cli.install.units import SYSTEM_PATH, Layout
 from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
@@ -79,7 +80,8 @@ def account(name: str) -> pwd.struct_passwd | None:
 def _program(name: str) -> Path:
     found = shutil.which(name)
     if found is None:
-        raise SetupError(f"Cannot find {name}. Install it with `npm install -g opencode-ai`, or pass --opencode PATH.")
+        install = f"npm install -g opencode-ai@{OPENCODE_VERSION}"
+        raise SetupError(f"Cannot find {name}. Install it with `{install}`, or pass --opencode PATH.")
     return Path(found).absolute()
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import band_opencode
+from band_opencode import OPENCODE_VERSION
 from band_opencode.cli.install import accounts, host, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.settings import files
@@ -76,7 +77,8 @@ def _out_of_reach(layout: Layout) -> Iterator[str]:
     if layout.opencode and (layout.server or layout.has_acp) and (closed := _closed_folder(user, layout.opencode)):
         yield (
             f"OpenCode will not start: it is inside {closed}, which {user} cannot enter. "
-            "Install it for all users (`sudo npm install -g opencode-ai`), then run `install` again."
+            f"Install it for all users (`sudo npm install -g opencode-ai@{OPENCODE_VERSION}`), "
+            "then run `install` again."
         )
     folder = units.plugin_copy(layout).parents[1]
     if layout.server and folder.exists() and (closed := _closed_folder(user, units.plugin_copy(layout).parent)):

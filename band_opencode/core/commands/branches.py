@@ -8,6 +8,7 @@ from band_opencode.core.jobs import Steps
 from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import Pushed
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, code_block, counted, listing, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
@@ -76,8 +77,10 @@ def project(room: Room, invocation: Invocation) -> str:
         return f"{unknown}This room works on {code(current)}. Choices: {listing([code(name) for name in names])}."
     if wanted == current:
         return f"This room already works on {code(current)}."
-    if state.turn or state.pending_commands:
+    if state.turn:
         return BUSY
+    if state.pending_commands:
+        return f"I am {notices.commanding(room)}. Try again when that is done."
     room.archive_session()
     worktrees.leave(room)
     state.project = None if wanted == DEFAULT_PROJECT else wanted

@@ -68,8 +68,10 @@ def _show(setting: Setting, room: Room) -> Steps:
 def models(room: Room, invocation: Invocation) -> Steps:
     catalog: Catalog = yield ReadCatalog(room.state.session)
     names = [name for name in catalog.models if invocation.argument.casefold() in name.casefold()]
+    if not catalog.models:
+        return "OpenCode has no models. The operator should run `opencode auth login` as the account that runs it."
     if not names:
-        return "No model matches that." if catalog.models else "OpenCode has no models. Run `opencode auth login`."
+        return "No model matches that."
     lines = [describe(room, "model")]
     for name in names[:MAX_MODELS_LISTED]:
         variants = catalog.models[name].variants

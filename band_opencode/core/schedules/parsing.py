@@ -58,7 +58,7 @@ def _prompt_after(time: re.Match[str]) -> str:
 def _delay_s(amounts: str) -> float:
     delay_s = sum(float(number) * _UNIT_S[unit[0]] for number, unit in re.findall(_AMOUNT, amounts.lower()))
     if not 0 < delay_s <= MAX_DELAY_S:
-        raise ValueError("The wait must be more than nothing, and at most a year.")
+        raise ValueError("The wait must be longer than zero, and at most a year.")
     return delay_s
 
 

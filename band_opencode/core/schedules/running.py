@@ -41,8 +41,8 @@ def configure(room: Room, tasks: Mapping[str, Task]) -> None:
     state = room.state
     for gone in [schedule for schedule in state.schedules if not schedule.set_by and schedule.name not in tasks]:
         state.schedules.remove(gone)
-        text = f"Schedule {gone.name} has ended: the config no longer has it, or no longer names this room alone."
-        room.notify(text, room.human_in_charge())
+        cause = "the config no longer has it, or its `room` no longer matches only this room"
+        room.notify(f"Schedule {gone.name} has ended: {cause}.", room.human_in_charge())
     for name, task in tasks.items():
         if (schedule := find(room, name)) is None:
             state.schedules.append(schedule := Schedule(name, task, None, room.now, room.timezone))

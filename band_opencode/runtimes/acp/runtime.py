@@ -115,7 +115,7 @@ class AcpRuntime:
     async def _catalog(self, session: Session | None) -> Catalog:
         if (acp := self._running()) and acp.lacks_options:
             if acp.link.is_prompting:
-                raise Problem("It takes a restart of OpenCode, which has to wait for this turn. Or `/stop` it first.")
+                raise Problem("That needs a restart of OpenCode. Wait for this turn, or `/stop` it first.")
             self._end_process()
             async with self._process(session) as acp, self._write_lock:
                 if session:

@@ -14,7 +14,7 @@ from band_opencode.runtimes.api1.failures import describe_bad_config
 from band_opencode.runtimes.api1.health import STUCK_STATUSES, DirectoryHealth
 from band_opencode.runtimes.http.client import BadConfig, Client, NotFound, Refused
 from band_opencode.runtimes.http.connections import Connections
-from band_opencode.runtimes.http.wording import plain
+from band_opencode.runtimes.http.wording import SESSION_GONE, plain
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ def _problem(status: int, body: Any, request: str) -> Problem:
         log.warning("opencode refused a request", request=request, status=status, detail=plain(detail))
         return Problem(text, str(status))
     if body.get("name") == "NotFoundError" and detail.startswith("Session not found"):
-        return SessionGone("OpenCode no longer has this room's session. Send the message again for a new one.", "404")
+        return SessionGone(SESSION_GONE, "404")
     return NotFound(text, "404")
 
 

@@ -21,10 +21,10 @@ from band_opencode.core.asks.types import (
 from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import messages, permissions
 from band_opencode.runtimes.api1.api import Instance
-from band_opencode.runtimes.api1.history import bare_patch
 from band_opencode.runtimes.api1.marked_lines import unmarked, unmarked_ask
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.client import NotFound, route
+from band_opencode.runtimes.http.wording import bare_patch
 from band_opencode.runtimes.protocol import Json
 
 _TOPICS: dict[str, Topic] = {

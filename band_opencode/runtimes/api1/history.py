@@ -86,10 +86,6 @@ def _hunks(lines: list[str]) -> Iterator[str]:
             yield f"@@ -{span(old, start, end)} +{span(new, start, end)} @@\n{''.join(lines[start:end])}"
 
 
-def bare_patch(patch: str) -> str:
-    return patch[max(patch.find("--- "), 0) :]  # the lines before only repeat the path
-
-
 async def undo(instance: Instance, session_id: str, prompt_id: str) -> None:
     await require(instance)
     message_id = await _message_id(instance, session_id, prompt_id)

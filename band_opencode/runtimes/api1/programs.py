@@ -17,6 +17,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http.client import route
+from band_opencode.runtimes.http.wording import lost_touch
 
 MAX_OUTPUT_CHARS = 1_000_000
 CLEAN_UP_TIMEOUT_S = 5
@@ -58,7 +59,7 @@ async def run(
     except TimeoutError:
         raise Problem(f"{name} did not finish in {timeout_s:g} s, so I stopped it.") from None
     except (WebSocketException, OSError) as error:
-        raise Problem(f"I lost touch with OpenCode while it ran {name}, which may have had its effect.") from error
+        raise lost_touch(name) from error
     finally:
         with suppress(Problem):
             await instance.call("DELETE", path, timeout=CLEAN_UP_TIMEOUT_S)

@@ -3,22 +3,16 @@
 import asyncio
 from contextlib import suppress
 
-import structlog
-
 from band_opencode.core import secret_files
 from band_opencode.core.model.choices import Model
 from band_opencode.core.model.problems import Problem, Unreachable
-from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http.client import BadConfig
 from band_opencode.runtimes.http.config import Config, selectable_modes
-from band_opencode.runtimes.http.wording import MOVED, plain
+from band_opencode.runtimes.http.project import MAX_SECRET_FILES, BaseProject
+from band_opencode.runtimes.http.wording import MOVED, cannot_open
 from band_opencode.runtimes.protocol import Json, ToolServer
-
-log = structlog.get_logger()
-
-MAX_SECRET_FILES = 10
 
 
 async def connect_tools(instance: Instance, name: str, url: str, token: str) -> Json:
@@ -36,23 +30,19 @@ async def require(instance: Instance, remedy: str = MOVED) -> list[Json]:
         raise
     except Problem as problem:
         await instance.unload()
-        raise Problem(f"OpenCode cannot open {code(instance.directory, 300)}. {remedy}", problem.code) from problem
+        raise cannot_open(instance.directory, remedy, problem.code) from problem
 
 
-class Project:
+class Project(BaseProject):
     def __init__(self, instance: Instance, secrets: Secrets) -> None:
+        super().__init__()
         self.instance = instance
-        self.running: dict[str, str] = {}  # session id to tool server name, for turns under way
         self._secrets = secrets
         self._config: Config | None = None
-        self._registered: dict[str, str] = {}  # tool server name to the URL that this process gave
-        self._verified: set[str] = set()
-        self._lock = asyncio.Lock()
 
     def invalidate(self) -> None:
-        """OpenCode may have restarted or reloaded, so what is cached here must be read again."""
         self._config = None
-        self._verified.clear()
+        super().invalidate()
 
     async def config(self, fresh: bool = False) -> Config:
         if fresh or self._config is None:
@@ -66,15 +56,6 @@ class Project:
             default_mode = settings.get("default_agent") or next(iter(selectable_modes(by_name.values())), "build")
             self._config = Config(models, by_name, settings.get("model"), default_mode)
         return self._config
-
-    def note_registered(self, tools: ToolServer, url: str) -> None:
-        """OpenCode has been given this URL, over HTTP or ACP. It does not say which one it holds."""
-        self._registered[tools.name] = url
-
-    async def keep_tools(self, tools: ToolServer) -> None:
-        """For a turn under way: check again only if OpenCode may have forgotten them."""
-        if tools.name not in self._verified:
-            await self._connect(tools)
 
     async def ensure_tools(self, tools: ToolServer) -> None:
         """Before each prompt. The directory must still be there, too."""
@@ -91,31 +72,12 @@ class Project:
                 file = await self.instance.get("/file/content", path=name)
                 self._secrets.add_found(secret_files.values_in(file["content"]))
 
-    async def _connect(self, tools: ToolServer) -> None:
-        url = await tools.url()
-        if not await self._has(tools, url):
-            async with self._lock:
-                if not await self._has(tools, url):
-                    await self._register(tools, url)
-        self._verified.add(tools.name)
+    async def _status_of(self, tools: ToolServer) -> Json:
+        return dict((await self.instance.get("/mcp")).get(tools.name, {}))
 
-    async def _has(self, tools: ToolServer, url: str) -> bool:
-        # Registering again kills calls in flight, so the last run's registration stands while its turns do.
-        inherited = tools.inherited_url if tools.name in self.running.values() else None
-        status = (await self.instance.get("/mcp")).get(tools.name, {}).get("status")
-        return status == "connected" and self._registered.get(tools.name, inherited) == url
-
-    async def _register(self, tools: ToolServer, url: str) -> None:
+    async def _register(self, tools: ToolServer, url: str) -> Json:
         self._config = None  # a missing registration means a new instance, which may have a new config
-        result = await connect_tools(self.instance, tools.name, url, tools.token)
-        if result.get("status") != "connected":
-            log.error("opencode could not connect to the band tools", cause=plain(str(result.get("error"))))
-            raise Problem(
-                "OpenCode could not connect to my Band tools. It must run on the same host as the bridge; "
-                "`band-opencode doctor` checks this."
-            )
-        self.note_registered(tools, url)
-        log.info("band tools registered over http")
+        return await connect_tools(self.instance, tools.name, url, tools.token)
 
 
 def _model(model: Json) -> Model:

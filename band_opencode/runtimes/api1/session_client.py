@@ -9,7 +9,6 @@ from band_opencode.core.effects import Prompt
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
-from band_opencode.core.output.text import code
 from band_opencode.core.state import Session
 from band_opencode.runtimes.api1 import asks, directories, foreign_prompts, messages, permissions, prompts, transcript
 from band_opencode.runtimes.api1.api import Instance
@@ -19,7 +18,7 @@ from band_opencode.runtimes.api1.prompt_watcher import PromptWatcher
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.rules import Rule
-from band_opencode.runtimes.http.wording import not_resumed
+from band_opencode.runtimes.http.wording import belongs_elsewhere, not_resumed
 from band_opencode.runtimes.protocol import Json, RoomContext
 
 
@@ -107,8 +106,7 @@ class SessionClient:
         try:
             stored: Json = await instance.get(route("session", session.id))
             if stored["directory"] != instance.directory:
-                before, now = code(stored["directory"], 300), code(instance.directory, 300)
-                raise Problem(f"It belongs to {before}, and this room now works in {now}.")
+                raise belongs_elsewhere(stored["directory"], instance.directory)
         except (SessionGone, Unreachable):
             raise
         except Problem as problem:

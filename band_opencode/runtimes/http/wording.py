@@ -6,7 +6,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code, shorten
 from band_opencode.core.state import Session
 
-_LOGIN = "The operator should run `opencode auth login` on the host."
+_LOGIN = "The operator should run `opencode auth login` as the account that runs OpenCode."
 TOO_LONG = "The conversation no longer fits the model's context. Try `/compact`, or `/new`."
 FILTERED = "The provider's content filter blocked the answer. Try rephrasing the request."
 LOGIN_REFUSED = f"The model's provider refused the login. {_LOGIN}"  # its own words may quote the key
@@ -45,3 +45,21 @@ def opencode_failed(detail: str) -> str:
 def not_resumed(session: Session, cause: Problem) -> Problem:
     text = f"I could not resume session {code(session.id)}. {cause} I have kept it; `/new` starts afresh."
     return Problem(text, cause.code)
+
+
+def cannot_open(directory: str, remedy: str = MOVED, status: str | None = "404") -> Problem:
+    return Problem(f"OpenCode cannot open {code(directory, 300)}. {remedy}", status)
+
+
+def belongs_elsewhere(its_directory: str, rooms_directory: str) -> Problem:
+    return Problem(
+        f"It belongs to {code(its_directory, 300)}, and this room now works in {code(rooms_directory, 300)}."
+    )
+
+
+def lost_touch(program: str) -> Problem:
+    return Problem(f"I lost touch with OpenCode while it ran {program}, which may have had its effect.")
+
+
+def bare_patch(patch: str) -> str:
+    return patch[max(patch.find("--- "), 0) :]  # the lines before only repeat the path

@@ -8,9 +8,8 @@ import httpx
 import structlog
 
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone
-from band_opencode.core.output.text import code
 from band_opencode.runtimes.http.client import Client, NoAnswer, NotFound, route
-from band_opencode.runtimes.http.wording import MOVED, SESSION_GONE, plain
+from band_opencode.runtimes.http.wording import SESSION_GONE, cannot_open, plain
 
 log = structlog.get_logger()
 
@@ -48,10 +47,6 @@ class Api(Client):
 
     async def wait_until_idle(self, session_id: str, timeout: float) -> None:
         await self.post(route("experimental", "session", session_id, "wait"), timeout=timeout)
-
-
-def cannot_open(directory: str, remedy: str = MOVED) -> Problem:
-    return Problem(f"OpenCode cannot open {code(directory, 300)}. {remedy}", "404")
 
 
 @dataclass(frozen=True, slots=True)

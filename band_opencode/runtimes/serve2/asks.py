@@ -21,6 +21,7 @@ from band_opencode.core.asks.types import (
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.rules import action_for
+from band_opencode.runtimes.http.wording import bare_patch
 from band_opencode.runtimes.process.plugin import MARK_ALWAYS, MARK_PATTERN
 from band_opencode.runtimes.protocol import Json
 from band_opencode.runtimes.serve2 import messages, transcript
@@ -99,7 +100,7 @@ class SessionTree:
         if name == "shell":
             detail, workdir = str(arguments.get("command", "")), str(arguments.get("workdir") or "")
         elif name == "edit" and (files := ask.get("metadata", {}).get("files")):
-            detail, _ = secret_files.screened_patch("".join(_bare_patch(file["patch"]) for file in files))
+            detail, _ = secret_files.screened_patch("".join(bare_patch(file["patch"]) for file in files))
         auto_rule = await self._auto_rule(ask, arguments, agent)
         topic = _TOPICS.get(name, "other")
         return Permission(ask["id"], name, patterns, always, detail, by_subagent, auto_rule, workdir, topic=topic)
@@ -125,10 +126,6 @@ class SessionTree:
             return {}, ""
         inputs = (call["state"]["input"] for call in transcript.tool_calls(step) if call["id"] == ask["source"]["id"])
         return next((arguments for arguments in inputs if isinstance(arguments, dict)), {}), step["agent"]
-
-
-def _bare_patch(patch: str) -> str:
-    return patch[max(patch.find("--- "), 0) :]  # the lines before only repeat the path
 
 
 def _fields(form: Json) -> list[Json]:

@@ -9,6 +9,7 @@ from band_opencode.core.jobs import Finished
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.output.text import code
 from band_opencode.runtimes.http.client import NotFound, route
+from band_opencode.runtimes.http.wording import lost_touch
 from band_opencode.runtimes.serve2.api import Location
 
 MAX_OUTPUT_BYTES = 1_000_000
@@ -44,7 +45,7 @@ async def run(
     except TimeoutError:
         raise Problem(f"{name} did not finish in {timeout_s:g} s, so I stopped it.") from None
     except (Unreachable, NotFound) as error:
-        raise Problem(f"I lost touch with OpenCode while it ran {name}, which may have had its effect.") from error
+        raise lost_touch(name) from error
     finally:
         with suppress(Problem):
             await location.send("DELETE", path, timeout=CLEAN_UP_TIMEOUT_S)

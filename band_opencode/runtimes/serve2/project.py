@@ -3,8 +3,6 @@
 import asyncio
 import time
 
-import structlog
-
 from band_opencode.core import secret_files
 from band_opencode.core.model.choices import Model
 from band_opencode.core.model.problems import Problem, Unreachable
@@ -12,17 +10,15 @@ from band_opencode.core.output.text import code
 from band_opencode.core.secrets import Secrets
 from band_opencode.runtimes.http.client import BadConfig, route
 from band_opencode.runtimes.http.config import Config, selectable_modes
+from band_opencode.runtimes.http.project import MAX_SECRET_FILES, BaseProject
 from band_opencode.runtimes.http.rules import rule
-from band_opencode.runtimes.http.wording import MOVED, TOOLS_UNREACHABLE, plain
+from band_opencode.runtimes.http.wording import MOVED, cannot_open, plain
 from band_opencode.runtimes.process.plugin import read_config
 from band_opencode.runtimes.protocol import Json, ToolServer
 from band_opencode.runtimes.serve2 import programs
-from band_opencode.runtimes.serve2.api import Location, cannot_open
-
-log = structlog.get_logger()
+from band_opencode.runtimes.serve2.api import Location
 
 PLUGIN_ID = "band-opencode"
-MAX_SECRET_FILES = 10
 RESOLVE_TIMEOUT_S = 30
 CONNECT_TIMEOUT_S = 30
 TOOLS_OFFERED_AFTER_S = 0.3  # OpenCode takes up a new server's tools 0.1 s after it connects, and does not say so
@@ -64,23 +60,19 @@ async def require(location: Location, remedy: str = MOVED) -> list[Json]:
         raise cannot_open(location.directory, remedy) from problem
 
 
-class Project:
+class Project(BaseProject):
     def __init__(self, location: Location, secrets: Secrets) -> None:
+        super().__init__()
         self.location = location
-        self.running: dict[str, str] = {}  # session id to tool server name, for turns under way
         self._secrets = secrets
         self._config: Config | None = None
         self._root: str | None = None
         self._real_path: str | None = None
-        self._registered: dict[str, str] = {}  # tool server name to the URL that this process gave
-        self._verified: set[str] = set()
-        self._lock = asyncio.Lock()
         self._path_lock = asyncio.Lock()
 
     def invalidate(self) -> None:
-        """OpenCode may have restarted or reloaded."""
         self._real_path = None
-        self._verified.clear()
+        super().invalidate()
 
     async def real_path(self) -> str:
         """With symbolic links resolved, as git and the sessions of OpenCode 1 have it."""
@@ -113,11 +105,6 @@ class Project:
         plugins = await self.location.get("/plugin")
         return any(plugin.get("id") == PLUGIN_ID and plugin["state"]["status"] == "active" for plugin in plugins)
 
-    async def keep_tools(self, tools: ToolServer) -> None:
-        """For a turn under way: check again only if OpenCode may have forgotten them."""
-        if tools.name not in self._verified:
-            await self._connect(tools)
-
     async def ensure_tools(self, tools: ToolServer) -> None:
         """Before each prompt. The directory must still be there, too, and its config may have changed."""
         entries, _ = await asyncio.gather(require(self.location), self.config(fresh=True))
@@ -144,28 +131,13 @@ class Project:
         for name in names[:MAX_SECRET_FILES]:
             self._secrets.add_found(secret_files.values_in(await self.location.read_file(name)))
 
-    async def _connect(self, tools: ToolServer) -> None:
-        url = await tools.url()
-        if not await self._has(tools, url):
-            async with self._lock:
-                if not await self._has(tools, url):
-                    await self._register(tools, url)
-        self._verified.add(tools.name)
+    async def _status_of(self, tools: ToolServer) -> Json:
+        return await _tools_status(self.location, tools.name)
 
-    async def _has(self, tools: ToolServer, url: str) -> bool:
-        # Registering again kills calls in flight, so the last run's registration stands while its turns do.
-        inherited = tools.inherited_url if tools.name in self.running.values() else None
-        status = await _tools_status(self.location, tools.name)
-        return status.get("status") == "connected" and self._registered.get(tools.name, inherited) == url
-
-    async def _register(self, tools: ToolServer, url: str) -> None:
-        result = await connect_tools(self.location, tools.name, url, tools.token)
-        if result.get("status") != "connected":
-            log.error("opencode could not connect to the band tools", cause=plain(str(result.get("error"))))
-            raise Problem(TOOLS_UNREACHABLE)
+    async def _register(self, tools: ToolServer, url: str) -> Json:
+        status = await connect_tools(self.location, tools.name, url, tools.token)
         await asyncio.sleep(TOOLS_OFFERED_AFTER_S)
-        self._registered[tools.name] = url
-        log.info("band tools registered over http")
+        return status
 
 
 def model_name(model: Json) -> str:

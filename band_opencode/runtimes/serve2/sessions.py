@@ -4,12 +4,11 @@ import asyncio
 
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.problems import Problem, SessionGone, Unreachable
-from band_opencode.core.output.text import code
 from band_opencode.core.policy import Policy
 from band_opencode.core.state import Session
 from band_opencode.runtimes.http.client import route
 from band_opencode.runtimes.http.config import Config
-from band_opencode.runtimes.http.wording import WORKTREE_LACKS_DENIES, not_resumed, plain
+from band_opencode.runtimes.http.wording import WORKTREE_LACKS_DENIES, belongs_elsewhere, not_resumed, plain
 from band_opencode.runtimes.protocol import Json, RoomContext
 from band_opencode.runtimes.serve2 import history, permissions, transcript
 from band_opencode.runtimes.serve2.api import Api
@@ -44,8 +43,7 @@ async def stored(project: Project, session: Session | None) -> Json | None:
     try:
         record = await _record(project.location.api, session.id)
         if (directory := record["location"]["directory"]) != project.location.directory:
-            before, now = code(directory, 300), code(project.location.directory, 300)
-            raise Problem(f"It belongs to {before}, and this room now works in {now}.")
+            raise belongs_elsewhere(directory, project.location.directory)
     except (SessionGone, Unreachable):
         raise
     except Problem as problem:

@@ -1,7 +1,7 @@
 from collections import Counter
 from types import SimpleNamespace
 
-from band_opencode.bridge import pacing
+from band_opencode.background import pacing
 
 
 async def test_a_long_line_moves_in_batches_at_the_same_rate(monkeypatch):
