@@ -71,6 +71,12 @@ def test_project_takes_only_the_operators_names_from_approvers_and_between_turns
     assert scene.room.policy.directory == "/project"
 
 
+def test_project_names_the_command_that_it_has_to_wait_for():
+    scene = Scene(projects={"docs": "/srv/docs"})
+    scene.say("/models")
+    assert "working on `/models`" in scene.reply_to("/project docs")
+
+
 def test_a_project_that_leaves_the_config_takes_its_session_with_it():
     scene = Scene(projects={"docs": "/srv/docs"})
     scene.say("/project docs")

@@ -1,5 +1,7 @@
 """Rooms on the real OpenCode 2, where it differs from version 1, and an upgrade from one to the other."""
 
+import re
+
 import pytest
 
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
@@ -8,7 +10,7 @@ from tests.e2e.test_files import PNG, media
 from tests.e2e.test_guards_shell import UNSEEN
 from tests.e2e.test_guiding import terminal_on
 from tests.support.guards import conversation, files, first_words, report, send, task, write
-from tests.support.world import bash
+from tests.support.world import bash, git
 
 
 @pytest.fixture
@@ -66,6 +68,35 @@ async def test_nothing_runs_unasked_and_no_session_leaves_its_place(world):
     await call(world, "POST", "/location/reload")
     accepting.say("work", bash("touch unruled"))
     await accepting.hears("is not valid JSON", "error")
+
+
+async def test_subagents_and_left_sessions_get_round_no_rule(world):
+    world.make_repository()
+    git(world.project, "worktree", "add", "-q", str(worktree := world.folder / "another-rooms"))
+    reviewer = {"mode": "subagent", "permission": {"bash": "deny"}}
+    world.configure_project({"permission": {"bash": {"touch ok*": "allow"}}, "agent": {"reviewer": reviewer}})
+    chat, before = await world.start(approval_mode="auto_accept"), files(world)
+    waiting = Call("bash", {"command": "until [ -e go ]; do sleep 0.05; done", "background": True})
+
+    assert "own rules deny" in await chat.ask("go", task(world, bash("touch ok"), report, subagent="reviewer"), report)
+    remove = f"await tools.opencode.worktree_remove({{directory: '{worktree}', force: true}})"
+    assert "other rooms work in them" in await chat.ask("go", Call("execute", {"code": remove}), report)
+    assert worktree.exists()
+
+    reply = await chat.ask("go", task(world, waiting, report), report)
+    assert "cannot run in the background" in reply
+    await chat.command("/mode plan")
+    await chat.ask("go", task(world, write(world, "resumed"), report, task_id=re.search(r"ses_\w+", reply)[0]), report)
+    assert files(world) == before
+
+    await chat.command("/mode build")
+    await chat.ask("build", waiting, Say("Started."), bash("touch unwatched"))
+    await chat.command("/new")
+    await chat.ask("hello", Say("Afresh."))
+    (world.project / "go").touch()
+    while not (asks := await call(world, "GET", f"/session/{chat.session_ids()[0]}/permission")):
+        assert "unwatched" not in files(world)
+    assert asks[0]["resources"] == ["touch unwatched"]
 
 
 async def test_a_private_server_gives_each_agent_its_tools_and_the_projects_commands(world):

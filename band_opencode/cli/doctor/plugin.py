@@ -21,5 +21,5 @@ async def examine(directory: Directory) -> Finding:
     return warn(
         "plugin",
         "It is not loaded, so a line such as `cd . > file` runs unasked, and commands get the server's password. "
-        + _ADD_IT,
+        f"OpenCode 2 loses more guards: see docs/runtimes.md. {_ADD_IT}",
     )

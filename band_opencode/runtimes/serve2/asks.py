@@ -18,7 +18,7 @@ from band_opencode.core.asks.types import (
     QuestionAnswer,
     Topic,
 )
-from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.model.problems import Problem, SessionGone, Unreachable
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.rules import action_for
 from band_opencode.runtimes.http.wording import bare_patch
@@ -42,9 +42,8 @@ class SessionTree:
     tool_server: str
 
     async def pending(self) -> tuple[Ask, ...]:
-        return tuple(
-            [_question(ask) if "fields" in ask else await self._permission(ask) for ask in await self._listed()]
-        )
+        asks = [_question(ask) if "fields" in ask else await self._permission(ask) for ask in await self._listed()]
+        return tuple(ask for ask in asks if ask)
 
     async def answer(self, answer: Answer) -> None:
         if not (ask := next((ask for ask in await self._listed() if ask["id"] == answer.ask_id), None)):
@@ -61,12 +60,23 @@ class SessionTree:
             reply = {"decision": "reject"} | ({"message": answer.feedback} if answer.feedback else {})
         else:
             reply = {"decision": "once"}  # OpenCode would save an `always` for the whole project, for good
+            if ask["action"] == "subagent":
+                await self._renew_rules_if_resumed(ask)
             if answer.feedback:  # it drops an approval's message
                 note = {"id": "msg_" + ask["id"].partition("_")[2], "resume": False, "metadata": transcript.OURS}
                 text = f"From the bridge, while you were working on this: {answer.feedback}"
                 with suppress(Problem):  # the approval matters more
                     await api.post(f"{path}/synthetic", note | {"text": text})
         await api.post(path + route("permission", ask["id"], "reply"), reply)
+
+    async def _renew_rules_if_resumed(self, ask: Json) -> None:
+        """A subagent keeps the rules that it began with, though the room's mode or config may have changed since."""
+        api, (arguments, _) = self.server.api, await self._tool_call_of(ask)
+        subagent_id = str((arguments or {}).get("sessionID"))
+        with suppress(SessionGone):  # OpenCode refuses the call, as it does for a session that is not a subagent
+            if subagent_id != self.session_id and await self._includes(subagent_id):
+                rules = (await api.get(route("session", self.session_id)))["permissions"]
+                await api.send("PATCH", route("session", subagent_id), {"permissions": rules})
 
     async def _fill_in(self, form: Json, answer: QuestionAnswer) -> None:
         api, path = self.server.api, route("session", form["sessionID"], "form", form["id"])
@@ -89,13 +99,15 @@ class SessionTree:
     async def _includes(self, session_id: str) -> bool:
         return session_id.startswith("ses") and await self.server.root_of(session_id) == self.session_id
 
-    async def _permission(self, ask: Json) -> Permission:
+    async def _permission(self, ask: Json) -> Permission | None:
         name, by_subagent = ask["action"], ask["sessionID"] != self.session_id
         patterns, always = tuple(ask["resources"]), tuple(ask.get("save", ()))
         if MARK_PATTERN in patterns:  # our plugin's, which nobody is shown
             patterns = tuple(pattern for pattern in patterns if pattern != MARK_PATTERN)
             always = tuple(pattern for pattern in always if pattern != MARK_ALWAYS)
         arguments, agent = await self._tool_call_of(ask)
+        if arguments is None:
+            return None  # not stored yet, so it cannot be judged; a later observation has it
         detail, workdir = json.dumps(arguments, ensure_ascii=False, indent=1) if arguments else "", ""
         if name == "shell":
             detail, workdir = str(arguments.get("command", "")), str(arguments.get("workdir") or "")
@@ -119,13 +131,19 @@ class SessionTree:
             return "background_subagent"
         return "allowed_subagent" if name == "subagent" and own_actions == {"allow"} else None
 
-    async def _tool_call_of(self, ask: Json) -> tuple[Json, str]:
+    async def _tool_call_of(self, ask: Json) -> tuple[Json | None, str]:
         """The arguments of the tool call that raised an ask, and the agent that made it."""
-        source = ask.get("source")
-        if not (step := source and await messages.one(self.server.api, ask["sessionID"], source["messageID"])):
+        if not (source := ask.get("source")):
             return {}, ""
-        inputs = (call["state"]["input"] for call in transcript.tool_calls(step) if call["id"] == ask["source"]["id"])
-        return next((arguments for arguments in inputs if isinstance(arguments, dict)), {}), step["agent"]
+        for wait_s in (0, 0.02, 0.2):  # the ask can come just before the arguments are stored
+            await asyncio.sleep(wait_s)
+            if step := await messages.one(self.server.api, ask["sessionID"], source["messageID"]):
+                inputs = [call["state"]["input"] for call in transcript.tool_calls(step) if call["id"] == source["id"]]
+                if not inputs:  # made by code in `execute`, which is stored as one call
+                    return {}, step["agent"]
+                if isinstance(inputs[0], dict):
+                    return inputs[0], step["agent"]
+        return None, ""
 
 
 def _fields(form: Json) -> list[Json]:

@@ -25,3 +25,9 @@ def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: b
     for_subagents = with_default("subagent", agent_rules, "ask")
     rules += [r | {"action": "ask"} if r["action"] == "allow" else r for r in for_subagents]
     return [{"action": r["permission"], "resource": r["pattern"], "effect": r["action"]} for r in rules]
+
+
+def with_asks(rules: list[Json]) -> list[Json]:
+    """A session's rules, made to ask wherever an attended room would."""
+    asks = [{"action": permission, "resource": "*", "effect": "ask"} for permission in _GATED]
+    return [ask for ask in asks if ask not in rules] + rules

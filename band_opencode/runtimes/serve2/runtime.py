@@ -43,6 +43,7 @@ class ServeRuntime:
         self._located: tuple[str | None, Project] | None = None  # with the worktree that it was located for
         self._catalog: Catalog | None = None  # as of the last `prepare`
         self._system: tuple[str, str] | None = None  # the last session to be given a system text, and that text
+        self._session_id: str | None = None  # the room's, when last seen
         self._watcher: PromptWatcher | None = None
         self._idle_watcher: IdleWatcher | None = None
         self._has_had_a_prompt = False  # since the room was last idle
@@ -53,6 +54,9 @@ class ServeRuntime:
 
     async def prepare(self, session: Session | None, choices: Choices) -> tuple[Session, str]:
         self._stop_watching()
+        self._move_to(session)
+        if session and (leaving := self._server.leaving.get(session.id)):
+            await asyncio.wait([leaving])  # or it would overwrite this turn's rules
         if session is None:
             self._located = None  # its worktree may have been removed since
         project = await self._room_project()
@@ -113,7 +117,9 @@ class ServeRuntime:
     async def _watch_prompt(self, session: Session, prompt_id: str) -> PromptWatcher:
         tree = self._tree(session)
         reader = ActivityReader(self._context.tools.name, tree.project.location.directory, await tree.project.root())
-        self.watch(None)
+        self._move_to(session)
+        self._stop_watching()
+        self._stop_idle_watching()
         self._has_had_a_prompt = True
         self._watcher = PromptWatcher(tree, self._context, reader, prompt_id)
         return self._watcher
@@ -162,15 +168,26 @@ class ServeRuntime:
     def watch(self, session: Session | None) -> None:
         if self._idle_watcher and self._idle_watcher.session == session:
             return
+        self._move_to(session)
         self._stop_watching()
-        if self._idle_watcher:
-            self._idle_watcher.close()
-            self._idle_watcher = None
+        self._stop_idle_watching()
         if session:
             self._idle_watcher = IdleWatcher(self._server, self._tasks, self._context, session)
             may_have_missed_one = self._has_had_a_prompt and session.followed_prompt_id  # straight after ours
             self._idle_watcher.read(only_if_busy=not may_have_missed_one)
             self._has_had_a_prompt = False
+
+    def _stop_idle_watching(self) -> None:
+        if self._idle_watcher:
+            self._idle_watcher.close()
+            self._idle_watcher = None
+
+    def _move_to(self, session: Session | None) -> None:
+        left_id, self._session_id = self._session_id, session.id if session else None
+        if left_id and left_id != self._session_id:
+            leaving = self._server.leaving
+            leaving[left_id] = self._tasks.spawn(sessions.leave(self._api, left_id), room=self._context.room_id)
+            leaving[left_id].add_done_callback(lambda _: leaving.pop(left_id, None))
 
     def release(self) -> None:
         self._stop_watching()

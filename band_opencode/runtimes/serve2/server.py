@@ -40,6 +40,7 @@ class Server(BaseServer):
         super().__init__(on_reconnect)
         self.api = api
         self.stream = EventStream(api, self._route)
+        self.leaving: dict[str, asyncio.Task[None]] = {}  # by session, while its rules are being changed
         self._secrets = secrets
         self._projects: dict[str, Project] = {}
         self._recently_busy: tuple[float, set[str]] = -math.inf, set()

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import structlog
+
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.problems import Problem, SessionGone, Unreachable
 from band_opencode.core.policy import Policy
@@ -14,6 +16,8 @@ from band_opencode.runtimes.serve2 import history, permissions, transcript
 from band_opencode.runtimes.serve2.api import Api
 from band_opencode.runtimes.serve2.project import Project, model_name, require
 from band_opencode.runtimes.serve2.server import Server
+
+log = structlog.get_logger()
 
 
 async def locate(server: Server, policy: Policy, worktree_directory: str | None) -> Project:
@@ -58,7 +62,8 @@ async def _record(api: Api, session_id: str) -> Json:
     except SessionGone:
         migration = await api.get("/experimental/migration/v1")
         if migration["status"] == "error":
-            raise Problem(f"OpenCode failed to carry over its earlier sessions: {plain(migration['error'])}.") from None
+            cause = plain(migration["error"])
+            raise Problem(f"OpenCode failed to carry over its earlier sessions: {cause}.") from None
         if migration["status"] != "completed":
             raise Unreachable("OpenCode is carrying over its earlier sessions.") from None
     return dict(await api.get(route("session", session_id)))
@@ -91,6 +96,17 @@ async def make_ready(
         changes.append(api.post(f"{path}/model", {"model": model}))
     await asyncio.gather(*changes)
     return record["id"], catalog
+
+
+async def leave(api: Api, session_id: str) -> None:
+    """The end of a background command wakes even a session that no room watches, which must not act unasked."""
+    path = route("session", session_id)
+    try:
+        rules = (await api.get(path)).get("permissions", [])
+        if (asking := permissions.with_asks(rules)) != rules:
+            await api.send("PATCH", path, {"permissions": asking})
+    except Problem as problem:
+        log.info("could not change the rules of a session that the room left", cause=str(problem))
 
 
 def _model(config: Config, catalog: Catalog, choices: Choices) -> Json | None:

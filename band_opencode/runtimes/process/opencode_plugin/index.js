@@ -100,12 +100,25 @@ function matches(subject, pattern) {
   return new RegExp(`^${escaped.replace(/ \.\*$/, "( .*)?")}$`, "s").test(subject)
 }
 
-async function forVersion2({ permission, session, shell, tool }) {
+const effectOf = (rules, action, resource) =>
+  rules.findLast((rule) => matches(action, rule.action) && matches(resource, rule.resource))?.effect
+
+async function forVersion2({ agent, permission, session, shell, tool }) {
   await shell.hook("create.before", ({ env }) => cleanEnvironment(env))
 
-  await tool.hook("execute.before", (call) => {
+  await tool.hook("execute.before", async (call) => {
     if (call.tool === "shell" && typeof call.input?.command === "string")
       call.input = { ...call.input, command: marked(call.input.command) }
+
+    // OpenCode checks its worktree tools against the rule for `edit`, so no rule can deny them alone.
+    const managesWorktrees = /^(opencode[._])?worktree_/.test(call.tool)
+    const runsInBackground = call.tool === "shell" && call.input?.background
+    if (!managesWorktrees && !runsInBackground) return
+    const { parentID, metadata } = await session.get({ sessionID: call.sessionID })
+    if (!metadata?.band_opencode) return
+    if (managesWorktrees) throw new Error("The bridge manages the worktrees, and other rooms work in them.")
+    // Its end would wake the subagent after the turn, with nobody watching.
+    if (parentID) throw new Error("A subagent's command cannot run in the background. Leave out `background`.")
   })
 
   // A subagent inherits the rule that shows the room's Band tools. The bridge would refuse its calls.
@@ -116,14 +129,19 @@ async function forVersion2({ permission, session, shell, tool }) {
     for (const name of Object.keys(tools)) if (shown.some((rule) => matches(name, rule.action))) delete tools[name]
   })
 
-  // An "always" from OpenCode's own terminal is saved for the whole project, and would overrule a room's asks.
+  // Two wrong allows become asks, which the bridge decides.
   await permission.hook("evaluate", async (check) => {
     if (check.effect !== "allow") return
-    const { permissions = [], metadata } = await session.get({ sessionID: check.sessionID })
-    const ruleFor = (resource) =>
-      permissions.findLast((rule) => matches(check.action, rule.action) && matches(resource, rule.resource))
-    if (metadata?.band_opencode && check.resources.some((resource) => ruleFor(resource)?.effect === "ask"))
-      check.effect = "ask"
+    const { parentID, permissions = [], metadata } = await session.get({ sessionID: check.sessionID })
+    if (!metadata?.band_opencode) return
+    const isRuled = (effect, rules) => check.resources.some((one) => effectOf(rules, check.action, one) === effect)
+    // An "always" from OpenCode's own terminal is saved for the whole project, and would overrule a room's asks.
+    if (isRuled("ask", permissions)) check.effect = "ask"
+    // A subagent inherits the room's exceptions, such as `git *`, which would overrule its own denies.
+    else if (parentID && ["shell", "edit"].includes(check.action)) {
+      const own = (await agent.get({ agentID: check.agent })).data.permissions
+      if (isRuled("deny", own)) check.effect = "ask"
+    }
   })
 }
 
