@@ -146,8 +146,10 @@ class OpenCodeServer:
             async with asyncio.timeout(START_TIMEOUT_S), self.client() as client:
                 while self.pid:
                     with suppress(httpx.TransportError):
-                        # OpenCode 2 answers this with its web page, which shows as much.
-                        if (await client.get("/global/health", timeout=PROBE_TIMEOUT_S)).is_success:
+                        health = await client.get("/global/health", timeout=PROBE_TIMEOUT_S)
+                        if "html" in health.headers.get("content-type", ""):  # OpenCode 2's page is up before its API
+                            health = await client.get("/api/session/active", timeout=PROBE_TIMEOUT_S)
+                        if health.is_success:
                             return
                     await asyncio.sleep(0.03)
         problem = f"was not healthy after {START_TIMEOUT_S} s" if self.pid else "exited while starting"

@@ -77,7 +77,7 @@ async def test_a_service_is_handed_the_originals_or_reads_them(band, coder, daem
     daemon.config["agents"]["tester"]["runtime"] = "acp"
     daemon.write_config()
     os.kill(daemon.pid, signal.SIGHUP)
-    await band.until(lambda: any("runtime acp" in line for line in daemon.lines), 30)
+    await band.until(lambda: any("for acp rooms" in line for line in daemon.lines), 30)
     assert daemon.logged("reloaded")[1]["changes"] == ["Updated agent tester."]
     key_file.write_text("")
     assert "api_key_file (credential tester.key) is empty" in (await reload()).err

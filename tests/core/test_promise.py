@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from itertools import count
 
+import hypothesis
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -224,11 +225,19 @@ class Promise(RuleBasedStateMachine):
         self.hear(*stranded, prompt)
         if not work and prompt.text.startswith("<message"):  # a steer has a turn of its own
             self.last_work[session_id] = steers_in(prompt.text)[0]
+        elif not work and (steer := self.steer_that_began_a_run(session_id)):
+            self.last_work[session_id] = steer
         assert session_id in self.last_work, "a session was told to carry on with nothing"
         self.runs[prompt.id] = Run(self.last_work[session_id], session_id)
         if (turn := self.scene.state.turn) and turn.number == send.turn:
             wanted = turn.request.body.removeprefix("/steer ")
             assert self.last_work[session_id] == wanted, "the model was told to carry on with other work"
+
+    def steer_that_began_a_run(self, session_id):
+        """The turn's own request, if so. The model has it, though the turn before may have been continued since."""
+        turn = self.scene.state.turn
+        run = turn and self.runs.get(turn.request.prompt_id)
+        return run.work if run and run.session_id == session_id and run.work in steers_in(turn.request.text) else None
 
     @precondition(lambda self: self.running)
     @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "interrupted"]), hints=st.integers(0, 2))
@@ -363,6 +372,7 @@ TestPromise.settings = settings(
     stateful_step_count=60,
     derandomize=True,
     database=None,
+    phases=[hypothesis.Phase.generate],  # shrinking outlasts the test's time limit, which hides the failure
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )

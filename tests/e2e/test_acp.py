@@ -115,7 +115,7 @@ async def test_an_agent_that_cannot_resume_ignores_cancels_and_sends_partial_opt
 
     assert "It stays `auto`" in await chat.command("/mode plan")
     assert "`/models` restarts it" in await chat.command("/model scripted/smart")
-    assert "has to wait for this turn" in await chat.command("/models")
+    assert "Wait for this turn" in await chat.command("/models")
     processes = descendants(world)
     await chat.command("/stop")
     assert await chat.ended(row) == "cancelled"
@@ -130,7 +130,7 @@ async def test_an_agent_that_cannot_resume_ignores_cancels_and_sends_partial_opt
     assert (agent.methods().count("initialize"), agent.methods().count("new")) == (3, 1)
 
 
-async def test_a_turn_moves_from_acp_to_a_private_server_that_is_restarted_and_leaves_nothing(world):
+async def test_a_room_moves_from_acp_to_a_private_server_that_is_restarted_and_leaves_nothing(world):
     chat = await world.start(approval_mode="auto_accept")
     cut, processes = await running_a_command(world, chat, Say("Carried on."))
     await world.daemon.kill()
@@ -141,6 +141,9 @@ async def test_a_turn_moves_from_acp_to_a_private_server_that_is_restarted_and_l
     assert (await chat.settled(cut), chat.texts()[-1]) == ("processed", "Carried on.")
     assert ((world.project / "count").read_text(), len(chat.session_ids())) == ("ran\n", 1)
 
+    # The cut turn was finished on acp, where it began. The next is the server's.
+    assert await chat.ask("and now?", Say("Moved.")) == "Moved."
+    await world.until(lambda: world.daemon.logged("opencode acp ended"))
     opencode(world).kill()
     _, processes = await running_a_command(world, chat)
     assert len(world.daemon.logged("opencode serve exited; starting it again")) == 1

@@ -18,6 +18,7 @@ async def test_undo_and_compact_recover_a_session_that_the_provider_refuses(worl
 
     for opening in [opening for opening in model.HOUSEKEEPING if "summarization" in opening]:
         monkeypatch.delitem(model.HOUSEKEEPING, opening)  # a provider judges the request for a summary like any other
+    monkeypatch.setattr(model, "SUMMARY_REQUEST", "matches nothing")
     monkeypatch.setattr(world.model, "fallback", provider)
     chat = await world.start(approval_mode="auto_accept")
 

@@ -15,7 +15,10 @@ from band_opencode.core.state import Action, Outcome, Turn
 from band_opencode.core.turn import accounting, lifecycle
 
 MAX_CHILD_ROOMS = 1000
-MISSING_REPLY = "The model ended its turn without a reply. Send the message again, or rephrase it."
+MISSING_REPLY = (
+    "The model ended its turn without a reply, and did not call `band_no_reply` to say that none is needed. "
+    "Send the message again, or rephrase it."
+)
 NO_ROOM_FOR_AN_ANSWER = "The model reached its output limit before it began its answer. Ask for less at a time."
 TRUNCATED = "_(Cut off at the model's output limit. Ask me to go on.)_"
 WAY_OUT = (
