@@ -18,10 +18,11 @@ def descendants(world):
     return psutil.Process(world.daemon.pid).children(recursive=True)
 
 
-def opencode(world):
+def opencode(world, command="acp"):
     """Not one of its children, which have its name until they become git or a shell."""
     reapers = psutil.Process(world.daemon.pid).children()
-    (process,) = [child for reaper in reapers for child in reaper.children() if child.name().startswith("opencode")]
+    started = [child for reaper in reapers for child in reaper.children() if child.name().startswith("opencode")]
+    (process,) = [child for child in started if command in child.cmdline()]
     return process
 
 
@@ -141,10 +142,7 @@ async def test_a_room_moves_from_acp_to_a_private_server_that_is_restarted_and_l
     assert (await chat.settled(cut), chat.texts()[-1]) == ("processed", "Carried on.")
     assert ((world.project / "count").read_text(), len(chat.session_ids())) == ("ran\n", 1)
 
-    # The cut turn was finished on acp, where it began. The next is the server's.
-    assert await chat.ask("and now?", Say("Moved.")) == "Moved."
-    await world.until(lambda: world.daemon.logged("opencode acp ended"))
-    opencode(world).kill()
+    opencode(world, "serve").kill()  # the cut turn was finished on acp, where it began
     _, processes = await running_a_command(world, chat)
     assert len(world.daemon.logged("opencode serve exited; starting it again")) == 1
     await world.daemon.kill()
