@@ -23,6 +23,7 @@ from band_opencode.core.model.observations import Observation, Progress, Step
 from band_opencode.core.model.problems import Problem, SessionBusy, Unreachable
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.state import Outcome, Phase
+from band_opencode.core.turn.steering import MAX_STEERS
 from tests.support.rules import GUEST, OWNER, Scene
 
 choice = st.integers(0, 50)
@@ -98,6 +99,7 @@ class Promise(RuleBasedStateMachine):
         self.sent.append(self.scene.say(text))
         self.calls_go_through(then)
 
+    @precondition(lambda self: sum(message.text.startswith("/steer") for message in self.sent) < MAX_STEERS)
     @rule(then=st.integers(0, 4))
     def someone_steers(self, then):
         self.sent.append(self.scene.say(f"/steer steer-{len(self.sent)}"))
