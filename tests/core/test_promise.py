@@ -99,7 +99,7 @@ class Promise(RuleBasedStateMachine):
         self.sent.append(self.scene.say(text))
         self.calls_go_through(then)
 
-    @precondition(lambda self: sum(message.text.startswith("/steer") for message in self.sent) < MAX_STEERS)
+    @precondition(lambda self: sum(len(steers_in(message.text)) for message in self.sent) < MAX_STEERS)
     @rule(then=st.integers(0, 4))
     def someone_steers(self, then):
         self.sent.append(self.scene.say(f"/steer steer-{len(self.sent)}"))
