@@ -358,12 +358,15 @@ class Promise(RuleBasedStateMachine):
 
         outcomes = dict(self.outcomes())
         assert len(scene.notes("error")) == list(outcomes.values()).count(Outcome.FAILED)
+        # A held request starts afresh in a new session. Its steers stay in the old one, read or not.
+        was_started_afresh = "held" in scene.outcomes and any(m.text.endswith("/new") for m in self.sent)
+        may_be_heard_twice = was_started_afresh or (self.lost_an_answer and "held" in scene.outcomes)
         for message in self.sent:
             assert scene.settlements(message), f"{message.text} was never settled"
             for steer in steers_in(message.text):
                 (entry,) = (entry for entry in scene.history if entry.id == message.id)
-                assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed")
-                assert len(self.steers_heard[steer]) <= 1 or (self.lost_an_answer and "held" in scene.outcomes)
+                assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed") or was_started_afresh
+                assert len(self.steers_heard[steer]) <= 1 or may_be_heard_twice
             if work_in(message.text):
                 assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
 
