@@ -7,6 +7,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from random import Random
 from typing import Any, Self, TypeVar
@@ -25,6 +26,7 @@ START_TIMEOUT_S = 60
 CHANCE_TO_STRIKE_S = 8  # how long a fault waits for the request or the write that it is aimed at
 APPROVAL_DELAY_S = 0.2
 WEBHOOK_SECRET = "a-secret-that-only-this-run-uses"
+NEVER_RAN = "Interaction cancelled"  # OpenCode 2 fails a call whose ask a reload drops, and the run goes on
 HABITS = ("plain", "tool", "asking")  # replies with its final text; with band_send_message; after an approval
 
 
@@ -140,8 +142,8 @@ class Stage(ABC):
             self.provider_refusals -= 1
             return Fail(429, "Slow down", retry_after=0.5)
         lane, name = self._jobs[request.marker]
-        roles = [message["role"] for message in reversed(request.messages)]
-        calls_made = roles[: roles.index("user")].count("tool")
+        since_prompt = takewhile(lambda message: message["role"] != "user", reversed(request.messages))
+        calls_made = sum(message["role"] == "tool" and NEVER_RAN not in str(message) for message in since_prompt)
         if calls_made == 0:
             is_warned = "check before repeating" in request.user_text
             check = f"grep -qx {name} {lane.log.name} || " if is_warned else ""

@@ -6,6 +6,8 @@ from random import Random
 from band_opencode.sandbox.proxy import Event
 from benchmarks.chaos.runtimes import ServeStage
 
+# Each loads by itself after a reload, so one can stay at 503 while the others work.
+MAY_STICK = ("/session/status", "/agent", "/config", "/config/providers", "/command", "/skill", "/mcp", "/permission")
 PROMPT = "/prompt(_async)?$"  # on either version
 
 
@@ -22,8 +24,8 @@ async def reload_opencode(stage: ServeStage, random: Random) -> None:
         stage.note_cut()
         await stage.call_opencode("POST", "/api/location/reload" if stage.is_on_version_2 else "/instance/dispose")
         await asyncio.sleep(2)
-        if await stage.call_opencode("GET", "/session/status") == 503:
-            print("        OpenCode did not survive its reload, so it is restarted as an operator would", flush=True)
+        if stuck := [path for path in MAY_STICK if await stage.call_opencode("GET", path) == 503]:
+            print(f"        OpenCode answers 503 for {stuck[0]}, so it is restarted as an operator would", flush=True)
             stage.note_cut()
             await stage.opencode.kill()
             await stage.opencode.start()
