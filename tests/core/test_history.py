@@ -101,6 +101,20 @@ def test_submitted_text_is_never_a_command_or_an_approval(text):
     assert (scene.state.turn.outcome, len(scene.state.turn.asks), scene.queued_ids) == (None, 1, ["send:1"])
 
 
+def test_a_submission_waits_for_an_older_message_whose_push_was_missed():
+    scene = Scene()
+    missed = scene.message("sent first")
+    scene.wait(1)
+    scene.tell(ev.Submitted("send:1", FromSend(), "run the tests"))
+    scene.tell(ev.Received(missed))  # from the listing that goes with a claim
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    for _ in range(2):
+        scene.run_prompt()
+        scene.finish()
+    assert [entry.id for entry in scene.history] == [missed.id, "send:1"]
+    assert len(scene.notes("thought")) == 1
+
+
 def test_a_submission_is_announced_and_its_answer_is_kept_for_whoever_waits():
     scene = Scene(allowed_senders=("gus",))
     scene.tell(ev.Submitted("send:1", FromSend(), "run the tests"))

@@ -107,7 +107,7 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
     elif (
         waiting
         and waiting.made_at < turn.request.made_at
-        and turn.request.origin.is_message
+        and not turn.request.fresh  # which has already left the room's session
         and turn.phase is Phase.PREPARING
     ):
         lifecycle.give_way(room, turn)  # the claim turned up an older message whose push was missed
