@@ -26,21 +26,23 @@ class Guest:
 
     async def boot(self):
         ours, theirs = socket.socketpair()
-        with theirs, (self._folder / "console.log").open("ab") as console:
+        our_echo, their_echo = socket.socketpair()
+        lines = (theirs.fileno(), their_echo.fileno())
+        with theirs, their_echo, (self._folder / "console.log").open("ab") as console:
             kernel = await asyncio.create_subprocess_exec(
-                *("linux.uml", *KERNEL_OPTIONS.split(), f"ssl0=fd:{theirs.fileno()}"),
+                *("linux.uml", *KERNEL_OPTIONS.split(), f"ssl0=fd:{lines[0]}", f"ssl1=fd:{lines[1]}"),
                 cwd=self._folder,
                 stdin=DEVNULL,
                 stdout=console,
                 stderr=console,
-                pass_fds=[theirs.fileno()],
+                pass_fds=lines,
                 start_new_session=True,
             )
         self._processes.append(kernel)
         async with asyncio.timeout(BOOT_TIMEOUT_S):
             from_guest, to_guest = await asyncio.open_connection(sock=ours)
             assert await from_guest.readline() == b"ready\n", (self._folder / "console.log").read_text()
-            await self._log_in(from_guest, to_guest)
+            await self._log_in(from_guest, to_guest, our_echo)
 
     async def cut_power(self):
         """Whatever the guest's kernel has not written to its disk is lost."""
@@ -63,11 +65,11 @@ class Guest:
         assert code is None or process.returncode == code, output
         return output
 
-    async def _log_in(self, from_guest, to_guest):
+    async def _log_in(self, from_guest, to_guest, echo):
         """This one connection carries the forwarded ports and every later command."""
 
         async def relay(from_ssh, to_ssh):
-            await asyncio.gather(_copy(from_ssh, to_guest), _copy(from_guest, to_ssh))
+            await asyncio.gather(_feed(from_ssh, to_guest, echo), _copy(from_guest, to_ssh))
 
         (self._folder / "ssh.sock").unlink(missing_ok=True)
         forwards = [f"-R127.0.0.1:{port}:127.0.0.1:{port}" for port in self._ports]
@@ -98,6 +100,15 @@ class Guest:
             stderr=stderr,
             start_new_session=True,
         )
+
+
+async def _feed(reader, writer, echo_socket):
+    """The serial line stops for good if its 4 KB buffer fills. So the guest echoes what it reads, on a second line."""
+    echo, unused = await asyncio.open_connection(sock=echo_socket)
+    with closing(writer), closing(unused), suppress(OSError, asyncio.IncompleteReadError):
+        while data := await reader.read(2048):
+            writer.write(data)
+            await echo.readexactly(len(data))
 
 
 async def _copy(reader, writer):
