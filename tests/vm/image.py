@@ -29,7 +29,7 @@ SERIAL_LOGIN = """
 After=systemd-user-sessions.service systemd-logind.service
 [Service]
 RuntimeDirectory=sshd
-ExecStart=sh -c 'exec <>/dev/ttyS0 >&0 3<>/dev/ttyS1; stty raw -echo; stty raw -echo <&3; echo ready; \\
+ExecStart=sh -c 'exec </dev/ttyS0 >/dev/ttyS0 3<>/dev/ttyS1; stty raw -echo; stty raw -echo <&3; echo ready; \\
     tee /dev/ttyS1 | /usr/sbin/sshd -i'
 [Install]
 WantedBy=multi-user.target
