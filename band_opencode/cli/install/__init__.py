@@ -103,5 +103,6 @@ def _commands(config: Config, layout: Layout, is_update: bool) -> list[str]:
         start.append(f"{systemctl} try-restart {services} 'band-opencode@*'")
     start.append(f"{systemctl} enable --now {services}")
     if layout.for_user:
-        return [*start, "loginctl enable-linger"]
+        # Without polkit, only root may let a user's services outlast their login.
+        return [*start, 'loginctl enable-linger || sudo loginctl enable-linger "$USER"']
     return [*accounts.commands(config, layout), *start, with_sudo(["doctor", "--service"], layout.config)]
