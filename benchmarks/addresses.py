@@ -1,8 +1,10 @@
 """A loopback address for a listener that has to be named in a config before it starts."""
 
-import socket
+from band_opencode.background.ports import ReservedPort
+
+_kept_until_exit: list[ReservedPort] = []
 
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    _kept_until_exit.append(port := ReservedPort())
+    return port.address

@@ -10,6 +10,8 @@ from typing import Any, Self, TypeVar
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from band_opencode.background.ports import ReservedPort
+
 T = TypeVar("T")
 
 HANG_UP = "sandbox.hang_up"
@@ -23,7 +25,8 @@ class Host:
     """An ASGI app on a loopback port, which it keeps across `stop` and `start`."""
 
     def __init__(self, app: ASGIApp) -> None:
-        self.port = 0
+        self._reserved = ReservedPort()
+        self.port = self._reserved.number
         self._app = app
         self._server: uvicorn.Server | None = None
 
@@ -60,7 +63,6 @@ class Host:
         listener = socket.socket(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(("127.0.0.1", self.port))
-        self.port = listener.getsockname()[1]
         # `startup` rather than `serve`, which would take over the process's signal handlers.
         self._server = uvicorn.Server(config)
         self._server.lifespan = config.lifespan_class(config)

@@ -5,12 +5,13 @@ import json
 import os
 import shutil
 import signal
-import socket
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
 import httpx
+
+from band_opencode.background.ports import ReservedPort
 
 START_TIMEOUT_S = 60
 PROBE_TIMEOUT_S = 0.15  # a request that arrives just as the port opens is never answered
@@ -73,7 +74,8 @@ class OpenCodeServer:
         self.password = password
         config = {"plugin": [PLUGIN.as_uri()]} | (config or {})  # as in the unit that `install` writes
         self.environment = opencode_environment(home, model_url, config, path) | {"OPENCODE_SERVER_PASSWORD": password}
-        self.port = _free_port()
+        self._reserved = ReservedPort()
+        self.port = self._reserved.number
         self.url = f"http://127.0.0.1:{self.port}"
         self.log_path = home / "opencode.log"
         self._home = home
@@ -192,11 +194,6 @@ def forestall_plugin_install(config_dir: Path) -> None:
     (config_dir / "node_modules").mkdir(parents=True, exist_ok=True)
     lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}
     (config_dir / "package-lock.json").write_text(json.dumps(lock))
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
 
 
 def _process_groups_under(pid: int) -> set[int]:

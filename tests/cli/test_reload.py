@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from band_opencode.background.ports import ReservedPort
 from band_opencode.store.locks import lock_state
 from tests.support.forked import ForkedDaemon
 
@@ -97,8 +98,8 @@ async def test_the_listener_moves_on_its_own_port_and_loose_ends_are_named(band,
     }
     said = (await reload()).out
     assert ("nothing can reach them" in said, "Schedule nightly cannot run" in said) == (True, True)
-    with socket.create_server(("127.0.0.2", 0)) as taken:
-        port = taken.getsockname()[1]
+    reserved = ReservedPort()
+    with socket.create_server(("127.0.0.2", port := reserved.number)):
         for host, code in (("127.0.0.1", 0), ("localhost", 0), ("127.0.0.2", 1)):
             daemon.config["webhooks"] = {"listen": f"{host}:{port}"}
             assert (await reload()).code == code

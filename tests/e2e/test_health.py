@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import socket
 from contextlib import suppress
 
 import httpx
@@ -12,6 +11,7 @@ from band_opencode.cli.status import describe
 from band_opencode.ops.status_socket import read_statuses
 from band_opencode.sandbox.model import Say
 from band_opencode.sandbox.opencode import forestall_plugin_install
+from benchmarks.addresses import free_address
 from tests.support.raw_http import RawServer, response
 from tests.support.world import PATIENCE_S
 
@@ -71,8 +71,7 @@ async def test_a_directory_at_499_is_reloaded(world):
 
 
 async def test_a_directory_at_503_shows_until_it_recovers_even_with_no_message_waiting(world):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        address = f"127.0.0.1:{listener.getsockname()[1]}"
+    address = free_address()
     world.config["health"] = {"listen": address}
     chat = await world.start(proxy=True)
 

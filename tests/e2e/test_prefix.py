@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-import socket
 from itertools import pairwise
 
 import httpx
@@ -10,6 +9,7 @@ import pytest
 
 from band_opencode.cli import main
 from band_opencode.sandbox.model import Call, Gate, Say
+from benchmarks.addresses import free_address
 from tests.support.world import bash
 
 SECRET = "a-secret-of-the-hook"
@@ -17,8 +17,7 @@ OWNER = "@olive (human, your owner)"
 
 
 def add_webhook(world, chat):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        world.config["webhooks"] = {"listen": (address := f"127.0.0.1:{free.getsockname()[1]}")}
+    world.config["webhooks"] = {"listen": (address := free_address())}
     (secret_file := world.folder / "ci.secret").write_text(SECRET)
     hook = {"room": chat.id, "prompt": world.model.script(Say("Hooked.")), "secret_file": secret_file}
     world.config["agents"]["coder"]["webhooks"] = {"ci": hook}

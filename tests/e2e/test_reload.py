@@ -6,6 +6,7 @@ import socket
 import httpx
 import pytest
 
+from band_opencode.background.ports import ReservedPort
 from band_opencode.cli import main
 from band_opencode.sandbox.model import Gate, Say
 
@@ -33,8 +34,9 @@ async def test_a_turn_outlasts_reloads_and_a_restart_and_its_agents_removal(worl
     hook = {"room": "CI", "prompt": world.model.script(last), "secret_file": secret_file}
     world.config["agents"]["tester"]["webhooks"] = {"ci": hook}
     world.config["agents"]["coder"]["schedules"] = {"nightly": {"room": chat.id, "cron": "0 2 * * *", "prompt": "Go."}}
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        world.config["webhooks"] = {"listen": (address := f"127.0.0.1:{taken.getsockname()[1]}")}
+    port = ReservedPort()
+    world.config["webhooks"] = {"listen": (address := port.address)}
+    with socket.create_server(("127.0.0.1", port.number)):
         code, said = await reload(world, capsys)
     assert (code, f"Nothing was changed. Cannot listen on {address}" in said) == (1, True)
     assert "nightly" not in await chat.command("/schedules")

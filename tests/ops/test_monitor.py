@@ -17,6 +17,7 @@ from band_opencode.ops import status_socket
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.monitor import monitor
 from band_opencode.ops.status_socket import read_statuses
+from benchmarks.addresses import free_address
 
 ROOM = RoomStatus("room-1", "waiting", "ses_1", 940.0, "ana\x1b[2J", asks=1, queued=2)
 CODER = AgentStatus("coder", "ana/coder", "up", None, 5, (ROOM,), 3, 1.5, 20.0)
@@ -26,11 +27,6 @@ CUT_OFF = replace(HEALTHY, opencode="down", agents=(replace(CODER, band="connect
 
 def watch(state_dir, status=lambda: HEALTHY, listen=None, metrics=None):
     return monitor(state_dir=state_dir, listen=listen, status=status, metrics=metrics or Metrics())
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as vacant:
-        return f"127.0.0.1:{vacant.getsockname()[1]}"
 
 
 @pytest.mark.parametrize("folder", ["state", "deep" * 40], ids=["short", "too long for an address"])

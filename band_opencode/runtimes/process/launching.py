@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -12,6 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from band_opencode import OPENCODE_VERSION
+from band_opencode.background.ports import ReservedPort
 
 NOT_INSTALLED = f"`opencode` is not on PATH. Install it with `npm install -g opencode-ai@{OPENCODE_VERSION}`."
 USERNAME = "opencode"
@@ -48,13 +48,12 @@ def installed_major(environment: Mapping[str, str]) -> int | None:
 
 
 class Address:
-    """Where a child's HTTP server is to listen, and how it is told so."""
+    """Where a child's HTTP server is to listen, and how it is told so. Keep this for as long as the child may start."""
 
     def __init__(self, password: str) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as listener:
-            port = listener.getsockname()[1]
-        self.url = f"http://127.0.0.1:{port}"
-        self.arguments = ("--hostname", "127.0.0.1", "--port", str(port))
+        self._port = ReservedPort()
+        self.url = f"http://{self._port.address}"
+        self.arguments = ("--hostname", "127.0.0.1", "--port", str(self._port.number))
         # OpenCode 2 prefers the shorter name, so an inherited one must not stand.
         passwords = dict.fromkeys(("OPENCODE_SERVER_PASSWORD", "OPENCODE_PASSWORD"), password)
         self.variables = {"OPENCODE_SERVER_USERNAME": USERNAME, **passwords}

@@ -25,10 +25,10 @@ class PrivateServer:
         if (program := find_opencode(environment)) is None:
             raise SetupError(NOT_INSTALLED)
         self.password = secrets.token_urlsafe(24)
-        address = Address(self.password)
-        self.url = address.url
-        self._command = (program, "serve", *address.arguments)
-        self._environment = with_plugin(environment) | address.variables
+        self._address = Address(self.password)
+        self.url = self._address.url
+        self._command = (program, "serve", *self._address.arguments)
+        self._environment = with_plugin(environment) | self._address.variables
 
     async def run(self, watchdog: Watchdog = asyncio.Future) -> None:
         """Starts it again whenever it exits. A failure to start it is left to this task's supervisor."""
