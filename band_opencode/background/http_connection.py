@@ -164,7 +164,8 @@ class _Socket(asyncio.Protocol):
         if self._transport.is_closing():
             raise httpx.RemoteProtocolError("The server hung up at once")
         answer = self._answer = _Answer()
-        self._transport.write(_head_of(request) + request.content)
+        assert isinstance(request.stream, httpx.ByteStream)
+        self._transport.write(b"".join([_head_of(request), *request.stream]))
         while answer.status is None:
             await self._wait(answer, silence_s)
         body = _Body(self._read_body(answer, silence_s), partial(self._end_exchange, answer))

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from functools import lru_cache
 from typing import Any
 
 from band_opencode.core.secrets import Secrets
@@ -95,13 +96,14 @@ def wait_seconds(value: object, now: float | None = None) -> float | None:
     try:
         seconds = float(str(value))
     except ValueError:
-        seconds = parse_date(value) or math.nan
+        seconds = parse_date(str(value)) or math.nan
     if seconds >= _SMALLEST_TIMESTAMP:
         seconds -= now or time.time()
     return None if math.isnan(seconds) else min(max(seconds, 0.0), MAX_RETRY_AFTER_S)
 
 
-def parse_date(header: object) -> float | None:
+@lru_cache(maxsize=1)  # all answers within a second have the same
+def parse_date(header: str | None) -> float | None:
     try:
         return parsedate_to_datetime(str(header)).timestamp()
     except (ValueError, OverflowError):

@@ -106,16 +106,6 @@ def choose_proxy(url: httpx.URL, proxies: dict[str, str]) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-async def read_at_most(response: httpx.Response, max_bytes: int) -> bytes | None:
-    """The whole body, or None if there is more than `max_bytes` of it."""
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > max_bytes:
-            return None
-    return bytes(body)
-
-
 def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

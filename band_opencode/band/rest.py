@@ -7,12 +7,14 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from band_opencode.background.http_messages import build_request, read_at_most
 from band_opencode.band import wire
 from band_opencode.band.clock import BandClock
 from band_opencode.band.errors import (
@@ -26,7 +28,7 @@ from band_opencode.band.errors import (
     error_from,
     parse_date,
 )
-from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session, read_at_most
+from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session
 from band_opencode.band.wire import ContextPage, Delivery, Row
 from band_opencode.core.model.chat import Attachment, Identity, Person
 
@@ -258,14 +260,8 @@ class BandRest:
     ) -> bytes | None:
         """`limit` is the most bytes to read, with the error for more. None stands for 204."""
         try:
-            request = httpx.Request(
-                method,
-                "/".join([self._root, *map(_segment, path)]),
-                params={key: value for key, value in query.items() if value is not None} if query else None,
-                headers=httpx.Headers({**_HEADERS, KEY_HEADER: self._api_key, **(headers or {})}, encoding="utf-8"),
-                content=data,
-                extensions={"timeout": {"connect": CONNECT_TIMEOUT_S}},
-            )
+            headers = {**_HEADERS, KEY_HEADER: self._api_key, **(headers or {})}
+            request = build_request(method, self._url(path, query), headers, data, {"connect": CONNECT_TIMEOUT_S})
         except (httpx.InvalidURL, UnicodeError):
             raise Refused("The request's address is not valid") from None
         if (remaining := self._quiet_until - time.monotonic()) > 0:
@@ -281,18 +277,25 @@ class BandRest:
             raise limit[1] if limit else Unavailable("Band's answer was too large")
         return None if response.status_code == 204 else raw
 
+    def _url(self, path: Sequence[str], query: Query | None) -> str:
+        given = {key: value for key, value in (query or {}).items() if value is not None}
+        return "/".join([self._root, *map(_segment, path)]) + (f"?{httpx.QueryParams(given)}" if given else "")
+
+    @cached_property
+    def _proxy(self) -> str | None:
+        return self._session.proxy_for(httpx.URL(self._root))
+
     async def _exchange(
         self, request: httpx.Request, timeout: float, max_bytes: int
     ) -> tuple[httpx.Response, bytes | None]:
         """The response and its body, which is None if it is too large."""
-        proxy, has_set_out = self._session.proxy_for(request.url), False
+        has_set_out = False
         try:
-            async with asyncio.timeout(timeout), self._slots, self._session.connection(proxy) as connection:
+            async with asyncio.timeout(timeout), self._slots, self._session.connection(self._proxy) as connection:
                 has_set_out = True
                 async with contextlib.aclosing(await connection.handle_async_request(request)) as response:
-                    return response, await read_at_most(
-                        response, max_bytes if response.is_success else MAX_REFUSAL_BYTES
-                    )
+                    limit = max_bytes if response.is_success else MAX_REFUSAL_BYTES
+                    return response, await read_at_most(response, limit)
         # The library's own messages can hold a URL or a header, so only the kind of error is passed on.
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             raise Unavailable(f"Band cannot be reached ({type(error).__name__})", maybe_done=False) from None

@@ -98,6 +98,8 @@ class RoomDriver:
         running_command = None if isinstance(event, ev.JobDone) else in_flight.running_command
         try:
             effects = rules.handle(room, event, now)
+            if _only_leads_to_a_read(event, effects) and room.state.queue == queue_before:
+                return effects, []
             return effects, journal.commit(room.id, room.state, queue_before, effects, now)
         except FatalError:
             raise
@@ -198,6 +200,12 @@ class RoomDriver:
 
     def _log_context(self) -> dict[str, str | None]:
         return reporting.log_context(self._services.name, self.room)
+
+
+def _only_leads_to_a_read(event: ev.Event, effects: list[fx.Effect]) -> bool:
+    """Then there is nothing to store: a restart reads OpenCode anyway, and the reading is committed."""
+    are_reads = all(isinstance(effect, fx.Reconcile) and not fx.changes_opencode(effect) for effect in effects)
+    return isinstance(event, ev.Hint | ev.Sent) and are_reads
 
 
 def clock_origin() -> float:

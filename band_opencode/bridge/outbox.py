@@ -58,7 +58,7 @@ class Outbox:
         """Also tries again in a room that is stopped or full."""
         if room_id in self._left:
             return
-        for narration in (True, False):
+        for narration in (False, True):  # a reply sets out first, unless it waits for earlier narration
             if (room_id, narration) not in self._lanes and self._table.first(room_id, narration):
                 self._lanes[room_id, narration] = self.tasks.spawn(self._run_lane(room_id, narration), room=room_id)
 
@@ -181,6 +181,7 @@ class Outbox:
             item = replace(item, attachment_ids=(file.id,))
         if post.attempted_at is None:
             self._table.mark_attempt(post, time.time(), self._room_history.bookmark(room_id))
+            await asyncio.sleep(0)  # the room's other lane marks its post too, and shares the flush
         await self._table.sync()  # or a power cut could have it posted twice
         try:
             if isinstance(item, Note):

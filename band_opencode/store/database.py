@@ -18,12 +18,15 @@ T = TypeVar("T")
 
 APPLICATION_ID = 0x42414E44  # "BAND"
 
+_sync_data = getattr(os, "fdatasync", os.fsync)  # as SQLite does, since the file's times do not matter
+
 
 class Database:
     """A commit takes microseconds, so it runs on the event loop. It survives a power cut once `sync` has returned."""
 
     def __init__(self, path: Path, migrations: Sequence[Migration] = MIGRATIONS) -> None:
         self.path = path
+        self._log_path = f"{path}-wal"
         self._changes_on_disk = -1  # not even the last run's are known to be
         self._syncing = asyncio.Lock()
         with self.guard():
@@ -103,10 +106,9 @@ class Database:
         wanted = self._connection.total_changes
         async with self._syncing:
             if self._changes_on_disk < wanted:
-                await asyncio.sleep(0)  # what the same event has woken commits too, and shares this flush
                 changes = self._connection.total_changes
                 with self.guard():
-                    await asyncio.to_thread(_flush, self.path.with_name(f"{self.path.name}-wal"))
+                    await asyncio.to_thread(_flush, self._log_path)
                 self._changes_on_disk = changes
 
     def rows(self, query: str, *parameters: object) -> list[sqlite3.Row]:
@@ -123,12 +125,15 @@ class Database:
         self._connection.close()
 
 
-def _flush(log: Path) -> None:
+def _flush(log: str) -> None:
     """Commits are in the write-ahead log, so flushing that is enough.
 
     SQLite itself flushes the folder of a new file or log, the main file before it reuses the log, and the reused
     log's header. The last two happen inside a commit, once in 4 MB. They stay on the event loop, because no commit
     may overlap them, so the loop would wait for a thread just the same.
     """
-    with log.open("rb") as file:
-        os.fsync(file.fileno())
+    descriptor = os.open(log, os.O_RDONLY)
+    try:
+        _sync_data(descriptor)
+    finally:
+        os.close(descriptor)

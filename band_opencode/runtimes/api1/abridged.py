@@ -2,13 +2,14 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 import httpx
 
+from band_opencode.background.http_messages import body_of
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http.client import MAX_RESPONSE_BYTES, NoAnswer, TooLarge, decode
 
@@ -34,14 +35,14 @@ async def get(instance: Instance, path: str, **params: str) -> tuple[Any, str | 
         async with asyncio.timeout(api.call_timeout_s), api.request("GET", path, params=query) as response:
             if response.status_code == 200:
                 with suppress(ValueError):
-                    return decode(await _collect(response.aiter_bytes())), response.headers.get("X-Next-Cursor")
+                    return decode(await _collect(body_of(response))), response.headers.get("X-Next-Cursor")
     except (httpx.RequestError, TimeoutError) as error:
         api.needs_probe = True
         raise NoAnswer("no answer") from error
     return await instance.call("GET", path, None, None, **params)  # it puts the refusal into words
 
 
-async def _collect(chunks: AsyncIterator[bytes]) -> bytearray:
+async def _collect(chunks: AsyncIterable[bytes]) -> bytearray:
     kept, unread = bytearray(), b""
     allowance: int | None = None  # how much more to keep, while inside a value that may be long
     async for chunk in chunks:
@@ -67,7 +68,7 @@ async def _collect(chunks: AsyncIterator[bytes]) -> bytearray:
             allowance = None
         unread = unread[at:]
         if len(kept) + len(unread) > MAX_RESPONSE_BYTES:
-            raise TooLarge(f"OpenCode's answer is over {MAX_RESPONSE_BYTES // 10**6} MB, which is my limit.")
+            raise TooLarge
     return kept + unread
 
 

@@ -65,9 +65,10 @@ class PromptWatcher:
             activities += transcript.part_activities(part, server_name, directory, by_subagent=not is_root)
             is_hint = part.get("tool") == "task" and part["state"]["status"] == "running"
         elif type == "message.updated" and properties["info"]["id"] > self.prompt_id:
-            if properties["info"]["id"] != ending_step_id:  # OpenCode reports a finished step twice
+            if properties["info"]["id"] == self.ending.step_id:  # the reading that follows will count this step
+                is_hint |= self.ending.step_id != ending_step_id  # OpenCode reports a finished step twice
+            else:
                 activities += filter(None, [transcript.step(properties["info"], by_subagent=not is_root)])
-                is_hint |= properties["info"]["id"] == self.ending.step_id
         elif type == "session.status":
             status, is_being_read = properties["status"]["type"], self.ending.step_id is not None
             is_hint = status == "retry" or (status == "idle" and is_root and not is_being_read)

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager, suppress
-from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -15,6 +14,7 @@ import httpx
 from websockets.asyncio.client import connect
 
 from band_opencode import OPENCODE_2_VERSION
+from band_opencode.background.http_messages import build_request, read_at_most
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.http.wording import plain
@@ -32,8 +32,6 @@ _REFUSALS = {
     504: UNREACHABLE,
 }
 MAX_FRAME_BYTES = 8_000_000
-
-_parsed = lru_cache(maxsize=128)(httpx.URL)  # each turn uses the same few addresses
 
 
 class NoAnswer(Unreachable):
@@ -71,7 +69,8 @@ class NotFound(Problem):
 
 
 class TooLarge(Problem):
-    pass
+    def __init__(self) -> None:
+        super().__init__(f"OpenCode's answer is over {MAX_RESPONSE_BYTES // 10**6} MB, which is my limit.")
 
 
 def decode(raw: bytes | bytearray) -> Any:
@@ -161,9 +160,9 @@ class Client(ABC):
         """A response whose body is still to be read. The caller sets the deadline; `read_s` limits each silence."""
         headers, content = self._headers, None
         if body is not None:  # httpx's own `json=` fails on a lone surrogate
-            headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body)
-        url = _parsed(self.base_url + path + (f"?{urlencode(params)}" if params else ""))
-        request = httpx.Request(method, url, headers=headers, content=content, extensions={"timeout": {"read": read_s}})
+            headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body).encode()
+        url = self.base_url + path + (f"?{urlencode(params)}" if params else "")
+        request = build_request(method, url, headers, content, {"read": read_s})
         async with (
             self.connections.borrow() as connection,
             aclosing(await connection.handle_async_request(request)) as response,
@@ -175,13 +174,15 @@ class Client(ABC):
     ) -> tuple[Any, str | None]:
         try:
             async with asyncio.timeout(timeout), self.request(method, path, body, params=params) as response:
-                raw = await _read(response)
+                raw = await read_at_most(response, MAX_RESPONSE_BYTES)
         except httpx.InvalidURL as error:  # such as one with an overlong id that the model made up
             raise Problem(f"I could not make that request to OpenCode: {plain(str(error))}.", "400") from error
         except (httpx.RequestError, TimeoutError) as error:
             self.needs_probe = True
             timed_out = isinstance(error, TimeoutError)
             raise NoAnswer(f"no answer in {timeout:g} s" if timed_out else "no connection") from error
+        if raw is None:
+            raise TooLarge
         status = response.status_code
         if status in _REFUSALS:
             raise Refused(status)
@@ -192,12 +193,3 @@ class Client(ABC):
         if status >= 300:
             raise self.problem(status, value, f"{method} {path}")
         return value, response.headers.get("X-Next-Cursor")
-
-
-async def _read(response: httpx.Response) -> bytearray:
-    raw = bytearray()
-    async for chunk in response.aiter_bytes():
-        raw += chunk
-        if len(raw) > MAX_RESPONSE_BYTES:
-            raise TooLarge(f"OpenCode's answer is over {MAX_RESPONSE_BYTES // 10**6} MB, which is my limit.")
-    return raw

@@ -2,12 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 
 import httpx
 import structlog
 from httpx_sse import EventSource, SSEError
 
+from band_opencode.background.http_messages import body_of
 from band_opencode.background.retry import Backoff
 from band_opencode.core.status import LinkState
 from band_opencode.runtimes.http.client import PROBE_TIMEOUT_S, Client
@@ -72,7 +73,7 @@ class EventReader(ABC):
                     log.exception("skipped an event from opencode")
 
     async def _worth_reading(self, response: httpx.Response) -> AsyncIterator[bytes]:
-        async for events in _drop_oversized(response.aiter_bytes()):
+        async for events in _drop_oversized(body_of(response)):
             if kept := b"".join(event + _END_OF_EVENT for event in self._select(events)):
                 yield kept
 
@@ -84,7 +85,7 @@ class EventReader(ABC):
     def _dispatch(self, data: str) -> None: ...
 
 
-async def _drop_oversized(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[bytearray]]:
+async def _drop_oversized(chunks: AsyncIterable[bytes]) -> AsyncIterator[list[bytearray]]:
     """The whole events that each chunk completes, without those over the limit."""
     unfinished, is_oversized = bytearray(), False
     async for chunk in chunks:

@@ -7,6 +7,7 @@ from typing import Any
 import httpx
 import structlog
 
+from band_opencode.background.http_messages import body_of
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone
 from band_opencode.runtimes.http.client import Client, NoAnswer, NotFound, route
 from band_opencode.runtimes.http.wording import SESSION_GONE, cannot_open, plain
@@ -70,7 +71,7 @@ class Location:
                 asyncio.timeout(self.api.call_timeout_s),
                 self.api.request("GET", path, params=self._address()) as response,
             ):
-                async for chunk in response.aiter_bytes():
+                async for chunk in body_of(response):
                     if len(raw := raw + chunk) > MAX_FILE_BYTES:
                         break
         except (httpx.RequestError, TimeoutError) as error:
