@@ -245,7 +245,8 @@ async def test_bands_clock_is_known_from_one_answer_and_follows_a_jump_of_the_ho
 
 def test_retry_after_in_all_its_forms():
     assert wait_seconds(formatdate(time.time() + 600, usegmt=True)) == pytest.approx(600, abs=30)
-    assert [wait_seconds(value) for value in ("2.5", -1, "nan", "soon", None)] == [2.5, 0, None, None, None]
+    assert [wait_seconds(value) for value in ("2.5", -1, "nan", "soon", [])] == [2.5, 0, None, None, None]
+    assert wait_seconds(None) is None
 
 
 async def test_errors_hold_no_key_and_no_url(world):
