@@ -4,9 +4,11 @@ import asyncio
 import re
 import tempfile
 import time
+from collections import ChainMap
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 from band_opencode.sandbox.band import SandboxBand
 from band_opencode.sandbox.model import Call, Say, ScriptedModel
@@ -15,7 +17,9 @@ from benchmarks.bench.bridges import cpu_s, megabytes
 from benchmarks.bench.tap import Tap
 
 ROUND_TRIP_S = 0.060
-TURNS = 30
+STARTS = 5
+WARM_UP_TURNS = 3
+TURNS = 60
 REPLY = "The reply: " + " ".join(f"word{number}" for number in range(198))
 
 # Name, unit, and the target as ours divided by theirs.
@@ -64,44 +68,64 @@ async def _running(bridge, model, opencode, agents, rooms_each):
 
 
 async def side_by_side(*bridges):
-    ours, theirs = [await _measure(bridge) for bridge in bridges]
+    ours, theirs = await _measure(bridges)
     for key, (name, unit, ceiling) in FIGURES.items():
         ratio, figures = ours[key] / theirs[key], (f"{each[key]:.3g} {unit}" for each in (ours, theirs))
         yield name, *figures, f"{ratio:.3f}", str(ceiling or "none"), ratio <= ceiling if ceiling else None
 
 
-async def _measure(bridge):
+async def _measure(bridges):
+    """Each bridge's figures. Each has an OpenCode of its own."""
     async with AsyncExitStack() as stack:
-        home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        model = await stack.enter_async_context(ScriptedModel())
-        # Band's adapter cannot send a password.
-        opencode = await stack.enter_async_context(OpenCodeServer(home, model.base_url, password=""))
-        starts, first_replies = [], []
-        for _ in range(3):
-            async with _running(bridge, model, opencode, agents=1, rooms_each=20) as stage:
-                starts.append(time.monotonic() - stage.started_at)
-                await stage.turn(*stage.seats[0])
-                first_replies.append(time.monotonic() - stage.started_at)
-        figures = {"start": median(starts), "first_reply": median(first_replies)}
-        for agents in (1, 10):
-            async with _running(bridge, model, opencode, agents, rooms_each=1) as stage:
-                for seat in stage.seats:
-                    await stage.turn(*seat)
-                figures[f"memory_{agents}"] = megabytes(stage.process)
-        async with _running(bridge, model, opencode, agents=1, rooms_each=20) as stage:
-            return figures | await _warm_room(stage) | await _crowd(stage)
+        runners = []
+        for bridge in bridges:
+            home = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            model = await stack.enter_async_context(ScriptedModel())
+            # Band's adapter cannot send a password.
+            opencode = await stack.enter_async_context(OpenCodeServer(home, model.base_url, password=""))
+            runners.append(partial(_running, bridge, model, opencode))
+        starts = await _taking_turns(_start, runners, STARTS)
+        memory = [await _memory(running) for running in runners]
+        stages = [await stack.enter_async_context(running(agents=1, rooms_each=20)) for running in runners]
+        await _taking_turns(_warm_turn, stages, WARM_UP_TURNS)
+        turns = await _taking_turns(_warm_turn, stages, TURNS)
+        crowds = [await _crowd(stage) for stage in stages]
+    return [ChainMap(*parts) for parts in zip(starts, memory, turns, crowds, strict=True)]
 
 
-async def _warm_room(stage):
-    for _ in range(3):
+async def _taking_turns(measure, sides, rounds):
+    """The sides alternate, because a shared machine's speed drifts from one minute to the next."""
+    results = [[await measure(side) for side in sides] for _ in range(rounds)]
+    return [_typical(of_one_side) for of_one_side in zip(*results, strict=True)]
+
+
+def _typical(samples):
+    """CPU is counted in ticks of 10 ms, so only its mean says anything."""
+    return {key: (mean if key == "cpu" else median)(sample[key] for sample in samples) for key in samples[0]}
+
+
+async def _start(running):
+    async with running(agents=1, rooms_each=20) as stage:
+        start = time.monotonic() - stage.started_at
         await stage.turn(*stage.seats[0])
-    timings, cpu_before = [], cpu_s(stage.process)
-    for _ in range(TURNS):
-        await asyncio.sleep(0.3)  # each turn starts from rest
-        timings.append(await stage.turn(*stage.seats[0]))
-    prompts, replies = zip(*timings, strict=True)
-    cpu = (cpu_s(stage.process) - cpu_before) / TURNS
-    return {"prompt": median(prompts) * 1000, "reply": median(replies) * 1000, "cpu": cpu * 1000}
+        return {"start": start, "first_reply": time.monotonic() - stage.started_at}
+
+
+async def _memory(running):
+    figures = {}
+    for agents in (1, 10):
+        async with running(agents=agents, rooms_each=1) as stage:
+            for seat in stage.seats:
+                await stage.turn(*seat)
+            figures[f"memory_{agents}"] = megabytes(stage.process)
+    return figures
+
+
+async def _warm_turn(stage):
+    cpu_before = cpu_s(stage.process)
+    prompt, reply = await stage.turn(*stage.seats[0])
+    await asyncio.sleep(0.3)  # each turn starts from rest
+    return {"prompt": prompt * 1000, "reply": reply * 1000, "cpu": (cpu_s(stage.process) - cpu_before) * 1000}
 
 
 async def _crowd(stage):
