@@ -50,7 +50,7 @@ class Stage:
         await self.band.until(lambda: self.band.status(row, agent) in ("processed", "failed"), timeout=300)
         (reply,) = [posted for posted in room.rows[start:] if posted.text == REPLY]
         session_id = next(id for posted in room.rows if (id := posted.metadata.get("opencode_session_id")))
-        pushed_at = row.at + self.band.faults.latency_s / 2
+        pushed_at = row.at + self.band.faults.latency_s / 2 + self.band.sockets.overshoot_s(agent)
         return self.tap.prompts[session_id][-1] - pushed_at, reply.at - self.tap.idle_after_last_prompt(session_id)
 
 

@@ -25,6 +25,7 @@ class _Connection:
         self.join_refs: dict[str, str | None] = {}
         """By joined topic."""
         self.cut: Callable[[], None] = socket.scope[HANG_UP]
+        self.overshoot_s = 0.0
         self._socket = socket
         self._one_way_s = one_way_s
         self._unsent: asyncio.Queue[tuple[float, str | int]] = asyncio.Queue(MAX_UNSENT_FRAMES)
@@ -50,6 +51,7 @@ class _Connection:
                 if isinstance(frame, int):
                     await self._socket.close(frame)
                     return
+                self.overshoot_s = time.monotonic() - due
                 await self._socket.send_text(frame)
 
     def _enqueue(self, frame: str | int) -> None:
@@ -79,6 +81,10 @@ class Sockets:
 
     def connected(self, agent: Member) -> bool:
         return agent.id in self._connections
+
+    def overshoot_s(self, agent: Member) -> float:
+        """How much longer than the set latency the agent's last frame was held, since timers fire late."""
+        return self._connections[agent.id].overshoot_s
 
     def push(self, agent: Member, topic: str, event: str, payload: Json) -> None:
         if not self.joined(agent, topic):
