@@ -31,9 +31,13 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
             return ev.TurnJobDone(call.turn, call.job, await _do_for_a_turn(call.job, runtime))
         case fx.Prepare():
             return ev.Prepared(call.turn, *await runtime.prepare(call.session, call.choices), call.choices)
+        case fx.Flush():
+            await services.journal.sync()
+            return ev.Flushed(call.turn)
         case fx.Send():
             files = await asyncio.gather(*(_fetch(file, room_id, services) for file in call.prompt.attachments))
             await runtime.send(call.session, call.prompt, files)
+            await services.journal.sync()  # the disk may so far have only the reserved id
             return ev.Sent(call.turn)
         case fx.Reconcile():
             if call.steer and isinstance(runtime, Steerable):

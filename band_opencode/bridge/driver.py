@@ -147,8 +147,8 @@ class RoomDriver:
         reporting.report(effect, services.name, self.room, services.metrics)
 
     async def _perform(self, work: fx.Call | Job) -> ev.Event:
-        if fx.changes_opencode(work):
-            await self._services.journal.sync()  # or a power cut could forget that it was done
+        if fx.must_wait_for_the_disk(work):
+            await self._services.journal.sync()
         runtime = self._runtime.for_work(work)
         if isinstance(work, Job):
             return await calls.perform_job(work, runtime)
@@ -204,8 +204,8 @@ class RoomDriver:
 
 def _only_leads_to_a_read(event: ev.Event, effects: list[fx.Effect]) -> bool:
     """Then there is nothing to store: a restart reads OpenCode anyway, and the reading is committed."""
-    are_reads = all(isinstance(effect, fx.Reconcile) and not fx.changes_opencode(effect) for effect in effects)
-    return isinstance(event, ev.Hint | ev.Sent) and are_reads
+    are_reads = all(isinstance(effect, fx.Reconcile) and not fx.must_wait_for_the_disk(effect) for effect in effects)
+    return isinstance(event, ev.Hint | ev.Flushed | ev.Sent) and are_reads
 
 
 def clock_origin() -> float:

@@ -103,22 +103,22 @@ class Inbox:
         """Listing the room at the same time costs no wait, and finds any older message whose push was missed."""
         rest, room_id = self._services.rest, self._room.id
         message_id = claim.message_id
-        results = await asyncio.gather(
+        listed, claimed = await asyncio.gather(  # the listing sets out first, since its answer takes longer to read
+            self._before_a_turn("this room's backlog", partial(self.catch_up, not self._is_roster_fresh())),
             self._before_a_turn("a message's status", partial(rest.claim, room_id, message_id))
             if message_id
             else asyncio.sleep(0),
-            self._before_a_turn("this room's backlog", partial(self.catch_up, not self._is_roster_fresh())),
             return_exceptions=True,
         )
         attachments = self._attachments.get(message_id or "", ())
         self._attachments = {id: files for id, files in self._attachments.items() if self._is_waiting(id)}
-        if isinstance(results[0], RoomStopped):
+        if isinstance(claimed, RoomStopped):
             return Claimed(claim.turn, "stopped")
-        if isinstance(results[0], Refused):
-            log.warning("band refused a claim", cause=str(results[0]))
-            is_gone = isinstance(results[0], NotInRoom) or results[0].status == 404  # a removal has held the turn
-            return Claimed(claim.turn, "gone" if is_gone else "refused", refusal=str(results[0]))
-        for result in results:
+        if isinstance(claimed, Refused):
+            log.warning("band refused a claim", cause=str(claimed))
+            is_gone = isinstance(claimed, NotInRoom) or claimed.status == 404  # a removal has held the turn
+            return Claimed(claim.turn, "gone" if is_gone else "refused", refusal=str(claimed))
+        for result in (claimed, listed):
             if isinstance(result, BaseException) and not isinstance(result, Refused):
                 raise result
         return Claimed(claim.turn, "ours", attachments)

@@ -28,7 +28,6 @@ class Indicator:
 
     async def _show(self) -> None:
         try:
-            await self._services.journal.sync()  # the prompt is waiting for the same flush, and so sets out first
             await run_to_end("working indicator", self._renew)
         finally:
             self._showing = self._work_ends = None

@@ -77,6 +77,13 @@ class Prepare:
 
 
 @dataclass(frozen=True, slots=True)
+class Flush:
+    """Wait until the room's state is on disk."""
+
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
 class Prompt:
     id: str
     system: str
@@ -91,6 +98,7 @@ class Send:
     turn: int
     session: Session
     prompt: Prompt
+    is_on_disk: bool = False  # all that a restart needs in order to find this prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,11 +133,14 @@ class TurnEnded:
     error: str | None
 
 
-Call = Recall | TurnJob | Prepare | Send | Reconcile
+Call = Recall | TurnJob | Prepare | Flush | Send | Reconcile
 Effect = Post | Remember | Forget | RememberSubmission | Finished | Spent | Claim | Call | Job | Audit | TurnEnded
 
 
-def changes_opencode(work: Call | Job) -> bool:
+def must_wait_for_the_disk(work: Call | Job) -> bool:
+    """Whether it changes OpenCode in a way that a power cut could make the bridge forget."""
     if isinstance(work, Reconcile):
         return bool(work.answers or work.abort or work.steer)
-    return isinstance(work, Send | TurnJob | Job)
+    if isinstance(work, Send):
+        return not work.is_on_disk
+    return isinstance(work, TurnJob | Job)

@@ -102,6 +102,11 @@ class TurnJobDone:
 
 
 @dataclass(frozen=True, slots=True)
+class Flushed:
+    turn: int
+
+
+@dataclass(frozen=True, slots=True)
 class Sent:
     turn: int
 
@@ -200,7 +205,7 @@ class Crashed:
     cause: "Event"
 
 
-CallResult = Recalled | TurnJobDone | Prepared | Sent | Observed | CallFailed
+CallResult = Recalled | TurnJobDone | Prepared | Flushed | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
 FromOperator = Submitted | SchedulesConfigured | WorktreePruned

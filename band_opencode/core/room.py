@@ -62,6 +62,7 @@ class InFlight:
     is_calling: bool = False
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
+    reserved_prompt_id: str | None = None  # the last that this process reserved
     unconfirmed: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
     is_sending: bool = False
     failed_calls: int = 0

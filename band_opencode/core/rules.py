@@ -62,7 +62,15 @@ def _apply(room: Room, event: ev.Event) -> None:
             intake.obey(room, event)
         case ev.Claimed():
             calls.claim_returned(room, event)
-        case ev.Recalled() | ev.TurnJobDone() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
+        case (
+            ev.Recalled()
+            | ev.TurnJobDone()
+            | ev.Prepared()
+            | ev.Flushed()
+            | ev.Sent()
+            | ev.Observed()
+            | ev.CallFailed()
+        ):
             calls.call_returned(room, event)
         case ev.JobDone():
             commands.resume_pending(room, event.result)

@@ -98,6 +98,7 @@ class TurnPrompt:
     id: str | None = None  # stored before the prompt is first sent
     resends: int = 0
     without_media: bool = False
+    reserved_id: str | None = None  # written to disk during the claim, so that sending need not wait for the disk
 
 
 @dataclass(frozen=True, slots=True)

@@ -133,7 +133,7 @@ class Promise(RuleBasedStateMachine):
         if in_flight := self.scene.in_flight:
             call = in_flight.pop(which % len(in_flight))
             result = self.perform(call)
-            is_opencodes = not isinstance(call, fx.Claim | fx.Recall)
+            is_opencodes = not isinstance(call, fx.Claim | fx.Recall | fx.Flush)
             self.lost_an_answer |= not is_answered or not self.is_up
             self.results.append(unreachable(call) if is_opencodes and not is_answered else result)
 
@@ -144,6 +144,13 @@ class Promise(RuleBasedStateMachine):
             if isinstance(result, ev.Claimed):
                 self.list_backlog()
             self.scene.tell(result)
+
+    @precondition(lambda self: self.scene.is_in_flight(fx.Claim))
+    @rule(steps=st.integers(1, 3))
+    def other_calls_overtake_a_claim(self, steps):
+        claim = self.scene.take(fx.Claim)
+        self.calls_go_through(steps)
+        self.scene.in_flight.append(claim)
 
     @precondition(lambda self: self.scene.is_in_flight(fx.Claim))
     @rule()
@@ -174,6 +181,8 @@ class Promise(RuleBasedStateMachine):
                 return ev.Claimed(call.turn)
             case fx.Recall():
                 return ev.Recalled(call.turn, (), None)
+            case fx.Flush():
+                return ev.Flushed(call.turn)
             case _ if not self.is_up:
                 return unreachable(call)
             case jobs.Job():

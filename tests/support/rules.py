@@ -106,7 +106,7 @@ class Scene:
     def run_prompt(self):
         """Let the claim, history, preparation and sending succeed. Returns the prompt."""
         while not self.is_in_flight(fx.Send):
-            match self.take(fx.Claim | fx.Recall | fx.TurnJob | fx.Prepare):
+            match self.take(fx.Claim | fx.Recall | fx.TurnJob | fx.Prepare | fx.Flush):
                 case fx.Claim(turn=turn):
                     self.tell(ev.Claimed(turn))
                 case fx.Recall(turn=turn):
@@ -115,6 +115,8 @@ class Scene:
                     self.tell(ev.TurnJobDone(turn, job, self.project_commands))
                 case fx.Prepare() as prepare:
                     self.tell(self.prepared(prepare))
+                case fx.Flush(turn=turn):
+                    self.tell(ev.Flushed(turn))
         send = self.take(fx.Send)
         self.tell(ev.Sent(send.turn))
         return send.prompt

@@ -47,9 +47,13 @@ def _next_call(room: Room, turn: Turn) -> fx.Call | None:
     in_flight = room.in_flight
     if turn.phase is Phase.OVER:
         return None
-    if turn.phase in _BEFORE_SENDING and in_flight.prepared:
+    if _was_reserved_before_a_restart(room, turn):
         if turn.delivery is Delivery.UNCLAIMED:
             return None
+        lifecycle.look_for_reserved_prompt(room, turn)
+    if turn.phase in _BEFORE_SENDING and in_flight.prepared:
+        if turn.delivery is Delivery.UNCLAIMED:
+            return _reserve(room, turn, in_flight.prepared[0].prompt_id)
         (prepared, prepared_at), in_flight.prepared = in_flight.prepared, None
         if room.now - prepared_at <= PREPARATION_KEEPS_S:
             return _send(room, turn, prepared)
@@ -85,11 +89,24 @@ def _is_reject(answer: Answer) -> bool:
     return isinstance(answer, PermissionAnswer) and answer.decision == "reject"
 
 
+def _reserve(room: Room, turn: Turn, prompt_id: str) -> fx.Flush | None:
+    """Use the wait for the claim to get the prompt's id on disk."""
+    if turn.phase is not Phase.PREPARING or turn.prompt.reserved_id:
+        return None
+    turn.prompt.reserved_id = room.in_flight.reserved_prompt_id = prompt_id
+    return fx.Flush(turn.number)
+
+
+def _was_reserved_before_a_restart(room: Room, turn: Turn) -> bool:
+    return turn.phase is Phase.PREPARING and turn.prompt.reserved_id not in (None, room.in_flight.reserved_prompt_id)
+
+
 def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
     lifecycle.send_prompt(room, turn, prepared.session, prepared.prompt_id)
     room.in_flight.unconfirmed = None
     prompt = steering.carry_into(room, turn, prompting.build(room, turn, prepared.choices))
-    return fx.Send(turn.number, prepared.session, prompt)
+    is_on_disk = prompt.id == room.in_flight.reserved_prompt_id and not (turn.prompt.resends or turn.steers)
+    return fx.Send(turn.number, prepared.session, prompt, is_on_disk)
 
 
 def claim_returned(room: Room, event: ev.Claimed) -> None:

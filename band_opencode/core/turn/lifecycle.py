@@ -120,6 +120,14 @@ def send_prompt(room: Room, turn: Turn, session: Session, new_prompt_id: str) ->
         state.last_prompt_id, state.is_undone = turn.prompt_ids[0], False
 
 
+def look_for_reserved_prompt(room: Room, turn: Turn) -> None:
+    """A power cut may have lost the record that it was sent. If OpenCode does not have it, it is sent as a lost one."""
+    reserved_id, turn.prompt.reserved_id = turn.prompt.reserved_id, None
+    if reserved_id and room.state.session:
+        send_prompt(room, turn, room.state.session, reserved_id)
+    room.call_within(0)
+
+
 def resend_prompt(room: Room, turn: Turn, without_media: bool) -> None:
     _move(turn, Phase.RESENDING)
     turn.prompt.resends += 1
