@@ -65,6 +65,7 @@ class InFlight:
     reserved_prompt_id: str | None = None  # the last that this process reserved
     unconfirmed: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
     is_sending: bool = False
+    is_aborting: bool = False
     failed_calls: int = 0
     ignored_aborts: int = 0
     unreachable_since: float | None = None

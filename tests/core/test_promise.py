@@ -247,8 +247,8 @@ class Promise(RuleBasedStateMachine):
     def steer_that_began_a_run(self, session_id):
         """The turn's own request, if so. The model has it, though the turn before may have been continued since."""
         turn = self.scene.state.turn
-        run = turn and self.runs.get(turn.request.prompt_id)
-        return run.work if run and run.session_id == session_id and run.work in steers_in(turn.request.text) else None
+        began = {run.work for run in self.runs.values() if run.session_id == session_id}
+        return next((steer for steer in steers_in(turn.request.text) if steer in began), None) if turn else None
 
     @precondition(lambda self: self.running)
     @rule(end=st.sampled_from(["reply", "reply", "error", "declined", "interrupted"]), hints=st.integers(0, 2))

@@ -106,6 +106,17 @@ def test_after_bands_stop_it_is_sent_again_only_if_it_never_reached_the_session(
     assert scene.settlements(message) == ["processed"]
 
 
+def test_a_stop_as_the_prompt_ends_still_aborts_the_run_that_a_steer_may_have_begun():
+    scene = Scene()
+    scene.start_turn()
+    steer(scene)
+    scene.tell(ev.Hint())
+    scene.say("/stop")
+    assert not scene.finish().abort  # this reading was already under way
+    assert scene.finish().abort
+    assert scene.outcomes == ["cancelled"]
+
+
 def test_stop_cancels_it_too():
     scene = Scene()
     scene.start_turn()

@@ -34,6 +34,7 @@ def start_missing(room: Room, turn: Turn) -> None:
         room.effects.append(fx.Claim(turn.number, turn.request.origin.message_to_claim(turn.request.id)))
     if not in_flight.is_calling and (call := _next_call(room, turn)):
         in_flight.is_calling, in_flight.is_sending = True, isinstance(call, fx.Send)
+        in_flight.is_aborting = isinstance(call, fx.Reconcile) and call.abort
         in_flight.next_call_at = math.inf
         room.effects.append(call)
 

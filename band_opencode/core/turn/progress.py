@@ -92,6 +92,9 @@ def _while_stopping(room: Room, turn: Turn, progress: Progress) -> None:
         room.in_flight.ignored_aborts += 1
         room.call_within(0.2)  # an abort that comes very early does not take
         return
+    if turn.steers and not room.in_flight.is_aborting:
+        room.call_within(0)  # the prompt ended by itself, and a steer may have begun a run of its own
+        return
     lifecycle.stopped(turn)
     has_begun = progress is not Progress.LOST or len(turn.prompts) > 1
     if turn.outcome is Outcome.HELD and has_begun and room.is_current(turn.session):
