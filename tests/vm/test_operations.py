@@ -12,7 +12,7 @@ from tests.vm.image import OPERATOR, ROOT
 
 pytestmark = pytest.mark.opencode
 
-MANUAL = (ROOT / "docs/operations.md").read_text()
+MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("operations.md", "monitoring.md"))
 CONFIG = f"/home/{OPERATOR}/.config/band-opencode/config.toml"
 NEW_REPOSITORY = "git init -q -b main {0} && cd {0} && echo one > notes.txt && git add . && git commit -qm Start"
 COMMIT = "echo {0} >> notes.txt && git commit -qam {0} && git log -1 --format=%s"
