@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from band_opencode.sandbox.releases import path_with_opencode_2
 from benchmarks.bench import bridges, compare, confinement, flush, prefix, report, runtimes, scale, worktrees
+from tests.support.opencode_2 import path_with_opencode_2
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
 HEADINGS = {

@@ -8,7 +8,7 @@ import pytest
 
 from band_opencode.cli.doctor.opencode import version_finding
 from band_opencode.sandbox.opencode import PLUGIN, OpenCodeServer, opencode_environment
-from band_opencode.sandbox.releases import path_with_opencode_2
+from tests.support.opencode_2 import path_with_opencode_2
 from tests.support.raw_http import RawServer, response
 from tests.support.world import git
 

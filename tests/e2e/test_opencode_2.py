@@ -5,11 +5,11 @@ import re
 import pytest
 
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
-from band_opencode.sandbox.releases import path_with_opencode_2
 from tests.e2e.test_files import PNG, media
 from tests.e2e.test_guards_shell import UNSEEN
 from tests.e2e.test_guiding import terminal_on
 from tests.support.guards import conversation, files, first_words, report, send, task, write
+from tests.support.opencode_2 import path_with_opencode_2
 from tests.support.world import bash, git
 
 

@@ -11,9 +11,9 @@ from band_opencode.sandbox.band import SandboxBand
 from band_opencode.sandbox.model import Call
 from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
 from band_opencode.sandbox.proxy import FaultProxy
-from band_opencode.sandbox.releases import path_with_opencode_2
 from tests.support.band_contract import check_request
 from tests.support.forked import ForkedDaemon
+from tests.support.opencode_2 import path_with_opencode_2
 
 PATIENCE_S = 45
 

@@ -14,19 +14,16 @@ from websockets.exceptions import WebSocketException
 
 from band_opencode.core.jobs import Finished
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.output.text import code
 from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.http.client import route
-from band_opencode.runtimes.http.wording import lost_touch
+from band_opencode.runtimes.http.programs import CLEAN_UP_TIMEOUT_S, ENVIRONMENT, check_arguments, lost_touch, timed_out
 
 MAX_OUTPUT_CHARS = 1_000_000
-CLEAN_UP_TIMEOUT_S = 5
 
 # It starts when we are listening, and lingers so that the last output arrives. The pipe keeps pagers and colours off.
 _SCRIPT = """marker=$1; directory=$2; shift 2; read -r _
 { (cd "$directory" && exec "$@") </dev/null 2>&1; printf '%s %d\\n' "$marker" "$?"; } | cat
 sleep 30"""
-_ENVIRONMENT = {"OPENCODE_SERVER_PASSWORD": "", "OPENCODE_PASSWORD": "", "GIT_TERMINAL_PROMPT": "0"}
 _LAST_LINE_CHARS = 64  # enough for the marker and the exit code
 
 
@@ -40,14 +37,13 @@ async def run(
     max_chars: int = MAX_OUTPUT_CHARS,
 ) -> Finished:
     """It has no input, and gets SIGHUP at the deadline or if this is cancelled."""
-    name, marker = code(argv[0]), token_hex(16)
-    if any("\0" in argument for argument in argv):
-        raise Problem(f"I cannot run {name}: an argument has a NUL character.")
+    check_arguments(argv)
+    marker = token_hex(16)
     terminal = {
         "title": "band-opencode",
         "command": "env",  # given a shell here, OpenCode appends `-l` to the arguments
         "args": ["sh", "-c", _SCRIPT, "sh", marker, directory or instance.directory, *argv],
-        "env": {**_ENVIRONMENT, **(environment or {})},
+        "env": {**ENVIRONMENT, **(environment or {})},
     }
     path = route("pty", (await instance.post("/pty", terminal))["id"])
     try:
@@ -57,9 +53,9 @@ async def run(
                 await socket.send("\n")
                 return await _read(socket, marker, max_chars)
     except TimeoutError:
-        raise Problem(f"{name} did not finish in {timeout_s:g} s, so I stopped it.") from None
+        raise timed_out(argv, timeout_s) from None
     except (WebSocketException, OSError) as error:
-        raise lost_touch(name) from error
+        raise lost_touch(argv) from error
     finally:
         with suppress(Problem):
             await instance.call("DELETE", path, timeout=CLEAN_UP_TIMEOUT_S)

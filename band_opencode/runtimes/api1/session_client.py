@@ -80,7 +80,7 @@ class SessionClient:
         instance, after_id = self._instance_of(session), self._newest_followed(session)
         self._idle_watcher = IdleWatcher(self.server, self._tasks, self._context, instance, session, after_id)
         if not (self._has_had_a_prompt and after_id):
-            self._idle_watcher.read_if_busy()
+            self._idle_watcher.read(only_if_busy=True)
         elif not self._idle_after_id:
             self._idle_watcher.read()  # another may have come straight after it
         self._has_had_a_prompt = False

@@ -57,9 +57,5 @@ def belongs_elsewhere(its_directory: str, rooms_directory: str) -> Problem:
     )
 
 
-def lost_touch(program: str) -> Problem:
-    return Problem(f"I lost touch with OpenCode while it ran {program}, which may have had its effect.")
-
-
 def bare_patch(patch: str) -> str:
     return patch[max(patch.find("--- "), 0) :]  # the lines before only repeat the path

@@ -2,18 +2,14 @@
 
 import asyncio
 
-import structlog
-
 from band_opencode.background.tasks import Tasks
 from band_opencode.core.events import ForeignPrompt
-from band_opencode.core.model.problems import Problem
 from band_opencode.core.state import Session
+from band_opencode.runtimes.http.idle_watcher import BaseIdleWatcher
 from band_opencode.runtimes.protocol import Json, RoomContext
 from band_opencode.runtimes.serve2 import messages, transcript
 from band_opencode.runtimes.serve2.api import Api
 from band_opencode.runtimes.serve2.server import GAP, Server
-
-log = structlog.get_logger()
 
 
 async def announce(api: Api, session: Session, context: RoomContext) -> None:
@@ -30,28 +26,10 @@ async def announce(api: Api, session: Session, context: RoomContext) -> None:
     await asyncio.sleep(0)  # a turn that has given way is cancelled here, before it touches the session
 
 
-class IdleWatcher:
-    """Listens to a session while its room has no turn. It reads the session only when there is a reason to."""
-
+class IdleWatcher(BaseIdleWatcher):
     def __init__(self, server: Server, tasks: Tasks, context: RoomContext, session: Session) -> None:
-        self.session = session
+        super().__init__(server, tasks, context, session)
         self._server = server
-        self._tasks = tasks
-        self._context = context
-        self._reading: asyncio.Task[None] | None = None
-        self._has_news = False
-        server.watchers[session.id] = self._on_event
-
-    def close(self) -> None:
-        if self._server.watchers.get(self.session.id) == self._on_event:
-            del self._server.watchers[self.session.id]
-        if self._reading:
-            self._reading.cancel()
-
-    def read(self, only_if_busy: bool = False) -> None:
-        self._has_news |= not only_if_busy
-        if self._server.stream.state == "up" and (self._reading is None or self._reading.done()):
-            self._reading = self._tasks.spawn(self._read(), room=self._context.room_id)
 
     def _on_event(self, type: str, data: Json) -> None:
         if type == GAP:
@@ -59,12 +37,11 @@ class IdleWatcher:
         elif type in ("session.inbox.delivered", "session.step.started") and data["sessionID"] == self.session.id:
             self.read()
 
-    async def _read(self) -> None:
-        try:
-            if not self._has_news and self.session.id in await self._server.recently_busy():
-                self._has_news = True
-            while self._has_news:
-                self._has_news = False
-                await announce(self._server.api, self.session, self._context)
-        except Problem as problem:  # the next event, or the room's next turn, reads it again
-            log.debug("could not read an idle session", cause=str(problem))
+    def _may_read(self, only_if_busy: bool) -> bool:
+        return self._server.stream.state == "up"
+
+    async def _is_busy(self) -> bool:
+        return self.session.id in await self._server.recently_busy()
+
+    async def _announce(self) -> None:
+        await announce(self._server.api, self.session, self._context)

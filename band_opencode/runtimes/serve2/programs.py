@@ -7,19 +7,16 @@ from contextlib import suppress
 
 from band_opencode.core.jobs import Finished
 from band_opencode.core.model.problems import Problem, Unreachable
-from band_opencode.core.output.text import code
 from band_opencode.runtimes.http.client import NotFound, route
-from band_opencode.runtimes.http.wording import lost_touch
+from band_opencode.runtimes.http.programs import CLEAN_UP_TIMEOUT_S, ENVIRONMENT, check_arguments, lost_touch, timed_out
 from band_opencode.runtimes.serve2.api import Location
 
 MAX_OUTPUT_BYTES = 1_000_000
-CLEAN_UP_TIMEOUT_S = 5
 FIRST_POLL_S = 0.005
 LONGEST_POLL_S = 0.25
 KILLED = 137  # as a shell reports it
 
 _IN_DIRECTORY = 'cd "$1" && shift && exec "$@"'
-_ENVIRONMENT = {"OPENCODE_SERVER_PASSWORD": "", "OPENCODE_PASSWORD": "", "GIT_TERMINAL_PROMPT": "0", "TERM": "dumb"}
 
 
 async def run(
@@ -31,10 +28,8 @@ async def run(
     environment: Mapping[str, str] | None = None,
 ) -> Finished:
     """It has no input, and is ended at the deadline or if this is cancelled."""
-    name = code(argv[0])
-    if any("\0" in argument for argument in argv):
-        raise Problem(f"I cannot run {name}: an argument has a NUL character.")
-    variables = (f"{key}={value}" for key, value in {**_ENVIRONMENT, **(environment or {})}.items())
+    check_arguments(argv)
+    variables = (f"{key}={value}" for key, value in {**ENVIRONMENT, "TERM": "dumb", **(environment or {})}.items())
     line = shlex.join(["env", *variables, "sh", "-c", _IN_DIRECTORY, "sh", directory or location.directory, *argv])
     # OpenCode's own deadline is for when we are no longer there.
     shell = await location.send("POST", "/shell", {"command": line, "timeout": int((timeout_s + 1) * 1000)})
@@ -43,9 +38,9 @@ async def run(
         async with asyncio.timeout(timeout_s):
             return await _finish(location, path)
     except TimeoutError:
-        raise Problem(f"{name} did not finish in {timeout_s:g} s, so I stopped it.") from None
+        raise timed_out(argv, timeout_s) from None
     except (Unreachable, NotFound) as error:
-        raise lost_touch(name) from error
+        raise lost_touch(argv) from error
     finally:
         with suppress(Problem):
             await location.send("DELETE", path, timeout=CLEAN_UP_TIMEOUT_S)
