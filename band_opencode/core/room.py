@@ -22,7 +22,7 @@ from band_opencode.core.output.posts import Item, Say, TextFile
 from band_opencode.core.output.text import shorten
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.core.state import RoomState, Session, Steer
+from band_opencode.core.state import Reservation, RoomState, Session, Steer
 
 MAX_ARCHIVED_SESSIONS = 100
 MAX_RECORDED_REQUEST_CHARS = 2_000
@@ -62,7 +62,7 @@ class InFlight:
     is_calling: bool = False
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
-    reserved_prompt_id: str | None = None  # the last that this process reserved
+    reservation: Reservation | None = None  # the last that this process made
     unconfirmed: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
     is_sending: bool = False
     is_aborting: bool = False

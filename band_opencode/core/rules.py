@@ -17,7 +17,7 @@ from band_opencode.core.model.usage import Usage
 from band_opencode.core.output import folding, narration
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running, wake_ups
-from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue, worktrees
+from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue, reservations, worktrees
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
@@ -26,6 +26,7 @@ def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
     room.in_flight.awake_since = room.in_flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
     _correct_for_the_clock(room, event, is_first_event)
+    reservations.recover(room)
     policy_changes.apply(room)
     _apply(room, event)
     _advance(room)

@@ -92,13 +92,21 @@ class Reason(StrEnum):
     AFTER_STOP = "after_stop"
 
 
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """A prompt that is about to be sent. `turn/reservations.py` explains why it is stored."""
+
+    prompt_id: str
+    policy: AppliedPolicy
+
+
 @dataclass(slots=True)
 class TurnPrompt:
     reason: Reason
     id: str | None = None  # stored before the prompt is first sent
     resends: int = 0
     without_media: bool = False
-    reserved_id: str | None = None  # written to disk during the claim, so that sending need not wait for the disk
+    reservation: Reservation | None = None
 
 
 @dataclass(frozen=True, slots=True)

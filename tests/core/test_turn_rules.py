@@ -27,56 +27,6 @@ def stay_busy(scene, seconds, **seen):
         scene.wait(5)
 
 
-def waiting_for_its_claim():
-    """A scene whose turn is prepared, with the prompt's id that it has put on disk."""
-    scene = Scene()
-    scene.say("hello")
-    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
-    scene.tell(prepared := scene.prepared(scene.take(fx.Prepare)))
-    scene.tell(ev.Flushed(scene.take(fx.Flush).turn))
-    return scene, prepared.prompt_id
-
-
-def test_the_prompt_waits_for_the_claim_while_its_preparation_and_its_flush_do_not():
-    scene, prompt_id = waiting_for_its_claim()
-    assert not scene.is_in_flight(fx.Send)
-    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
-    send = scene.take(fx.Send)
-    assert send.prompt.id == prompt_id == scene.state.turn.prompt_ids[0]
-    assert not fx.must_wait_for_the_disk(send)
-
-
-def test_a_prompt_that_carries_a_steer_waits_for_the_disk_again():
-    scene, _ = waiting_for_its_claim()
-    scene.say("/steer use tabs")
-    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
-    send = scene.take(fx.Send)
-    assert "use tabs" in send.prompt.text
-    assert fx.must_wait_for_the_disk(send)
-
-
-def test_a_preparation_that_waited_long_for_its_claim_is_made_again():
-    scene, _ = waiting_for_its_claim()
-    scene.wait(60)
-    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
-    assert [type(effect) for effect in scene.in_flight] == [fx.Prepare]
-    scene.tell(scene.prepared(scene.take(fx.Prepare)))
-    assert fx.must_wait_for_the_disk(scene.take(fx.Send))
-
-
-@pytest.mark.parametrize("was_sent", [True, False])
-def test_after_a_restart_a_reserved_prompt_is_sent_only_if_opencode_lacks_it(was_sent):
-    scene, prompt_id = waiting_for_its_claim()
-    scene.restart()
-    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
-    assert [(type(call), call.prompt_id) for call in scene.in_flight] == [(fx.Reconcile, prompt_id)]
-    if not was_sent:
-        confirm(scene, Progress.LOST)
-        assert scene.run_prompt().id == prompt_id
-    scene.finish("Done.")
-    assert (scene.said, scene.outcomes) == (["Done."], ["replied"])
-
-
 @pytest.mark.parametrize(
     ("action", "text", "said", "errors"),
     [

@@ -15,7 +15,7 @@ from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Delivery, Outcome, Phase, Reason, Session, Turn
-from band_opencode.core.turn import lifecycle, progress, prompting, queue, steering, worktrees
+from band_opencode.core.turn import lifecycle, progress, prompting, queue, reservations, steering, worktrees
 
 RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
 RECONCILE_WATCHED_S = 600  # for a turn that waits for a person, while the runtime watches its asks
@@ -48,13 +48,9 @@ def _next_call(room: Room, turn: Turn) -> fx.Call | None:
     in_flight = room.in_flight
     if turn.phase is Phase.OVER:
         return None
-    if _was_reserved_before_a_restart(room, turn):
-        if turn.delivery is Delivery.UNCLAIMED:
-            return None
-        lifecycle.look_for_reserved_prompt(room, turn)
     if turn.phase in _BEFORE_SENDING and in_flight.prepared:
         if turn.delivery is Delivery.UNCLAIMED:
-            return _reserve(room, turn, in_flight.prepared[0].prompt_id)
+            return reservations.reserve(room, turn, in_flight.prepared[0].prompt_id)
         (prepared, prepared_at), in_flight.prepared = in_flight.prepared, None
         if room.now - prepared_at <= PREPARATION_KEEPS_S:
             return _send(room, turn, prepared)
@@ -90,24 +86,11 @@ def _is_reject(answer: Answer) -> bool:
     return isinstance(answer, PermissionAnswer) and answer.decision == "reject"
 
 
-def _reserve(room: Room, turn: Turn, prompt_id: str) -> fx.Flush | None:
-    """Use the wait for the claim to get the prompt's id on disk."""
-    if turn.phase is not Phase.PREPARING or turn.prompt.reserved_id:
-        return None
-    turn.prompt.reserved_id = room.in_flight.reserved_prompt_id = prompt_id
-    return fx.Flush(turn.number)
-
-
-def _was_reserved_before_a_restart(room: Room, turn: Turn) -> bool:
-    return turn.phase is Phase.PREPARING and turn.prompt.reserved_id not in (None, room.in_flight.reserved_prompt_id)
-
-
 def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
     lifecycle.send_prompt(room, turn, prepared.session, prepared.prompt_id)
     room.in_flight.unconfirmed = None
     prompt = steering.carry_into(room, turn, prompting.build(room, turn, prepared.choices))
-    is_on_disk = prompt.id == room.in_flight.reserved_prompt_id and not (turn.prompt.resends or turn.steers)
-    return fx.Send(turn.number, prepared.session, prompt, is_on_disk)
+    return fx.Send(turn.number, prepared.session, prompt, reservations.covers(room, turn, prompt.id))
 
 
 def claim_returned(room: Room, event: ev.Claimed) -> None:

@@ -110,22 +110,16 @@ def start_over(turn: Turn) -> None:
 
 
 def send_prompt(room: Room, turn: Turn, session: Session, new_prompt_id: str) -> None:
-    state = room.state
+    state, policy = room.state, AppliedPolicy.of(room.policy)
+    if turn.phase is Phase.RESENDING and turn.sent_under:  # it goes to the OpenCode that seems to have lost it
+        policy = replace(policy, runtime=turn.sent_under.runtime)
     _move(turn, Phase.RUNNING)
     turn.prompt.id = turn.prompt.id or new_prompt_id  # a lost prompt keeps its id, so that it cannot run twice
-    turn.session, turn.sent_under, turn.last_step_was_final = session, AppliedPolicy.of(room.policy), False
+    turn.session, turn.sent_under, turn.last_step_was_final = session, policy, False
     room.note_followed(turn.prompt.id)
     # `/undo` covers a held request's earlier turn too.
     if not (turn.has_prompted_for(Reason.AFTER_STOP) and state.last_prompt_id and not state.is_undone):
         state.last_prompt_id, state.is_undone = turn.prompt_ids[0], False
-
-
-def look_for_reserved_prompt(room: Room, turn: Turn) -> None:
-    """A power cut may have lost the record that it was sent. If OpenCode does not have it, it is sent as a lost one."""
-    reserved_id, turn.prompt.reserved_id = turn.prompt.reserved_id, None
-    if reserved_id and room.state.session:
-        send_prompt(room, turn, room.state.session, reserved_id)
-    room.call_within(0)
 
 
 def resend_prompt(room: Room, turn: Turn, without_media: bool) -> None:

@@ -27,7 +27,7 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
         return
-    if seen.progress is Progress.BUSY:
+    if seen.progress in (Progress.BUSY, Progress.LOST):  # a lost prompt is about to run
         policy_changes.review_running_prompt(room, turn)
         if turn.outcome:
             return

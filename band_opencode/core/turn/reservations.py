@@ -1,0 +1,34 @@
+"""A prompt's id goes to disk while Band answers the claim, so that sending need not wait for the disk.
+
+The price is that a power cut can lose the record of the sending. So after a restart a reserved prompt counts as one
+that may have been sent. If OpenCode does not have it, it is sent like any lost prompt.
+"""
+
+from band_opencode.core import effects as fx
+from band_opencode.core.room import Room
+from band_opencode.core.state import AppliedPolicy, Phase, Reservation, Turn
+from band_opencode.core.turn import lifecycle
+
+
+def reserve(room: Room, turn: Turn, prompt_id: str) -> fx.Flush | None:
+    if turn.phase is not Phase.PREPARING or turn.prompt.reservation:
+        return None
+    turn.prompt.reservation = room.in_flight.reservation = Reservation(prompt_id, AppliedPolicy.of(room.policy))
+    return fx.Flush(turn.number)
+
+
+def covers(room: Room, turn: Turn, prompt_id: str) -> bool:
+    """Whether the disk already has all that a restart needs to know about this sending."""
+    is_as_reserved = room.in_flight.reservation == Reservation(prompt_id, AppliedPolicy.of(room.policy))
+    return is_as_reserved and not (turn.prompt.resends or turn.steers)
+
+
+def recover(room: Room) -> None:
+    """It runs before any other rule, since those take a turn that is PREPARING for one that has sent nothing."""
+    turn, session = room.state.turn, room.state.session
+    if turn is None or session is None or turn.phase is not Phase.PREPARING:
+        return
+    reservation = turn.prompt.reservation
+    if reservation and reservation != room.in_flight.reservation:  # an earlier process made it
+        lifecycle.send_prompt(room, turn, session, reservation.prompt_id)
+        turn.sent_under = reservation.policy

@@ -1,0 +1,120 @@
+from dataclasses import replace
+
+import pytest
+
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core.model.observations import Progress
+from band_opencode.core.state import Reason
+from tests.support.rules import Scene
+
+
+def confirm_lost(scene):
+    scene.observe(Progress.LOST)
+    scene.wait(2)
+    scene.observe(Progress.LOST)
+
+
+def waiting_for_its_claim():
+    """A scene whose turn is prepared, with the prompt's id that it has put on disk."""
+    scene = Scene()
+    scene.say("hello")
+    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
+    scene.tell(prepared := scene.prepared(scene.take(fx.Prepare)))
+    scene.tell(ev.Flushed(scene.take(fx.Flush).turn))
+    return scene, prepared.prompt_id
+
+
+def test_the_prompt_waits_for_the_claim_while_its_preparation_and_its_flush_do_not():
+    scene, prompt_id = waiting_for_its_claim()
+    assert not scene.is_in_flight(fx.Send)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    send = scene.take(fx.Send)
+    assert send.prompt.id == prompt_id == scene.state.turn.prompt_ids[0]
+    assert not fx.must_wait_for_the_disk(send)
+
+
+def test_a_prompt_that_carries_a_steer_waits_for_the_disk_again():
+    scene, _ = waiting_for_its_claim()
+    scene.say("/steer use tabs")
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    send = scene.take(fx.Send)
+    assert "use tabs" in send.prompt.text
+    assert fx.must_wait_for_the_disk(send)
+
+
+def test_a_preparation_that_waited_long_for_its_claim_is_made_again():
+    scene, _ = waiting_for_its_claim()
+    scene.wait(60)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert [type(effect) for effect in scene.in_flight] == [fx.Prepare]
+    scene.tell(scene.prepared(scene.take(fx.Prepare)))
+    assert fx.must_wait_for_the_disk(scene.take(fx.Send))
+
+
+@pytest.mark.parametrize("was_sent", [True, False])
+def test_after_a_restart_a_reserved_prompt_is_sent_only_if_opencode_lacks_it(was_sent):
+    scene, prompt_id = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert [(type(call), call.prompt_id) for call in scene.in_flight] == [(fx.Reconcile, prompt_id)]
+    if not was_sent:
+        confirm_lost(scene)
+        assert scene.run_prompt().id == prompt_id
+    scene.finish("Done.")
+    assert (scene.said, scene.outcomes) == (["Done."], ["replied"])
+
+
+def test_a_reserved_prompt_that_opencode_lacks_still_waits_for_its_claim():
+    scene, prompt_id = waiting_for_its_claim()
+    scene.restart()
+    confirm_lost(scene)
+    scene.tell(scene.prepared(scene.take(fx.Prepare)))
+    assert [type(call) for call in scene.in_flight] == [fx.Claim]
+    assert scene.run_prompt().id == prompt_id
+
+
+@pytest.mark.parametrize(("hold", "claim", "release"), [("stop", "stopped", "play"), ("removed", "gone", "added")])
+def test_a_reserved_prompt_that_ran_is_carried_on_after_a_hold_and_not_begun_again(hold, claim, release):
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Control(hold))
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn, claim))
+    scene.observe()
+    assert scene.observe(Progress.INTERRUPTED).abort
+    scene.tell(ev.Control(release))
+    assert scene.state.turn.prompt.reason is Reason.AFTER_STOP
+
+
+def test_a_reserved_prompt_that_ran_does_not_give_way_to_an_older_message():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Received(older := replace(scene.message("its push was missed"), sent_at=scene.now - 5)))
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.finish("Done.")
+    assert (scene.said, scene.state.turn.request.id, scene.queued_ids) == (["Done."], older.id, [])
+
+
+def test_a_reserved_prompt_stays_with_its_runtime_even_when_it_is_sent_again():
+    scene, _ = waiting_for_its_claim()
+    scene.restart(runtime="acp")
+    assert scene.state.turn.sent_under.runtime == "serve"
+    confirm_lost(scene)
+    scene.run_prompt()
+    assert scene.state.turn.sent_under.runtime == "serve"
+
+
+def test_a_prompt_waits_for_the_disk_if_the_policy_has_changed_since_its_reservation():
+    scene, _ = waiting_for_its_claim()
+    scene.room.configured_policy = scene.room.policy.model_copy(update={"approval_mode": "auto_accept"})
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert fx.must_wait_for_the_disk(scene.take(fx.Send))
+
+
+def test_a_lost_prompt_is_not_sent_unconfined_once_its_room_is_confined():
+    scene, _ = waiting_for_its_claim()
+    scene.restart(confine=True)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    confirm_lost(scene)
+    assert not scene.is_in_flight(fx.Prepare)
+    assert "the room is now confined" in scene.notes("error")[0]
