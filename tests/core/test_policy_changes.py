@@ -95,6 +95,24 @@ def test_a_turn_whose_old_runtime_stays_away_fails_and_is_not_run_again():
     assert "`runtime` has changed" in scene.notes("error")[0]
 
 
+def test_a_lost_prompt_is_not_sent_again_unconfined_once_its_room_is_confined():
+    scene = Scene()
+    scene.start_turn()
+    scene.restart(confine=True)
+    scene.confirm(Progress.LOST)
+    assert not scene.is_in_flight(fx.Prepare)
+    assert "the room is now confined" in scene.notes("error")[0]
+
+
+def test_a_lost_prompt_that_is_sent_again_stays_with_its_runtime():
+    scene = Scene()
+    scene.start_turn()
+    scene.restart(runtime="acp")
+    scene.confirm(Progress.LOST)
+    scene.run_prompt()
+    assert scene.state.turn.sent_under.runtime == "serve"
+
+
 def test_a_running_turn_ends_when_its_room_becomes_confined():
     scene = Scene(approval_mode="auto_accept")
     message = scene.start_turn()

@@ -9,12 +9,6 @@ from band_opencode.core.state import Reason
 from tests.support.rules import Scene
 
 
-def confirm_lost(scene):
-    scene.observe(Progress.LOST)
-    scene.wait(2)
-    scene.observe(Progress.LOST)
-
-
 def waiting_for_its_claim():
     """A scene whose turn is prepared, with the prompt's id that it has put on disk."""
     scene = Scene()
@@ -59,18 +53,36 @@ def test_after_a_restart_a_reserved_prompt_is_sent_only_if_opencode_lacks_it(was
     scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
     assert [(type(call), call.prompt_id) for call in scene.in_flight] == [(fx.Reconcile, prompt_id)]
     if not was_sent:
-        confirm_lost(scene)
-        assert scene.run_prompt().id == prompt_id
+        scene.confirm(Progress.LOST)
+        assert "hello" in scene.run_prompt().text
     scene.finish("Done.")
     assert (scene.said, scene.outcomes) == (["Done."], ["replied"])
 
 
 def test_a_reserved_prompt_that_opencode_lacks_still_waits_for_its_claim():
-    scene, prompt_id = waiting_for_its_claim()
+    scene, _ = waiting_for_its_claim()
     scene.restart()
-    confirm_lost(scene)
+    scene.confirm(Progress.LOST)
     scene.tell(scene.prepared(scene.take(fx.Prepare)))
-    assert [type(call) for call in scene.in_flight] == [fx.Claim]
+    assert [type(call) for call in scene.in_flight] == [fx.Claim, fx.Flush]
+
+
+def test_a_reserved_prompt_that_opencode_lacks_gives_way_to_an_older_message():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Received(replace(scene.message("its push was missed"), sent_at=scene.now - 5)))
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.confirm(Progress.LOST)
+    assert "its push was missed" in scene.run_prompt().text
+    scene.finish()
+    assert "hello" in scene.run_prompt().text
+
+
+def test_a_prompt_that_was_sent_as_reserved_keeps_its_id_when_it_seems_lost():
+    scene, prompt_id = waiting_for_its_claim()
+    scene.run_prompt()
+    scene.restart()
+    scene.confirm(Progress.LOST)
     assert scene.run_prompt().id == prompt_id
 
 
@@ -95,13 +107,13 @@ def test_a_reserved_prompt_that_ran_does_not_give_way_to_an_older_message():
     assert (scene.said, scene.state.turn.request.id, scene.queued_ids) == (["Done."], older.id, [])
 
 
-def test_a_reserved_prompt_stays_with_its_runtime_even_when_it_is_sent_again():
+def test_a_reserved_prompt_is_looked_for_on_its_own_runtime_and_else_sent_on_the_new_one():
     scene, _ = waiting_for_its_claim()
     scene.restart(runtime="acp")
     assert scene.state.turn.sent_under.runtime == "serve"
-    confirm_lost(scene)
+    scene.confirm(Progress.LOST)
     scene.run_prompt()
-    assert scene.state.turn.sent_under.runtime == "serve"
+    assert scene.state.turn.sent_under.runtime == "acp"
 
 
 def test_a_prompt_waits_for_the_disk_if_the_policy_has_changed_since_its_reservation():
@@ -109,12 +121,3 @@ def test_a_prompt_waits_for_the_disk_if_the_policy_has_changed_since_its_reserva
     scene.room.configured_policy = scene.room.policy.model_copy(update={"approval_mode": "auto_accept"})
     scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
     assert fx.must_wait_for_the_disk(scene.take(fx.Send))
-
-
-def test_a_lost_prompt_is_not_sent_unconfined_once_its_room_is_confined():
-    scene, _ = waiting_for_its_claim()
-    scene.restart(confine=True)
-    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
-    confirm_lost(scene)
-    assert not scene.is_in_flight(fx.Prepare)
-    assert "the room is now confined" in scene.notes("error")[0]

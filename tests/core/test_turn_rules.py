@@ -15,12 +15,6 @@ from tests.support.rules import GUEST, OWNER, PEER, Scene
 ASK = Permission("per_1", "bash", ("make",), topic="command")
 
 
-def confirm(scene, progress, **seen):
-    scene.observe(progress, **seen)
-    scene.wait(30)
-    scene.observe(progress, **seen)
-
-
 def stay_busy(scene, seconds, **seen):
     for _ in range(seconds // 5):
         scene.observe(**seen)
@@ -74,7 +68,7 @@ def test_a_lost_prompt_is_sent_again_under_its_id_and_then_given_up():
     ids = set()
     for _ in range(5):
         ids.add(scene.run_prompt().id)
-        confirm(scene, Progress.LOST)
+        scene.confirm(Progress.LOST)
     assert len(ids) == 1
     assert "never ran it" in scene.notes("error")[0]
     assert scene.settlements(message) == ["failed"]
@@ -93,9 +87,9 @@ def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():
 def test_one_cut_is_continued_and_a_second_fails():
     scene = Scene()
     scene.start_turn("paint the fence")
-    confirm(scene, Progress.INTERRUPTED)
+    scene.confirm(Progress.INTERRUPTED)
     assert "paint the fence" not in scene.run_prompt().text
-    confirm(scene, Progress.INTERRUPTED)
+    scene.confirm(Progress.INTERRUPTED)
     assert len(scene.said) == 1
     assert "cut off twice" in scene.notes("error")[0]
 
@@ -272,7 +266,7 @@ def test_a_stop_during_the_claim_settles_nothing():
 def test_a_prompt_that_looked_lost_may_still_be_running(event):
     scene = Scene()
     scene.start_turn()
-    confirm(scene, Progress.LOST)
+    scene.confirm(Progress.LOST)
     scene.tell(event)
     scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, SessionBusy("")))
     assert scene.observe().abort == isinstance(event, ev.Control)

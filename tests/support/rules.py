@@ -138,6 +138,12 @@ class Scene:
         self.tell(ev.Observed(reconcile.turn, Observation(progress, **seen)))
         return reconcile
 
+    def confirm(self, progress, **seen):
+        """LOST and INTERRUPTED count only when they are seen again a while later."""
+        self.observe(progress, **seen)
+        self.wait(30)
+        self.observe(progress, **seen)
+
     def finish(self, text="Done.", **seen):
         return self.observe(Progress.ENDED, text=text, **seen)
 

@@ -15,7 +15,7 @@ from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Delivery, Outcome, Phase, Reason, Session, Turn
-from band_opencode.core.turn import lifecycle, progress, prompting, queue, reservations, steering, worktrees
+from band_opencode.core.turn import lifecycle, progress, prompting, reservations, steering, worktrees
 
 RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
 RECONCILE_WATCHED_S = 600  # for a turn that waits for a person, while the runtime watches its asks
@@ -90,12 +90,12 @@ def _send(room: Room, turn: Turn, prepared: ev.Prepared) -> fx.Send:
     lifecycle.send_prompt(room, turn, prepared.session, prepared.prompt_id)
     room.in_flight.unconfirmed = None
     prompt = steering.carry_into(room, turn, prompting.build(room, turn, prepared.choices))
-    return fx.Send(turn.number, prepared.session, prompt, reservations.covers(room, turn, prompt.id))
+    return fx.Send(turn.number, prepared.session, prompt, reservations.use(room, turn, prompt.id))
 
 
 def claim_returned(room: Room, event: ev.Claimed) -> None:
     room.in_flight.is_claiming = False
-    turn, waiting = room.state.turn, queue.next_in_line(room)
+    turn = room.state.turn
     if turn is None or turn.number != event.turn or turn.delivery is not Delivery.UNCLAIMED:
         return
     if event.result == "stopped":
@@ -105,14 +105,7 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
         lifecycle.decide(room, turn, Outcome.CANCELLED)
     elif event.result == "refused":
         lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
-    elif (
-        waiting
-        and waiting.made_at < turn.request.made_at
-        and not turn.request.fresh  # which has already left the room's session
-        and turn.phase is Phase.PREPARING
-    ):
-        lifecycle.give_way(room, turn)  # the claim turned up an older message whose push was missed
-    else:
+    elif not lifecycle.give_way_to_an_older_request(room, turn):
         lifecycle.claimed(turn)
         turn.request = replace(turn.request, attachments=event.attachments or turn.request.attachments)
 

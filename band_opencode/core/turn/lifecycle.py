@@ -93,6 +93,16 @@ def claimed(turn: Turn) -> None:
     turn.delivery = Delivery.CLAIMED
 
 
+def give_way_to_an_older_request(room: Room, turn: Turn) -> bool:
+    """A claim's listing can turn up a message whose push was missed."""
+    waiting = queue.next_in_line(room)
+    is_older = waiting is not None and waiting.made_at < turn.request.made_at
+    may_give_way = turn.phase is Phase.PREPARING and not turn.request.fresh  # which has left the room's session
+    if is_older and may_give_way:
+        give_way(room, turn)
+    return is_older and may_give_way
+
+
 def give_way(room: Room, turn: Turn) -> None:
     """Other work has to go first, while this turn has no prompt running. Its request goes back in the queue."""
     if turn.prompt_ids:
@@ -120,6 +130,14 @@ def send_prompt(room: Room, turn: Turn, session: Session, new_prompt_id: str) ->
     # `/undo` covers a held request's earlier turn too.
     if not (turn.has_prompted_for(Reason.AFTER_STOP) and state.last_prompt_id and not state.is_undone):
         state.last_prompt_id, state.is_undone = turn.prompt_ids[0], False
+
+
+def take_back_unsent_prompt(room: Room, turn: Turn) -> None:
+    _move(turn, Phase.PREPARING)
+    turn.prompts[-1] = TurnPrompt(turn.prompt.reason)
+    room.in_flight.unconfirmed = None
+    room.call_within(0)
+    give_way_to_an_older_request(room, turn)
 
 
 def resend_prompt(room: Room, turn: Turn, without_media: bool) -> None:

@@ -27,6 +27,9 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
         return
+    if seen.progress is Progress.LOST and turn.prompt.reservation:
+        lifecycle.take_back_unsent_prompt(room, turn)
+        return
     if seen.progress in (Progress.BUSY, Progress.LOST):  # a lost prompt is about to run
         policy_changes.review_running_prompt(room, turn)
         if turn.outcome:

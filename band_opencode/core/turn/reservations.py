@@ -1,7 +1,7 @@
 """A prompt's id goes to disk while Band answers the claim, so that sending need not wait for the disk.
 
 The price is that a power cut can lose the record of the sending. So after a restart a reserved prompt counts as one
-that may have been sent. If OpenCode does not have it, it is sent like any lost prompt.
+that may have been sent. If OpenCode does not have it, the turn goes back to preparing.
 """
 
 from band_opencode.core import effects as fx
@@ -17,10 +17,10 @@ def reserve(room: Room, turn: Turn, prompt_id: str) -> fx.Flush | None:
     return fx.Flush(turn.number)
 
 
-def covers(room: Room, turn: Turn, prompt_id: str) -> bool:
-    """Whether the disk already has all that a restart needs to know about this sending."""
-    is_as_reserved = room.in_flight.reservation == Reservation(prompt_id, AppliedPolicy.of(room.policy))
-    return is_as_reserved and not (turn.prompt.resends or turn.steers)
+def use(room: Room, turn: Turn, prompt_id: str) -> bool:
+    """The prompt is being sent. True if the disk already has all that a restart needs to know about that."""
+    reservation, turn.prompt.reservation = turn.prompt.reservation, None
+    return reservation == Reservation(prompt_id, AppliedPolicy.of(room.policy)) and not turn.steers
 
 
 def recover(room: Room) -> None:
