@@ -28,6 +28,7 @@ class Database:
         self.path = path
         self._log_path = f"{path}-wal"
         self._changes_on_disk = -1  # not even the last run's are known to be
+        self._changes_to_keep = 0
         self._syncing = asyncio.Lock()
         with self.guard():
             path.touch(mode=0o600)
@@ -97,13 +98,16 @@ class Database:
             raise self.damaged(str(error)) from error
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, *, may_be_lost: bool = False) -> Iterator[sqlite3.Connection]:
+        """`may_be_lost` is for what a restart can find out again. `sync` does not flush for that alone."""
         with self.guard(), self._connection:
             yield self._connection
+        if not may_be_lost:
+            self._changes_to_keep = self._connection.total_changes
 
     async def sync(self) -> None:
         """Wait until every commit so far is on disk. Callers that wait together share one flush."""
-        wanted = self._connection.total_changes
+        wanted = self._changes_to_keep
         async with self._syncing:
             if self._changes_on_disk < wanted:
                 changes = self._connection.total_changes

@@ -108,7 +108,8 @@ class OutboxTable:
         return json.loads(rows[0][0]) if rows else None
 
     def finish(self, post: Pending, receipt: str | None = None, instead: Iterable[Item] = ()) -> None:
-        with self._db.transaction() as db:
+        # A post with a receipt was marked as attempted, so a restart would find it in the room.
+        with self._db.transaction(may_be_lost=receipt is not None) as db:
             db.execute("DELETE FROM outbox WHERE id = ?", (post.id,))
             for item in instead:
                 self.add(db, post.room_id, item, post.queued_at)

@@ -9,7 +9,7 @@ from band_opencode.core.model.chat import Person
 from band_opencode.core.model.requests import BandMessage, Request
 from band_opencode.core.output.posts import Note, Say, Settle
 from band_opencode.core.state import RoomState
-from band_opencode.store import outbox
+from band_opencode.store import database, outbox
 from band_opencode.store.journal import Journal
 
 REPLY = Say("Done.", ("olive",))
@@ -91,3 +91,14 @@ def test_a_field_that_this_release_does_not_know_is_never_dropped_in_silence(jou
         database.execute("UPDATE rooms SET state = replace(state, 'agent_streak', 'streak')")
     with pytest.raises(SetupError, match="a record in it cannot be read"):
         journal.load("room")
+
+
+@pytest.mark.parametrize(("receipt", "flushes"), [("row-1", 1), (None, 2)], ids=["it landed", "it was dropped"])
+async def test_a_receipt_alone_is_not_worth_a_flush(journal, monkeypatch, receipt, flushes):
+    flushed = []
+    monkeypatch.setattr(database, "_flush", flushed.append)
+    commit(journal, Post("room", REPLY))
+    await journal.sync()
+    journal.outbox.finish(journal.outbox.first("room", narration=False), receipt)
+    await journal.sync()
+    assert len(flushed) == flushes
