@@ -8,8 +8,8 @@ import asyncio
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
-from functools import partial
+from collections.abc import Callable
+from typing import Self
 
 import httptools
 import httpx
@@ -130,7 +130,7 @@ class _Socket(asyncio.Protocol):
     def __init__(self, origin: tuple[str, str, int]) -> None:
         self.origin = origin
         self._answer: _Answer | None = None  # None between requests
-        self._has_news = asyncio.Event()
+        self._has_news: asyncio.Future[bool] | None = None
         self._idle_since = time.monotonic()
 
     # Called by asyncio
@@ -144,7 +144,7 @@ class _Socket(asyncio.Protocol):
             self.close()
             return
         self._answer.feed(data)
-        self._has_news.set()
+        self._wake()
         if self._answer.error:
             self.close()
         elif len(self._answer.unread) > MAX_UNREAD_BYTES:
@@ -156,7 +156,7 @@ class _Socket(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         if self._answer:
             self._answer.end(error)
-        self._has_news.set()
+        self._wake()
 
     # One exchange
 
@@ -168,8 +168,10 @@ class _Socket(asyncio.Protocol):
         self._transport.write(b"".join([_head_of(request), *request.stream]))
         while answer.status is None:
             await self._wait(answer, silence_s)
-        body = _Body(self._read_body(answer, silence_s), partial(self._end_exchange, answer))
-        return httpx.Response(answer.status, headers=answer.headers, stream=body, request=request)
+        body = _Body(self, answer, silence_s)
+        response = httpx.Response(answer.status, headers=answer.headers, stream=body, request=request)
+        response.headers.encoding = "latin-1"  # or httpx decodes every header to guess it
+        return response
 
     def is_reusable(self, keep_alive_s: float) -> bool:
         is_idle = self._answer is None and not self._transport.is_closing()
@@ -178,28 +180,33 @@ class _Socket(asyncio.Protocol):
     def close(self) -> None:
         self._transport.abort()
 
-    async def _read_body(self, answer: _Answer, silence_s: float | None) -> AsyncIterator[bytes]:
-        """Each piece is all that has arrived."""
-        while answer.unread or not answer.is_whole:
-            if not answer.unread:
-                await self._wait(answer, silence_s)
-                continue
-            piece, answer.unread = bytes(answer.unread), bytearray()
-            if len(piece) > MAX_UNREAD_BYTES and not self._transport.is_closing():
-                self._transport.resume_reading()
-            yield piece
+    async def next_piece(self, answer: _Answer, silence_s: float | None) -> bytes:
+        """All that has arrived of the body since the last piece. Empty at its end."""
+        while not answer.unread and not answer.is_whole:
+            await self._wait(answer, silence_s)
+        piece, answer.unread = bytes(answer.unread), bytearray()
+        if len(piece) > MAX_UNREAD_BYTES and not self._transport.is_closing():
+            self._transport.resume_reading()
+        return piece
 
     async def _wait(self, answer: _Answer, silence_s: float | None) -> None:
         if answer.error:
             raise answer.error
-        self._has_news.clear()
+        loop = asyncio.get_running_loop()
+        self._has_news = loop.create_future()
+        timer = None if silence_s is None else loop.call_later(silence_s, self._wake, False)
         try:
-            async with asyncio.timeout(silence_s):
-                await self._has_news.wait()
-        except TimeoutError as error:
-            raise httpx.ReadTimeout("The server has gone quiet") from error
+            if not await self._has_news:
+                raise httpx.ReadTimeout("The server has gone quiet")
+        finally:
+            if timer:
+                timer.cancel()
 
-    def _end_exchange(self, answer: _Answer) -> None:
+    def _wake(self, has_news: bool = True) -> None:
+        if self._has_news and not self._has_news.done():
+            self._has_news.set_result(has_news)
+
+    def end_exchange(self, answer: _Answer) -> None:
         is_clean = answer.is_whole and answer.allows_another and not answer.unread
         if is_clean and not self._transport.is_closing() and not self._transport.get_write_buffer_size():
             self._answer, self._idle_since = None, time.monotonic()
@@ -208,15 +215,21 @@ class _Socket(asyncio.Protocol):
 
 
 class _Body(httpx.AsyncByteStream):
-    def __init__(self, pieces: AsyncIterator[bytes], on_close: Callable[[], None]) -> None:
-        self._pieces = pieces
-        self._on_close = on_close
+    def __init__(self, socket: _Socket, answer: _Answer, silence_s: float | None) -> None:
+        self._socket = socket
+        self._answer = answer
+        self._silence_s = silence_s
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._pieces
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if piece := await self._socket.next_piece(self._answer, self._silence_s):
+            return piece
+        raise StopAsyncIteration
 
     async def aclose(self) -> None:
-        self._on_close()
+        self._socket.end_exchange(self._answer)
 
 
 def _head_of(request: httpx.Request) -> bytes:

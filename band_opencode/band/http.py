@@ -3,18 +3,16 @@
 import asyncio
 import ipaddress
 import ssl
-import time
 import urllib.request
-from collections import defaultdict, deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import httpx
 
 from band_opencode import __version__
 from band_opencode.background.http_connection import HttpConnection
+from band_opencode.background.http_pool import Pool
 from band_opencode.background.tasks import Tasks
 
 KEY_HEADER = "X-API-Key"
@@ -23,22 +21,11 @@ MAX_CONNECTIONS = 512
 KEEP_ALIVE_S = 15
 
 
-class _Idle(NamedTuple):
-    transport: httpx.AsyncBaseTransport
-    since: float
-
-
 class Session:
-    """Lends out httpx transports of one connection each.
-
-    One large httpx pool looks at every pair of its connections for each request, which takes more CPU than the
-    request does. A transport, unlike a client, also keeps no cookies and follows no redirects.
-    """
-
     def __init__(self) -> None:
+        self.slots = asyncio.Semaphore(MAX_CONNECTIONS)  # a request holds one
         self._proxies = urllib.request.getproxies_environment()
-        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
-        self._idle: defaultdict[str | None, deque[_Idle]] = defaultdict(deque)  # by proxy, oldest first
+        self._pools: dict[str | None, Pool] = {}  # by proxy
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
@@ -47,22 +34,13 @@ class Session:
     def proxy_for(self, url: httpx.URL) -> str | None:
         return choose_proxy(url, self._proxies)
 
-    @asynccontextmanager
-    async def connection(self, proxy: str | None) -> AsyncIterator[httpx.AsyncBaseTransport]:
-        async with self._slots:
-            idle = self._idle[proxy]
-            transport = idle.pop().transport if idle else self._new_transport(proxy)
-            try:
-                yield transport
-            except BaseException:
-                await transport.aclose()
-                raise
-            idle.append(_Idle(transport, time.monotonic()))
+    def pool_for(self, url: httpx.URL) -> Pool:
+        proxy = self.proxy_for(url)
+        return self._pools.setdefault(proxy, Pool(partial(self._new_transport, proxy), MAX_CONNECTIONS))
 
     async def close_idle(self, for_s: float = 0) -> None:
-        for idle in list(self._idle.values()):
-            while idle and time.monotonic() - idle[0].since >= for_s:
-                await idle.popleft().transport.aclose()
+        for pool in list(self._pools.values()):
+            await pool.close_idle(for_s)
 
     def _new_transport(self, proxy: str | None) -> httpx.AsyncBaseTransport:
         if proxy is None:

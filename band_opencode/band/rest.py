@@ -15,6 +15,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from band_opencode.background.http_messages import build_request, read_at_most
+from band_opencode.background.http_pool import Exchange, Pool
 from band_opencode.band import wire
 from band_opencode.band.clock import BandClock
 from band_opencode.band.errors import (
@@ -282,8 +283,8 @@ class BandRest:
         return "/".join([self._root, *map(_segment, path)]) + (f"?{httpx.QueryParams(given)}" if given else "")
 
     @cached_property
-    def _proxy(self) -> str | None:
-        return self._session.proxy_for(httpx.URL(self._root))
+    def _pool(self) -> Pool:
+        return self._session.pool_for(httpx.URL(self._root))
 
     async def _exchange(
         self, request: httpx.Request, timeout: float, max_bytes: int
@@ -291,9 +292,9 @@ class BandRest:
         """The response and its body, which is None if it is too large."""
         has_set_out = False
         try:
-            async with asyncio.timeout(timeout), self._slots, self._session.connection(self._proxy) as connection:
+            async with asyncio.timeout(timeout), self._slots, self._session.slots:
                 has_set_out = True
-                async with contextlib.aclosing(await connection.handle_async_request(request)) as response:
+                async with Exchange(self._pool, request) as response:
                     limit = max_bytes if response.is_success else MAX_REFUSAL_BYTES
                     return response, await read_at_most(response, limit)
         # The library's own messages can hold a URL or a header, so only the kind of error is passed on.

@@ -33,6 +33,8 @@ class Grant:
 
 def matches(subject: str, pattern: str) -> bool:
     """OpenCode's wildcards: only `*` and `?` are special, and `git *` also matches a bare `git`."""
+    if "*" not in pattern and "?" not in pattern:
+        return subject == pattern
     pattern = pattern.replace("[", "[[]")
     return fnmatchcase(subject, pattern) or fnmatchcase(subject, pattern.removesuffix(" *"))
 

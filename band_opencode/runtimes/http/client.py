@@ -5,8 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from base64 import b64encode
-from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -15,6 +14,7 @@ from websockets.asyncio.client import connect
 
 from band_opencode import OPENCODE_2_VERSION
 from band_opencode.background.http_messages import build_request, read_at_most
+from band_opencode.background.http_pool import Exchange
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.runtimes.http.connections import Connections
 from band_opencode.runtimes.http.wording import plain
@@ -95,7 +95,6 @@ class Client(ABC):
         self.connections = connections
         self.base_url = base_url
         self.username, self.password = username, password
-        self.has_password = bool(password)
         self.call_timeout_s: float = CALL_TIMEOUT_S
         self.needs_probe = True  # the server may have only just started
         self._headers = {"Accept-Encoding": "identity"}
@@ -147,8 +146,7 @@ class Client(ABC):
             await self.health()  # a request in a server's first moments is never answered, so risk only a short one
         return await self._call(method, path, params, body, timeout or self.call_timeout_s)
 
-    @asynccontextmanager
-    async def request(
+    def request(
         self,
         method: str,
         path: str,
@@ -156,18 +154,13 @@ class Client(ABC):
         *,
         params: dict[str, str] | None = None,
         read_s: float | None = None,
-    ) -> AsyncIterator[httpx.Response]:
-        """A response whose body is still to be read. The caller sets the deadline; `read_s` limits each silence."""
+    ) -> Exchange:
+        """The caller sets the deadline; `read_s` limits each silence."""
         headers, content = self._headers, None
         if body is not None:  # httpx's own `json=` fails on a lone surrogate
             headers, content = headers | {"Content-Type": "application/json"}, json.dumps(body).encode()
         url = self.base_url + path + (f"?{urlencode(params)}" if params else "")
-        request = build_request(method, url, headers, content, {"read": read_s})
-        async with (
-            self.connections.borrow() as connection,
-            aclosing(await connection.handle_async_request(request)) as response,
-        ):
-            yield response
+        return Exchange(self.connections.pool, build_request(method, url, headers, content, {"read": read_s}))
 
     async def _call(
         self, method: str, path: str, params: dict[str, str], body: Any, timeout: float

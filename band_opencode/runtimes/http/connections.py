@@ -2,14 +2,12 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from functools import cache
+from collections.abc import Coroutine
+from functools import cache, partial
 from typing import Any, TypeVar
 
-import httpx
-
 from band_opencode.background.http_connection import HttpConnection
+from band_opencode.background.http_pool import Pool
 
 MAX_IDLE = 32
 KEEP_ALIVE_S = 4
@@ -25,21 +23,9 @@ class Connections:
     """
 
     def __init__(self) -> None:
-        self._tls = cache(ssl.create_default_context)  # it is slow to make, and seldom needed
-        self._idle: list[HttpConnection] = []
+        tls = cache(ssl.create_default_context)  # it is slow to make, and seldom needed
+        self.pool = Pool(partial(HttpConnection, tls, KEEP_ALIVE_S), MAX_IDLE)
         self._unfinished: set[asyncio.Task[Any]] = set()
-
-    @asynccontextmanager
-    async def borrow(self) -> AsyncIterator[httpx.AsyncBaseTransport]:
-        connection = self._idle.pop() if self._idle else HttpConnection(self._tls, KEEP_ALIVE_S)
-        try:
-            yield connection
-        except BaseException:
-            await connection.aclose()
-            raise
-        self._idle.append(connection)
-        if len(self._idle) > MAX_IDLE:
-            await self._idle.pop(0).aclose()
 
     async def see_through(self, call: Coroutine[Any, Any, T]) -> T:
         """The call goes on to its answer or its deadline, even if the caller is cancelled."""
@@ -57,5 +43,4 @@ class Connections:
         for task in self._unfinished:
             task.cancel()
         await asyncio.gather(*self._unfinished, return_exceptions=True)
-        while self._idle:
-            await self._idle.pop().aclose()
+        await self.pool.close_idle()
