@@ -1,7 +1,7 @@
 """The runtime by itself, for orders of events that a room cannot bring about at will."""
 
 import asyncio
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack, aclosing, nullcontext
 from unittest.mock import AsyncMock, Mock
 
 import pytest
@@ -74,8 +74,13 @@ async def test_a_stopped_prompt_with_no_process_is_observed_without_waiting_for_
     pool, session = Pool(1, 600), Session("ses_a")
     pool.join(asyncio.Event().wait)  # another room has the only process
     runtime = acp_runtime.AcpRuntime(Mock(), pool, Mock())
-    with pytest.raises(Unreachable):
-        await runtime.observe(session, "msg_sent")
+    await runtime.abort(session)
+    with pytest.raises(Unreachable):  # only OpenCode knows whether a prompt from before a restart was ever sent
+        await runtime.observe(session, "msg_earlier")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runtime, "_process", lambda _: nullcontext(AsyncMock()))
+        await runtime.send(session, Prompt("msg_sent", "system", "text", Choices()), [])
     await runtime.abort(session)
     assert (await runtime.observe(session, "msg_sent")).progress is Progress.INTERRUPTED
 

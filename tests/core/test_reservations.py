@@ -54,9 +54,27 @@ def test_after_a_restart_a_reserved_prompt_is_sent_only_if_opencode_lacks_it(was
     assert [(type(call), call.prompt_id) for call in scene.in_flight] == [(fx.Reconcile, prompt_id)]
     if not was_sent:
         scene.confirm(Progress.LOST)
-        assert "hello" in scene.run_prompt().text
+        prompt = scene.run_prompt()
+        assert (prompt.id, "hello" in prompt.text) == (prompt_id, True)  # OpenCode may hold it, and not have run it
     scene.finish("Done.")
     assert (scene.said, scene.outcomes) == (["Done."], ["replied"])
+
+
+def test_a_reserved_prompt_that_ran_keeps_its_reply_if_band_refuses_a_second_claim():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn, "refused", refusal="Band answered 409"))
+    scene.finish("Done.")
+    assert (scene.said, scene.outcomes) == (["Done."], ["replied"])
+
+
+def test_a_reserved_prompt_that_was_interrupted_is_carried_on_before_an_older_message():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Received(older := replace(scene.message("its push was missed"), sent_at=scene.now - 5)))
+    scene.confirm(Progress.INTERRUPTED)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    assert (scene.state.turn.prompt.reason, scene.queued_ids) == (Reason.AFTER_INTERRUPTION, [older.id])
 
 
 def test_a_reserved_prompt_that_opencode_lacks_still_waits_for_its_claim():

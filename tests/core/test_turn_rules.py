@@ -74,6 +74,17 @@ def test_a_lost_prompt_is_sent_again_under_its_id_and_then_given_up():
     assert scene.settlements(message) == ["failed"]
 
 
+def test_a_prompt_that_has_used_a_tool_is_not_sent_again_when_opencode_loses_it():
+    scene = Scene()
+    scene.start_turn("deploy")
+    scene.observe(activity=(ToolUse("p", "c", "bash", {}, step_id="msg_step"),))
+    scene.restart()
+    scene.confirm(Progress.LOST)
+    scene.confirm(Progress.LOST)  # as the abort's answer
+    assert "lost its record" in scene.notes("error")[0]
+    assert (scene.outcomes, scene.in_flight) == (["failed"], [])
+
+
 def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():
     scene = Scene()
     scene.start_turn()

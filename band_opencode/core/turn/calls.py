@@ -103,7 +103,7 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
         lifecycle.hold(room, turn)
     elif event.result == "gone":
         lifecycle.decide(room, turn, Outcome.CANCELLED)
-    elif event.result == "refused":
+    elif event.result == "refused" and not turn.prompt_ids:  # one that may have run keeps its answer
         lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
     elif not lifecycle.give_way_to_an_older_request(room, turn):
         lifecycle.claimed(turn)

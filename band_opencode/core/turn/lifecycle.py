@@ -93,14 +93,17 @@ def claimed(turn: Turn) -> None:
     turn.delivery = Delivery.CLAIMED
 
 
-def give_way_to_an_older_request(room: Room, turn: Turn) -> bool:
-    """A claim's listing can turn up a message whose push was missed."""
+def has_an_older_request(room: Room, turn: Turn) -> bool:
+    """A claim's listing can turn up a message whose push was missed. A fresh turn has left the room's session."""
     waiting = queue.next_in_line(room)
-    is_older = waiting is not None and waiting.made_at < turn.request.made_at
-    may_give_way = turn.phase is Phase.PREPARING and not turn.request.fresh  # which has left the room's session
-    if is_older and may_give_way:
+    return waiting is not None and waiting.made_at < turn.request.made_at and not turn.request.fresh
+
+
+def give_way_to_an_older_request(room: Room, turn: Turn) -> bool:
+    must_give_way = turn.phase is Phase.PREPARING and not turn.prompt_ids and has_an_older_request(room, turn)
+    if must_give_way:
         give_way(room, turn)
-    return is_older and may_give_way
+    return must_give_way
 
 
 def give_way(room: Room, turn: Turn) -> None:

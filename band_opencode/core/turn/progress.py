@@ -8,13 +8,17 @@ from band_opencode.core.output import narration
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
-from band_opencode.core.turn import lifecycle, outcomes, steering
+from band_opencode.core.turn import lifecycle, outcomes, reservations, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
 MAX_RESENDS = 4
 MAX_IGNORED_ABORTS = 150  # then the next turn finds the session busy, and the room is pointed to `/new`
 MAX_PROVIDER_RETRIES = 5
 MAX_PROVIDER_WAIT_S = 300
+RECORD_LOST = (
+    "OpenCode has lost its record of this turn, as it can in a power cut. The model had already begun to work, so I "
+    "have not started again. Check what was done, then send whatever is still wanted."
+)
 
 
 def observed(room: Room, turn: Turn, seen: Observation) -> None:
@@ -27,7 +31,7 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
         return
-    if seen.progress is Progress.LOST and turn.prompt.reservation:
+    if seen.progress is Progress.LOST and reservations.needs_preparing_afresh(room, turn):
         lifecycle.take_back_unsent_prompt(room, turn)
         return
     if seen.progress in (Progress.BUSY, Progress.LOST):  # a lost prompt is about to run
@@ -46,6 +50,8 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
             room.notify("The work that started from inside OpenCode has ended without an answer.", None)
             lifecycle.decide(room, turn, Outcome.CANCELLED)
             lifecycle.stopped(turn)
+        case Progress.LOST if turn.work_step_id and len(turn.prompts) == 1:
+            lifecycle.fail(room, turn, Problem(RECORD_LOST))
         case Progress.LOST:
             resend_or_fail(room, turn, seen.error)
         case Progress.INTERRUPTED:

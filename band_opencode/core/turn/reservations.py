@@ -1,12 +1,13 @@
 """A prompt's id goes to disk while Band answers the claim, so that sending need not wait for the disk.
 
 The price is that a power cut can lose the record of the sending. So after a restart a reserved prompt counts as one
-that may have been sent. If OpenCode does not have it, the turn goes back to preparing.
+that may have been sent. If OpenCode has not run it, it is sent under that id like any lost prompt, unless the turn has
+to be prepared afresh.
 """
 
 from band_opencode.core import effects as fx
 from band_opencode.core.room import Room
-from band_opencode.core.state import AppliedPolicy, Phase, Reservation, Turn
+from band_opencode.core.state import AppliedPolicy, Delivery, Phase, Reservation, Turn
 from band_opencode.core.turn import lifecycle
 
 
@@ -21,6 +22,14 @@ def use(room: Room, turn: Turn, prompt_id: str) -> bool:
     """The prompt is being sent. True if the disk already has all that a restart needs to know about that."""
     reservation, turn.prompt.reservation = turn.prompt.reservation, None
     return reservation == Reservation(prompt_id, AppliedPolicy.of(room.policy)) and not turn.steers
+
+
+def needs_preparing_afresh(room: Room, turn: Turn) -> bool:
+    """For a recovered prompt that has not run. Until its claim returns, an older message may still turn up."""
+    if (reservation := turn.prompt.reservation) is None:
+        return False
+    may_have_to_wait = turn.delivery is Delivery.UNCLAIMED or lifecycle.has_an_older_request(room, turn)
+    return may_have_to_wait or reservation.policy != AppliedPolicy.of(room.policy)
 
 
 def recover(room: Room) -> None:

@@ -39,6 +39,7 @@ class AcpRuntime:
         self._handle: ProcessHandle[AcpSession] | None = None
         self._write_lock = asyncio.Lock()  # prompts and changes reach the session one at a time, in order
         self._is_stopped_for_good = False  # the last prompt was aborted, and its process is gone
+        self._known_prompt_id: str | None = None  # sent or observed since the bridge started
         self._unstarted_prompt_id: str | None = None  # known never to have begun
         self._calls = 0  # a command can be using the process beside the turn
 
@@ -68,16 +69,18 @@ class AcpRuntime:
             return await acp.prepare(session, choices)
 
     async def send(self, session: Session, prompt: Prompt, files: Sequence[File]) -> None:
-        self._is_stopped_for_good, self._unstarted_prompt_id = False, prompt.id
+        self._is_stopped_for_good = False
+        self._known_prompt_id = self._unstarted_prompt_id = prompt.id
         async with self._process(session) as acp, self._write_lock:
             await acp.send(session, prompt, files)
         self._unstarted_prompt_id = None
 
     async def observe(self, session: Session, prompt_id: str) -> Observation:
-        if self._is_stopped_for_good:  # not worth a process, or a wait for one
+        if self._is_stopped_for_good and prompt_id == self._known_prompt_id:  # not worth a process, or a wait for one
             return Observation(Progress.LOST if prompt_id == self._unstarted_prompt_id else Progress.INTERRUPTED)
         async with self._process(session) as acp:
             observation = await acp.observe(session, prompt_id)
+        self._known_prompt_id = prompt_id
         self._unstarted_prompt_id = prompt_id if observation.progress is Progress.LOST else None
         return observation
 
