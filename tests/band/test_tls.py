@@ -3,44 +3,20 @@
 import asyncio
 import contextlib
 import ssl
-from datetime import UTC, datetime, timedelta
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from httpx import URL
 
 from band_opencode.band.errors import Unavailable
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.band.upgrade import open_websocket
-
-HOST = "band.invalid"
+from tests.support.tls import HOST, pipe, self_signed
 
 
 @pytest.fixture
 def certificate(tmp_path):
-    """A file that holds a self-signed certificate and its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string(f"CN={HOST}")
-    signed = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(days=1), now + timedelta(days=1))
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(HOST), x509.DNSName("localhost")]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    path = tmp_path / "band.pem"
-    path.write_bytes(
-        signed.public_bytes(Encoding.PEM) + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-    )
-    return path
-
-
-async def pipe(reader, writer):
-    with contextlib.closing(writer), contextlib.suppress(OSError):
-        while data := await reader.read(65536):
-            writer.write(data)
+    return self_signed(tmp_path)
 
 
 @pytest.fixture

@@ -68,8 +68,9 @@ def _help_text(room: Room, about_the_project: list[str]) -> str:
         aliases = f" (also {', '.join('/' + name for name in command.names[1:])})" if command.names[1:] else ""
         lines.append(f"- `{usage}`: {command.summary}{aliases}")
     how = (
-        "I see only messages that mention me. Any that is not a command is a task for me. Commands that only show "
-        f"something are for everyone. The others need an approver ({notices.approvers(room)}), except that you can "
+        "I see only messages that mention me. Any that is not a command, or an answer that I am waiting for, is a task "
+        "for me. Commands that only show something are for everyone. "
+        f"The others need an approver ({notices.approvers(room)}), except that you can "
         "`/stop` or `/steer` your own task."
     )
     return "\n".join([*lines, *about_the_project, "", how])

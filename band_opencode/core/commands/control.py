@@ -148,13 +148,13 @@ def steer(room: Room, invocation: Invocation) -> str | None:
         queue.enqueue(room, request)
     elif turn.request.is_foreign or request.attachments:
         what = "Files cannot join a running turn" if request.attachments else "I cannot steer work begun in OpenCode"
-        room.notify(f"{what}, so this waits as an ordinary request.", invocation.sender)
+        room.notify(f"{what}, so this waits for a turn of its own.", invocation.sender)
         queue.enqueue(room, request)
     elif len(turn.steers) >= steering.MAX_STEERS:
         return f"This turn has been steered {steering.MAX_STEERS} times, which is the limit. Send it as a message."
     else:
         turn.steers.append(Steer(request))
-        when = "once the open request is answered" if turn.asks else "at its next step"
+        when = "once its approval request or question is answered" if turn.asks else "at its next step"
         room.notify(f"The model gets that {when}.", invocation.sender)
         room.call_within(0)
     return None

@@ -14,6 +14,7 @@ MAX_INLINE_PATCH_CHARS = 6_000
 MAX_PATCH_FILE_BYTES = 1_000_000
 MAX_FILES_LISTED = 30
 BUSY = "A turn is running. Wait for it, or `/stop` it first."
+IGNORED_FILES = "Files that git ignores are not counted."
 
 
 def diff(room: Room, invocation: Invocation) -> Steps:
@@ -35,7 +36,7 @@ def _diff_of_last_turn(room: Room, invocation: Invocation) -> Steps:
         if reason := (yield from _why_changes_are_unseen(room)):
             return f"I cannot tell which files changed. {reason}"
         nothing = "This turn has changed no files so far." if is_running else "The last turn changed no files."
-        return f"{nothing} `/diff branch` shows earlier changes too."
+        return f"{nothing} {IGNORED_FILES} `/diff branch` shows earlier changes too."
     heading = (
         "So far, this turn has" if is_running else "The last turn, now undone," if state.is_undone else "The last turn"
     )
@@ -93,7 +94,9 @@ def undo(room: Room, invocation: Invocation) -> Steps:
     yield Undo(session, prompt_id)
     state.is_undone = state.last_prompt_id == prompt_id  # `/new` or `/resume` may have come meanwhile
     state.first_refused_prompt_id = None
-    no_files = f", but could not revert any files. {reason}" if reason else ". It had changed no files."
+    no_files = (
+        f", but could not revert any files. {reason}" if reason else f". It had changed no files. {IGNORED_FILES}"
+    )
     files = f", and reverted:\n{_summary(changes)}" if changes else no_files
     return f"Undid the last turn{files}\n\n`/redo` restores it, until the next message to the model."
 

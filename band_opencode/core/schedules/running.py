@@ -30,7 +30,7 @@ def add(room: Room, task: Task, set_by: Person, delay_s: float = 0, wake_ups: in
 
 def why_no_more(room: Room, prompt: str) -> str | None:
     if sum(schedule.set_by is not None for schedule in room.state.schedules) >= MAX_SCHEDULES:
-        return f"This room has {MAX_SCHEDULES} schedules, which is the limit. `/schedules remove N` frees a place."
+        return f"This room has {MAX_SCHEDULES} schedules, which is the limit. `/schedules remove NAME` frees a place."
     if len(prompt) > MAX_PROMPT_CHARS:
         return f"A schedule's text can have at most {MAX_PROMPT_CHARS:,} characters."
     return None

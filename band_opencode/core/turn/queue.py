@@ -25,7 +25,7 @@ def enqueue(room: Room, request: Request) -> None:
         return
     full = Problem(
         f"My queue here is full ({len(state.queue)} messages), so new ones are marked failed until it has room. "
-        "Send them again later, or use `/queue clear`."
+        "Send them again later. An approver can empty it with `/queue clear`."
     )
     if "full" in state.told:
         room.settle(request, str(full))

@@ -24,7 +24,7 @@ from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.marked_lines import unmarked, unmarked_ask
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.http.client import NotFound, route
-from band_opencode.runtimes.http.wording import bare_patch
+from band_opencode.runtimes.http.wording import bare_patch, note_with_an_approval
 from band_opencode.runtimes.protocol import Json
 
 _TOPICS: dict[str, Topic] = {
@@ -58,7 +58,7 @@ async def _leave_note(instance: Instance, answer: PermissionAnswer) -> None:
             if (newest := await messages.newest(instance, ask["sessionID"])) is None:
                 return
             prompt_id, part_id = newest.get("parentID") or newest["id"], "prt_" + ask["id"].partition("_")[2]
-            text = f"From the bridge, while you were working on this: {answer.feedback}"
+            text = note_with_an_approval(answer.feedback)
             part = {"id": part_id, "sessionID": ask["sessionID"], "messageID": prompt_id, "type": "text", "text": text}
             await instance.call(
                 "PATCH", route("session", ask["sessionID"], "message", prompt_id, "part", part_id), part

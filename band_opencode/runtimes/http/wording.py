@@ -1,4 +1,4 @@
-"""OpenCode's errors in words for a room: the cause and the remedy, without traces, URLs or headers."""
+"""Words that both versions of OpenCode need. An error has its cause and remedy, and no traces, URLs or headers."""
 
 import re
 
@@ -55,6 +55,14 @@ def belongs_elsewhere(its_directory: str, rooms_directory: str) -> Problem:
     return Problem(
         f"It belongs to {code(its_directory, 300)}, and this room now works in {code(rooms_directory, 300)}."
     )
+
+
+def note_with_an_approval(text: str) -> str:
+    return f"From the bridge, while you were working on this: {text}"
+
+
+def load_skill(name: str) -> str:
+    return f"Load the skill `{name}` with your skill tool, and follow it."
 
 
 def bare_patch(patch: str) -> str:

@@ -21,7 +21,7 @@ from band_opencode.core.asks.types import (
 from band_opencode.core.model.problems import Problem, SessionGone, Unreachable
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.rules import action_for
-from band_opencode.runtimes.http.wording import bare_patch
+from band_opencode.runtimes.http.wording import bare_patch, note_with_an_approval
 from band_opencode.runtimes.process.plugin import MARK_ALWAYS, MARK_PATTERN
 from band_opencode.runtimes.protocol import Json
 from band_opencode.runtimes.serve2 import messages, transcript
@@ -64,7 +64,7 @@ class SessionTree:
                 await self._renew_rules_if_resumed(ask)
             if answer.feedback:  # it drops an approval's message
                 note = {"id": "msg_" + ask["id"].partition("_")[2], "resume": False, "metadata": transcript.OURS}
-                text = f"From the bridge, while you were working on this: {answer.feedback}"
+                text = note_with_an_approval(answer.feedback)
                 with suppress(Problem):  # the approval matters more
                     await api.post(f"{path}/synthetic", note | {"text": text})
         await api.post(path + route("permission", ask["id"], "reply"), reply)

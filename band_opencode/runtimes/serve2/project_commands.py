@@ -6,6 +6,7 @@ from secrets import token_hex
 
 from band_opencode.core.model.project_commands import ProjectCommand
 from band_opencode.runtimes.http.rules import action_for
+from band_opencode.runtimes.http.wording import load_skill
 from band_opencode.runtimes.serve2 import programs
 from band_opencode.runtimes.serve2.api import Location
 from band_opencode.runtimes.serve2.project import Project
@@ -25,7 +26,7 @@ async def read(project: Project, mode: str | None, is_confined: bool) -> dict[st
         name, template = skill["id"], skill["content"]
         action = action_for("skill", name, rules)
         if action == "ask" or is_confined:  # filling it in here would get round the ask, or the confinement's guard
-            template = f"Load the skill `{name}` with your skill tool, and follow it."
+            template = load_skill(name)
         if action != "deny":
             found[name.lower()] = ProjectCommand(skill.get("description") or "", template)
     templates = await _templates(location, [command["name"] for command in commands])
