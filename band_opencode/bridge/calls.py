@@ -37,7 +37,6 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
         case fx.Send():
             files = await asyncio.gather(*(_fetch(file, room_id, services) for file in call.prompt.attachments))
             await runtime.send(call.session, call.prompt, files)
-            await services.journal.sync()  # the disk may so far have only the reserved id
             return ev.Sent(call.turn)
         case fx.Reconcile():
             if call.steer and isinstance(runtime, Steerable):

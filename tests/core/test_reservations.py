@@ -78,11 +78,13 @@ def test_a_reserved_prompt_that_was_interrupted_is_carried_on_before_an_older_me
 
 
 def test_a_reserved_prompt_that_opencode_lacks_still_waits_for_its_claim():
-    scene, _ = waiting_for_its_claim()
+    scene, prompt_id = waiting_for_its_claim()
     scene.restart()
     scene.confirm(Progress.LOST)
-    scene.tell(scene.prepared(scene.take(fx.Prepare)))
-    assert [type(call) for call in scene.in_flight] == [fx.Claim, fx.Flush]
+    assert [type(call) for call in scene.in_flight] == [fx.Claim]
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.observe(Progress.LOST)
+    assert scene.run_prompt().id == prompt_id
 
 
 def test_a_reserved_prompt_that_opencode_lacks_gives_way_to_an_older_message():
@@ -129,6 +131,7 @@ def test_a_reserved_prompt_is_looked_for_on_its_own_runtime_and_else_sent_on_the
     scene, _ = waiting_for_its_claim()
     scene.restart(runtime="acp")
     assert scene.state.turn.sent_under.runtime == "serve"
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
     scene.confirm(Progress.LOST)
     scene.run_prompt()
     assert scene.state.turn.sent_under.runtime == "acp"

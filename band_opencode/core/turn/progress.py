@@ -7,7 +7,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.output import narration
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
-from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
+from band_opencode.core.state import Action, Delivery, Outcome, Phase, Reason, Turn
 from band_opencode.core.turn import lifecycle, outcomes, reservations, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
@@ -31,9 +31,13 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
         return
-    if seen.progress is Progress.LOST and reservations.needs_preparing_afresh(room, turn):
-        lifecycle.take_back_unsent_prompt(room, turn)
-        return
+    if seen.progress is Progress.LOST and turn.prompt.reservation:
+        if turn.delivery is Delivery.UNCLAIMED:  # the claim may yet turn up an older message
+            room.call_within(CONFIRM_AFTER_S)
+            return
+        if reservations.needs_preparing_afresh(room, turn):
+            lifecycle.take_back_unsent_prompt(room, turn)
+            return
     if seen.progress in (Progress.BUSY, Progress.LOST):  # a lost prompt is about to run
         policy_changes.review_running_prompt(room, turn)
         if turn.outcome:

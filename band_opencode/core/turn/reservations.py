@@ -7,7 +7,7 @@ to be prepared afresh.
 
 from band_opencode.core import effects as fx
 from band_opencode.core.room import Room
-from band_opencode.core.state import AppliedPolicy, Delivery, Phase, Reservation, Turn
+from band_opencode.core.state import AppliedPolicy, Phase, Reservation, Turn
 from band_opencode.core.turn import lifecycle
 
 
@@ -25,11 +25,8 @@ def use(room: Room, turn: Turn, prompt_id: str) -> bool:
 
 
 def needs_preparing_afresh(room: Room, turn: Turn) -> bool:
-    """For a recovered prompt that has not run. Until its claim returns, an older message may still turn up."""
-    if (reservation := turn.prompt.reservation) is None:
-        return False
-    may_have_to_wait = turn.delivery is Delivery.UNCLAIMED or lifecycle.has_an_older_request(room, turn)
-    return may_have_to_wait or reservation.policy != AppliedPolicy.of(room.policy)
+    """For a recovered prompt that has not run."""
+    return turn.sent_under != AppliedPolicy.of(room.policy) or lifecycle.has_an_older_request(room, turn)
 
 
 def recover(room: Room) -> None:
