@@ -1,6 +1,7 @@
 """OpenCode, its event stream or its provider lets the bridge down."""
 
 import asyncio
+import json
 
 from band_opencode.core.turn.calls import RECONCILE_EVERY_S
 from band_opencode.sandbox.model import Call, Fail, Gate, Say
@@ -52,6 +53,32 @@ async def test_a_reply_from_a_gap_in_the_stream_is_found_as_soon_as_it_returns(w
     assert await chat.settled(row) == "processed"
     assert (await chat.hears("in the gap")).at < last_look.at + RECONCILE_EVERY_S  # before the next look was due
     assert (chat.texts(), (world.project / "ran.log").read_text()) == (["in the gap"], "ran\n")
+
+
+async def test_a_reply_is_read_back_only_if_a_stored_change_is_missing_and_comes_out_the_same(world):
+    def without_the_reply(event):
+        return [] if "The whole reply." in json.dumps(event) else [event]
+
+    async def play_turn(name):
+        write = Call("write", {"filePath": f"{name}.txt", "content": "Hello\n"})
+        gate = Gate(Say("The whole reply.", reasoning="Let me see."))
+        row = chat.say("go", bash("echo hello"), write, gate)
+        await world.until(lambda: gate.reached)
+        reads = len(requests_to(world, "/message"))
+        gate.open()
+        await chat.settled(row)
+        await chat.hears("Token usage", "task", after=row)
+        was_read_back = len(requests_to(world, "/message")) > reads
+        told = [chat.texts(type, after=row) for type in ("text", "thought", "task")]
+        return was_read_back, told, len(chat.rows("tool_result", after=row))
+
+    chat = await world.start(proxy=True, approval_mode="auto_accept", narration="verbose")
+    await chat.ask("hello", Say("Hello."))
+    await chat.hears("Token usage", "task")
+    was_read_back, *from_the_copy = await play_turn("first")
+    assert (was_read_back, from_the_copy[0][0]) == (False, ["The whole reply."])
+    world.proxy.rewrite_event = without_the_reply
+    assert await play_turn("second") == (True, *from_the_copy)
 
 
 async def test_with_no_event_at_all_a_reply_an_ask_and_a_prompt_that_never_ran_are_still_found(world):

@@ -10,7 +10,7 @@ from structlog.testing import capture_logs
 
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.runtimes.api1.api import Api, Instance
-from band_opencode.runtimes.api1.stream import EventStream
+from band_opencode.runtimes.api1.stream import MAX_SYNC_BYTES, EventStream
 from band_opencode.runtimes.http import client as api_module
 from band_opencode.runtimes.http import stream as stream_module
 from band_opencode.runtimes.http.client import TooLarge, route
@@ -131,7 +131,7 @@ async def test_events_arrive_whole_past_damage_and_an_oversized_one(monkeypatch)
     monkeypatch.setattr(stream_module, "MAX_EVENT_BYTES", 1000)
     sent = [
         event("a", "one\u2028two\u2029three\x85four"),
-        event("sync", "skipped"),
+        event("session.diff", "skipped"),
         b": a comment\n\ndata: not JSON\n\n",
         event("oversized", "x" * 300_000),
         event("b", "half \\ud83d").replace(b"\n", b"\r\n"),
@@ -175,3 +175,10 @@ async def test_a_web_page_is_not_taken_for_the_event_stream():
         async with listening(page) as (server, _):
             await until(lambda: len(server.paths) >= 3)
     assert [entry.get("cause") for entry in logs] == ["the answer is not an event stream"]
+
+
+async def test_a_large_sync_event_is_skipped():
+    sent = [event("sync", "x" * MAX_SYNC_BYTES), event("sync", "small")]
+    async with listening(STREAM_HEAD + b"".join(sent)) as (_, events):
+        await until(lambda: events)
+    assert events == [("sync", "small")]

@@ -12,6 +12,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.runtimes.api1 import failures, messages, transcript
 from band_opencode.runtimes.api1.asks import SessionTree
 from band_opencode.runtimes.api1.ending import Ending
+from band_opencode.runtimes.api1.stored_copy import StoredCopy
 from band_opencode.runtimes.http.client import NotFound, route
 from band_opencode.runtimes.http.prompt_ids import new_id
 from band_opencode.runtimes.http.wording import plain
@@ -30,6 +31,7 @@ class PromptWatcher:
         self.tree = tree
         self.prompt_id = prompt_id
         self.ending = Ending(prompt_id)
+        self.stored_copy: StoredCopy | None = None  # only for a prompt that is followed from its sending
         self._tasks = tasks
         self._context = context
         self._instance = tree.instance
@@ -50,9 +52,13 @@ class PromptWatcher:
         self._project.running.pop(self.tree.session_id, None)
 
     def _on_event(self, type: str, properties: Json) -> None:
+        is_root = properties.get("sessionID") == self.tree.session_id
+        if type == "sync":
+            if is_root and self.stored_copy:
+                self.stored_copy.note(properties)
+            return
         if self._may_be_progress(type, properties):
             self._progressed_at = time.monotonic()
-        is_root = properties.get("sessionID") == self.tree.session_id
         activities: list[Activity] = []
         is_hint, ending_step_id = type in _HINTS, self.ending.step_id
         if is_root or type == "gap":
@@ -143,7 +149,8 @@ class PromptWatcher:
         """Read the last step while OpenCode winds down. It counts only if idle, and nothing else, follows."""
         if (step_id := self.ending.step_id) is None:
             return None
-        stored, is_overtaken = await self._read_messages()
+        copied = self.stored_copy.between(self._unread_from, step_id) if self.stored_copy else []
+        stored, is_overtaken = (copied, False) if copied else await self._read_messages()
         observation = transcript.conclude(stored)
         has_ended = observation.progress is Progress.ENDED and stored[-1]["info"]["id"] == step_id and not is_overtaken
         if has_ended and await self.ending.comes_after(step_id):

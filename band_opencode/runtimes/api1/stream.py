@@ -7,10 +7,13 @@ from typing import Any
 from band_opencode.runtimes.http.client import Client, decode
 from band_opencode.runtimes.http.stream import EventReader
 
+MAX_SYNC_BYTES = 50_000  # each repeats another event, and a `StoredCopy` notices when one is missing
+
 _TYPE = re.compile(
-    rb'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"([\w.]+)"(?:, ?"properties": ?\{"sessionID": ?"(\w+)")?'
+    rb'"payload": ?\{(?:"id": ?"\w*", ?)?"type": ?"(?P<type>[\w.]+)"'
+    rb'(?:, ?"properties": ?\{"sessionID": ?"(?P<session>\w+)")?'
 )
-_IGNORED = frozenset({b"sync", b"server.heartbeat", b"session.updated", b"session.diff"})
+_IGNORED = frozenset({b"server.heartbeat", b"session.updated", b"session.diff", b"session.idle"})
 
 
 class EventStream(EventReader):
@@ -18,20 +21,30 @@ class EventStream(EventReader):
         super().__init__(api, "/global/event")
         self._on_event = on_event  # type, properties, directory
 
-    def _select(self, events: list[bytearray]) -> Iterator[bytearray]:
+    def _select(self, events: list[bytes]) -> Iterator[bytes]:
         """Most events are token deltas. They only show that a session is alive, so one for each is enough."""
-        alive = set()
+        alive: set[bytes] = set()
+        last_delta, offset = b"", 0  # its type and session, and where they stood: comparing is cheaper than searching
         for event in events:
-            type, session_id = found.groups() if (found := _TYPE.search(bytes(event))) else (None, None)
-            if type == b"message.part.delta" and session_id:
-                if session_id not in alive:
-                    alive.add(session_id)
+            if last_delta and event.startswith(last_delta, offset):
+                continue
+            found = _TYPE.search(event)
+            if found and found["type"] == b"message.part.delta" and found["session"]:
+                offset = found.start("type")
+                last_delta = event[offset : found.end()]
+                if found["session"] not in alive:
+                    alive.add(found["session"])
                     yield event
-            elif type not in _IGNORED:
+            elif found and found["type"] == b"sync":
+                if len(event) <= MAX_SYNC_BYTES:
+                    yield event
+            elif not found or found["type"] not in _IGNORED:
                 yield event
 
     def _dispatch(self, data: str) -> None:
         if data:
             event = decode(data.encode())
             payload = event["payload"]
+            if change := payload.get("syncEvent"):
+                payload["properties"] = change | {"sessionID": change["aggregateID"]}
             self._on_event(payload["type"], payload.get("properties", {}), event.get("directory", ""))

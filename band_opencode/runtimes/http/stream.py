@@ -77,7 +77,7 @@ class EventReader(ABC):
             if kept := b"".join(event + _END_OF_EVENT for event in self._select(events)):
                 yield kept
 
-    def _select(self, events: list[bytearray]) -> Iterable[bytearray]:
+    def _select(self, events: list[bytes]) -> Iterable[bytes]:
         """Of the raw events that arrived together, those to decode."""
         return events
 
@@ -85,14 +85,15 @@ class EventReader(ABC):
     def _dispatch(self, data: str) -> None: ...
 
 
-async def _drop_oversized(chunks: AsyncIterable[bytes]) -> AsyncIterator[list[bytearray]]:
+async def _drop_oversized(chunks: AsyncIterable[bytes]) -> AsyncIterator[list[bytes]]:
     """The whole events that each chunk completes, without those over the limit."""
     unfinished, is_oversized = bytearray(), False
     async for chunk in chunks:
         search_from = max(len(unfinished) - 1, 0)  # the end of an event can straddle two chunks
         unfinished += chunk.replace(b"\r", b"")
         if unfinished.find(_END_OF_EVENT, search_from) >= 0:
-            *events, unfinished = unfinished.split(_END_OF_EVENT)
+            *events, rest = bytes(unfinished).split(_END_OF_EVENT)
+            unfinished = bytearray(rest)
             yield events[1:] if is_oversized else events
             is_oversized = False
         if len(unfinished) > MAX_EVENT_BYTES:

@@ -18,6 +18,7 @@ from band_opencode.runtimes.api1.api import Instance
 from band_opencode.runtimes.api1.prompt_watcher import drop_files
 from band_opencode.runtimes.api1.server import Server
 from band_opencode.runtimes.api1.session_client import SessionClient
+from band_opencode.runtimes.api1.stored_copy import StoredCopy
 from band_opencode.runtimes.http.client import route
 from band_opencode.runtimes.http.prompt_ids import new_id
 from band_opencode.runtimes.protocol import RoomContext
@@ -58,7 +59,10 @@ class ServeRuntime(SessionClient):
             prompt = replace(prompt, choices=prompt.choices.but("model", self._catalog.stand_in()))
         if prompt.id != self._new_prompt_id:
             await self._remove_if_overtaken(session, prompt.id)
-        tree = self.watch_prompt(session, prompt.id, prompt.id).tree
+        watcher = self.watch_prompt(session, prompt.id, prompt.id)
+        if prompt.id == self._new_prompt_id:
+            watcher.stored_copy = StoredCopy(prompt.id)
+        tree = watcher.tree
         model = self._catalog.model_for(prompt.choices) if self._catalog else None
         if prompt.without_media:
             await drop_files(tree, prompt.id)
