@@ -17,7 +17,7 @@ from benchmarks.bench.bridges import cpu_s, megabytes
 from benchmarks.bench.tap import Tap
 
 ROUND_TRIP_S = 0.060
-STARTS = 5
+STARTS = 15  # one start can take a third longer than the next
 WARM_UP_TURNS = 3
 TURNS = 60
 REPLY = "The reply: " + " ".join(f"word{number}" for number in range(198))

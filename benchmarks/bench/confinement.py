@@ -14,7 +14,7 @@ from benchmarks.bench.bridges import daemon_for, megabytes
 from tests.support.remote import commit
 from tests.support.world import bash, git
 
-COMMANDS, ROUNDS = 8, 3
+COMMANDS, ROUNDS = 8, 9  # a new OpenCode is slow in its first rounds
 TARGET_MS = 50
 
 
