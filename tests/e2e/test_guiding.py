@@ -29,7 +29,7 @@ async def test_a_steer_reaches_the_turn_or_runs_after_it_and_outlives_a_kill(wor
     first = chat.say("write it", bash("true"), write(world, "wrong.txt"), by=world.guest)
     await chat.hears("**Request")
     steer = chat.say("/steer no file, please", gate := Gate(Say("No file, then.")))
-    await chat.hears("once the open request is answered")
+    await chat.hears("once its approval request or question is answered")
     await chat.command("approve")
     await world.until(lambda: gate.reached)
     late = chat.say("/steer and say goodbye", bash("touch bye"), Say("Goodbye."), by=world.guest)
@@ -39,7 +39,7 @@ async def test_a_steer_reaches_the_turn_or_runs_after_it_and_outlives_a_kill(wor
     await chat.hears("touch bye")
 
     last = chat.say("/steer after all", Say("Still here."))
-    await chat.hears("once the open request is answered", after=last)
+    await chat.hears("once its approval request or question is answered", after=last)
     await world.restart(kill=True)
     if world.runtime == "serve":  # an acp process dies with the daemon, and its ask with it
         await chat.command("approve")

@@ -62,7 +62,7 @@ async def test_a_directory_at_499_is_reloaded(world):
         async with world.opencode.client() as client:
             reading = {"url": "/config/providers", "params": {"directory": str(world.project)}}
             with suppress(httpx.TimeoutException):
-                await client.get(**reading, timeout=0.001 * (1 + attempt % 10))
+                await client.get(**reading, timeout=httpx.Timeout(PATIENCE_S, read=0.0005 * (attempt % 5)))
             if (status := (await client.get(**reading)).status_code) == 499:
                 break
     assert status == 499
