@@ -59,6 +59,7 @@ class InFlight:
     awake_since: float = 0.0
     knows_configured_schedules: bool = False
     is_claiming: bool = False
+    claim_refusal: Problem | None = None  # of a turn whose prompt may have run already
     is_calling: bool = False
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
@@ -83,7 +84,7 @@ class InFlight:
         return self.unreachable_since is not None
 
     def forget_turn(self) -> None:
-        self.prepared = self.unconfirmed = self.running_tool = self.steer_to_send = None
+        self.prepared = self.unconfirmed = self.claim_refusal = self.running_tool = self.steer_to_send = None
         self.failed_calls = self.ignored_aborts = self.rows_narrated = 0
         self.steers_sent.clear()
 

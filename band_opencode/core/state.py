@@ -171,6 +171,11 @@ class Turn:
         return [prompt.id for prompt in self.prompts if prompt.id]
 
     @property
+    def has_acted(self) -> bool:
+        """The model has done or said something through a tool, which running the prompt again would repeat."""
+        return bool(self.work_step_id or self.actions)
+
+    @property
     def has_given_its_answer(self) -> bool:
         """Through a tool, with no work after it. A mere "On it." leaves the answer still to come."""
         if self.reply_step_id is None:

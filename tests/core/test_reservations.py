@@ -4,7 +4,7 @@ import pytest
 
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.model.observations import Progress
+from band_opencode.core.model.observations import Progress, ToolUse
 from band_opencode.core.state import Reason
 from tests.support.rules import Scene
 
@@ -66,6 +66,48 @@ def test_a_reserved_prompt_that_ran_keeps_its_reply_if_band_refuses_a_second_cla
     scene.tell(ev.Claimed(scene.take(fx.Claim).turn, "refused", refusal="Band answered 409"))
     scene.finish("Done.")
     assert (scene.said, scene.outcomes) == (["Done."], ["replied"])
+
+
+def test_a_reserved_prompt_that_opencode_lacks_is_not_sent_if_band_refuses_the_claim():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn, "refused", refusal="Band answered 409"))
+    scene.confirm(Progress.LOST)
+    scene.confirm(Progress.LOST)  # as the abort's answer
+    assert "Band answered 409" in scene.notes("error")[0]
+    assert (scene.outcomes, scene.in_flight) == (["failed"], [])
+    scene.start_turn("the next")
+    scene.finish()
+    assert scene.outcomes == ["failed", "replied"]
+
+
+def test_a_prompt_that_an_earlier_process_reserved_waits_for_the_disk():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.confirm(Progress.LOST)
+    scene.tell(scene.prepared(scene.take(fx.Prepare)))
+    assert fx.must_wait_for_the_disk(scene.take(fx.Send))
+
+
+def test_waiting_for_the_claim_of_a_prompt_that_never_ran_takes_none_of_the_turns_time():
+    scene, prompt_id = waiting_for_its_claim()
+    scene.restart(turn_timeout_s=60)
+    for _ in range(100):
+        scene.confirm(Progress.LOST)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.observe(Progress.LOST)
+    assert scene.run_prompt().id == prompt_id
+
+
+def test_a_reserved_prompt_that_has_used_a_tool_is_not_prepared_afresh():
+    scene, _ = waiting_for_its_claim()
+    scene.restart()
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.observe(activity=(ToolUse("p", "c", "bash", {}, step_id="msg_step"),))
+    scene.restart(approvers=("someone",))
+    scene.confirm(Progress.LOST)
+    assert "lost its record" in scene.notes("error")[0]
 
 
 def test_a_reserved_prompt_that_was_interrupted_is_carried_on_before_an_older_message():

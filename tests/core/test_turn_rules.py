@@ -85,6 +85,16 @@ def test_a_prompt_that_has_used_a_tool_is_not_sent_again_when_opencode_loses_it(
     assert (scene.outcomes, scene.in_flight) == (["failed"], [])
 
 
+def test_a_prompt_that_has_replied_through_a_tool_is_not_sent_again_when_opencode_loses_it():
+    scene = Scene()
+    scene.start_turn("run the tests")
+    scene.tell(ev.ToolMessage(scene.state.turn.number, scene.room.id, "All green.", (OWNER.id,)))
+    scene.restart()
+    scene.confirm(Progress.LOST)
+    scene.confirm(Progress.LOST)  # as the abort's answer
+    assert (scene.said, scene.outcomes, scene.in_flight) == (["All green."], ["failed"], [])
+
+
 def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():
     scene = Scene()
     scene.start_turn()

@@ -55,11 +55,20 @@ def test_a_late_update_of_the_prompt_is_not_taken_for_its_beginning():
         [message({"id": "msg_4", "role": "user", "time": {}})],
         [message(FINISHED | {"id": "msg_4"})],
         [message(FINISHED | {"parentID": "msg_1"})],
+        [message(FINISHED | {"id": "msg_0"})],
         [("message.part.removed.1", {})],
         [("message.updated.2", {"info": FINISHED})],
         [part(f"prt_3{number}", "msg_3") for number in range(MAX_PARTS)],
     ],
-    ids=["another prompt", "a later step", "another prompt's step", "a removal", "a new format", "too many parts"],
+    ids=[
+        "another prompt",
+        "a later step",
+        "another's step",
+        "a clock set back",
+        "a removal",
+        "a new format",
+        "too long",
+    ],
 )
 def test_there_is_no_copy_after_anything_unusual(unusual):
     assert copied([*TURN, *unusual]) == []

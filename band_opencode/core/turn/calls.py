@@ -103,11 +103,19 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
         lifecycle.hold(room, turn)
     elif event.result == "gone":
         lifecycle.decide(room, turn, Outcome.CANCELLED)
-    elif event.result == "refused" and not turn.prompt_ids:  # one that may have run keeps its answer
-        lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
+    elif event.result == "refused":
+        _claim_refused(room, turn, Problem(f"I could not take this message. {event.refusal}"))
     elif not lifecycle.give_way_to_an_older_request(room, turn):
         lifecycle.claimed(turn)
         turn.request = replace(turn.request, attachments=event.attachments or turn.request.attachments)
+
+
+def _claim_refused(room: Room, turn: Turn, refusal: Problem) -> None:
+    if turn.prompt_ids:  # if the prompt ran before a restart, it keeps its answer
+        lifecycle.claimed(turn)
+        room.in_flight.claim_refusal = refusal
+    else:
+        lifecycle.fail(room, turn, refusal, "band-runtime")
 
 
 def call_returned(room: Room, event: ev.CallResult) -> None:

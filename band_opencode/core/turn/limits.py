@@ -30,4 +30,5 @@ def enforce(room: Room, turn: Turn) -> None:
 
 
 def _is_computing(room: Room, turn: Turn) -> bool:
-    return turn.phase is Phase.RUNNING and not turn.asks and not room.in_flight.is_unreachable
+    is_at_a_standstill = turn.asks or room.in_flight.is_unreachable or room.in_flight.unconfirmed
+    return turn.phase is Phase.RUNNING and not is_at_a_standstill

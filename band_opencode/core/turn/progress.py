@@ -31,13 +31,9 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
         return
-    if seen.progress is Progress.LOST and turn.prompt.reservation:
-        if turn.delivery is Delivery.UNCLAIMED:  # the claim may yet turn up an older message
-            room.call_within(CONFIRM_AFTER_S)
-            return
-        if reservations.needs_preparing_afresh(room, turn):
-            lifecycle.take_back_unsent_prompt(room, turn)
-            return
+    is_unsent_reservation = seen.progress is Progress.LOST and turn.prompt.reservation and not turn.has_acted
+    if is_unsent_reservation and not _may_send_reserved_prompt(room, turn):
+        return
     if seen.progress in (Progress.BUSY, Progress.LOST):  # a lost prompt is about to run
         policy_changes.review_running_prompt(room, turn)
         if turn.outcome:
@@ -54,7 +50,7 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
             room.notify("The work that started from inside OpenCode has ended without an answer.", None)
             lifecycle.decide(room, turn, Outcome.CANCELLED)
             lifecycle.stopped(turn)
-        case Progress.LOST if turn.work_step_id and len(turn.prompts) == 1:
+        case Progress.LOST if turn.has_acted and len(turn.prompts) == 1:
             lifecycle.fail(room, turn, Problem(RECORD_LOST))
         case Progress.LOST:
             resend_or_fail(room, turn, seen.error)
@@ -73,6 +69,19 @@ def resend_or_fail(room: Room, turn: Turn, error: Problem | None) -> None:
         lifecycle.fail(room, turn, error or never_ran)
     else:
         lifecycle.resend_prompt(room, turn, without_media=error is not None)
+
+
+def _may_send_reserved_prompt(room: Room, turn: Turn) -> bool:
+    """It did not run before the restart, so it needs all that a first sending does."""
+    if turn.delivery is Delivery.UNCLAIMED:  # the claim may yet turn up an older message
+        room.call_within(CONFIRM_AFTER_S)
+    elif room.in_flight.claim_refusal:
+        lifecycle.fail(room, turn, room.in_flight.claim_refusal, "band-runtime")
+    elif reservations.needs_preparing_afresh(room, turn):
+        lifecycle.take_back_unsent_prompt(room, turn)
+    else:
+        return True
+    return False
 
 
 def _take_note(room: Room, turn: Turn, seen: Observation) -> None:

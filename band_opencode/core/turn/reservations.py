@@ -21,7 +21,8 @@ def reserve(room: Room, turn: Turn, prompt_id: str) -> fx.Flush | None:
 def use(room: Room, turn: Turn, prompt_id: str) -> bool:
     """The prompt is being sent. True if the disk already has all that a restart needs to know about that."""
     reservation, turn.prompt.reservation = turn.prompt.reservation, None
-    return reservation == Reservation(prompt_id, AppliedPolicy.of(room.policy)) and not turn.steers
+    was_flushed = reservation == room.in_flight.reservation  # an earlier process may have died before its flush
+    return was_flushed and reservation == Reservation(prompt_id, AppliedPolicy.of(room.policy)) and not turn.steers
 
 
 def needs_preparing_afresh(room: Room, turn: Turn) -> bool:

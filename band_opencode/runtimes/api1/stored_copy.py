@@ -46,6 +46,8 @@ class StoredCopy:
                 return info["id"] == self._prompt_id or (
                     has_seen_the_prompt and info.get("parentID") == self._prompt_id
                 )
+            case "message.updated.1", {"info": {"parentID": self._prompt_id}}:
+                return False  # a step whose id is below its prompt's: the clock was set back
             case "message.part.updated.1", {"part": part} if part["messageID"] >= self._prompt_id:
                 self._parts[part["id"]] = part
                 return part["messageID"] in self._infos and len(self._parts) <= MAX_PARTS
