@@ -22,6 +22,7 @@ from benchmarks.bench.replay import Replay
 
 IDLE_WINDOW_S = 30
 MEMORY_CAP_MB = 600
+GROWTH_ROUNDS = 5
 CPU_NOISE_S = 0.1
 MEMORY_NOISE_MB = 1
 WEBHOOK_SECRET = "a-secret-that-only-this-run-uses"
@@ -147,13 +148,21 @@ async def growth(recording):
 
     sizes = ((rooms, 500, "rooms"), (history, 2500, "rows of history"), (output, 5 * 10**6, "bytes of output"))
     for measure, size, unit in sizes:
-        base, small, large = await measure(1), await measure(size), await measure(size * 10)
+        base, small, large = await _medians_by_size(measure, (1, size, size * 10))
         (cpu, memory), (more_cpu, more_memory) = (
             [x - y for x, y in zip(run, base, strict=True)] for run in (small, large)
         )
         figure = f"CPU {cpu:+.2f} then {more_cpu:+.2f} s, peak {memory:+.0f} then {more_memory:+.0f} MB"
         is_linear = more_cpu <= 10 * (cpu + CPU_NOISE_S) and more_memory <= 10 * (memory + MEMORY_NOISE_MB)
         yield f"{size:,} then {size * 10:,} {unit}, over a run with 1", figure, "linear", is_linear
+
+
+async def _medians_by_size(measure, sizes):
+    """The sizes take turns, since a start's CPU varies from run to run by as much as 500 rooms add."""
+    runs = {size: [] for size in sizes}
+    for size in sizes * GROWTH_ROUNDS:
+        runs[size].append(await measure(size))
+    return [[median(figures) for figures in zip(*runs[size], strict=True)] for size in sizes]
 
 
 async def long_history(recording):
