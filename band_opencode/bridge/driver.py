@@ -18,7 +18,7 @@ from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core.errors import FatalError
 from band_opencode.core.jobs import Job
-from band_opencode.core.model.observations import Activity, ToolUse
+from band_opencode.core.model.observations import Activity, Progress, ToolUse
 from band_opencode.core.model.problems import Bug, Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Room
@@ -120,7 +120,9 @@ class RoomDriver:
     def _note_calls(self, event: ev.Event) -> None:
         turn, calls = self.room.state.turn, self._services.calls
         activities: tuple[Activity, ...] = ()
-        if turn is None or turn.outcome:
+        # OpenCode goes on showing a call that died with it as running, and the model may well make the same one again.
+        was_interrupted = isinstance(event, ev.Observed) and event.observation.progress is Progress.INTERRUPTED
+        if turn is None or turn.outcome or was_interrupted:
             calls.forget(self.room.id)
         elif isinstance(event, ev.Progressed) and event.prompt_id in turn.prompt_ids:
             activities = (event.activity,)

@@ -153,6 +153,28 @@ async def test_messages_wait_for_an_opencode_that_starts_late_and_a_turn_outlive
     assert not (world.project / "ran.log").exists()
 
 
+async def test_a_repeated_tool_call_is_not_taken_for_the_one_that_died_with_opencode(world):
+    chat = await world.start(own_opencode=True, proxy=True, approval_mode="auto_accept")
+    receipt = world.band.faults.hold("POST", "/messages$", after=True)
+    reply = reply_by_tool(chat, "By tool.")
+    row = chat.say("go", reply, bash("true"), again := Gate(reply), Say("The final text."))
+    await chat.hears("By tool.")
+    await world.opencode.kill()
+    await world.daemon.kill()
+    receipt.release()
+    await world.opencode.start()
+    await world.start_again()
+    await world.until(lambda: again.reached)
+    await chat.hears("true", "tool_call")
+
+    world.proxy.mute_streams = True  # so that the call arrives before its event
+    again.open()
+    await world.until(lambda: len(world.requests(row)) == 4)
+    world.proxy.mute_streams = False
+    world.proxy.drop_streams()
+    assert (await chat.settled(row), count(chat, "By tool."), count(chat, "final text")) == ("processed", 1, 0)
+
+
 async def test_a_reload_cuts_a_turn_once_and_a_second_one_fails_it(world):
     chat = await world.start(proxy=True)
     stall = Gate()
