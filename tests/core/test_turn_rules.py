@@ -4,7 +4,7 @@ from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core.asks.types import Permission
 from band_opencode.core.model.observations import Progress, Retry, Step, ToolUse
-from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, Unreachable
+from band_opencode.core.model.problems import Problem, ProgramCutOff, SessionBusy, SessionGone, Unreachable
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.posts import Note
 from band_opencode.core.turn import queue
@@ -93,6 +93,21 @@ def test_a_prompt_that_has_replied_through_a_tool_is_not_sent_again_when_opencod
     scene.confirm(Progress.LOST)
     scene.confirm(Progress.LOST)  # as the abort's answer
     assert (scene.said, scene.outcomes, scene.in_flight) == (["All green."], ["failed"], [])
+
+
+@pytest.mark.parametrize(("cuts", "outcome"), [(1, "replied"), (2, "replied"), (3, "failed")])
+def test_a_preparation_is_tried_three_times_if_opencode_dies_in_one_of_its_programs(cuts, outcome):
+    scene = Scene()
+    scene.say("hello")
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
+    for _ in range(cuts):
+        scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, ProgramCutOff("I lost touch with OpenCode.")))
+        scene.wait(2)
+    if scene.in_flight:
+        scene.run_prompt()
+        scene.finish()
+    assert scene.outcomes == [outcome]
 
 
 def test_a_prompt_that_only_looked_lost_or_cut_is_left_alone():

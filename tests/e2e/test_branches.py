@@ -11,6 +11,20 @@ from tests.support.remote import ISOLATED, Remote, run
 from tests.support.world import Chat, bash, git
 
 
+@pytest.mark.both_versions
+async def test_a_set_up_that_dies_with_opencode_is_run_again(world):
+    Remote(world)
+    started, go = world.folder / "started", world.folder / "go"
+    setup = f"touch {started}; [ -e {go} ] || sleep 30"
+    chat = await world.start(own_opencode=True, **ISOLATED, worktree_setup=setup)
+    row = chat.say("hello", Say("Hello."))
+    await world.until(started.exists)
+    await world.opencode.kill()
+    go.touch()
+    await world.opencode.start()
+    assert (await chat.ended(row), chat.texts("error")) == ("replied", [])
+
+
 @pytest.mark.both_runtimes
 async def test_work_is_reviewed_shipped_through_a_kill_and_cleared(world):
     remote, pulls, go = Remote(world), world.folder / "pulls", world.folder / "go"

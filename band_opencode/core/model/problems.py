@@ -19,6 +19,10 @@ class Unreachable(Problem):
     """OpenCode cannot be reached now. Work waits for it."""
 
 
+class ProgramCutOff(Problem):
+    """OpenCode went away while it ran a program for the bridge, so that program may or may not have finished."""
+
+
 class SessionGone(Problem):
     """OpenCode's typed 404: the only proof that a session no longer exists."""
 

@@ -9,7 +9,14 @@ from band_opencode.core import events as ev
 from band_opencode.core import jobs
 from band_opencode.core.asks.types import Answer, PermissionAnswer
 from band_opencode.core.model.chat import with_handles
-from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unreachable
+from band_opencode.core.model.problems import (
+    Problem,
+    ProgramCutOff,
+    SessionBusy,
+    SessionGone,
+    UnknownChoice,
+    Unreachable,
+)
 from band_opencode.core.model.project_commands import split_invocation
 from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import one_line
@@ -22,6 +29,7 @@ RECONCILE_WATCHED_S = 600  # for a turn that waits for a person, while the runti
 RETRY_CALL_S = 1.5
 PREPARATION_KEEPS_S = 5
 MAX_FAILED_CALLS = 8
+MAX_PROGRAM_TRIES = 3  # the program itself may be what brings OpenCode down
 OLD_RUNTIME_WAIT_S = 30
 
 _BEFORE_SENDING = (Phase.PREPARING, Phase.RESENDING)
@@ -189,6 +197,8 @@ def _failed(room: Room, turn: Turn, problem: Problem) -> None:
         return
     in_flight.unreachable_since = None
     in_flight.failed_calls += 1
+    if isinstance(problem, ProgramCutOff) and in_flight.failed_calls < MAX_PROGRAM_TRIES:
+        return  # whatever prepares a turn can be run again, as it is after a restart
     prompt_was_refused = in_flight.is_sending and (problem.code or "").startswith("4")
     if isinstance(problem, SessionBusy):
         _wait_for_session(room, turn)

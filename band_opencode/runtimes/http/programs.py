@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.problems import Problem, ProgramCutOff
 from band_opencode.core.output.text import code
 
 CLEAN_UP_TIMEOUT_S = 5
@@ -19,4 +19,4 @@ def timed_out(argv: Sequence[str], timeout_s: float) -> Problem:
 
 
 def lost_touch(argv: Sequence[str]) -> Problem:
-    return Problem(f"I lost touch with OpenCode while it ran {code(argv[0])}, which may have had its effect.")
+    return ProgramCutOff(f"I lost touch with OpenCode while it ran {code(argv[0])}, which may have had its effect.")
