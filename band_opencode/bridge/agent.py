@@ -105,6 +105,7 @@ class AgentRunner:
             if self._journal.rooms_with_work():
                 tasks.run_to_end("starting the tool endpoint", self._services.tools.url)
             tasks.supervise("band socket", self._rooms.socket.run)
+            tasks.spawn(self._rooms.list_early())
             tasks.supervise("key checks", self._check_key_when_in_doubt)
             tasks.supervise("clock checks", self._rooms.watch_the_clock)
             every_s = shared.settings.band.idle_check_s

@@ -28,6 +28,7 @@ log = structlog.get_logger()
 
 MAX_JOINS_AT_ONCE = 25
 CLOCK_CHECK_S = 15
+EARLY_LISTING_TIMEOUT_S = 1
 
 
 class Rooms:
@@ -46,6 +47,7 @@ class Rooms:
         self._settings = settings
         self._joining = asyncio.Semaphore(MAX_JOINS_AT_ONCE)
         self._listing: asyncio.Task[None] | None = None
+        self._listed_early: list[str] = []
         self._added: set[str] = set()  # by a push, since Band last refused us there
 
     def driver(self, room_id: str) -> RoomDriver:
@@ -93,6 +95,14 @@ class Rooms:
         with self._services.tasks.carrying_on(), suppress(Unavailable, Refused):
             await driver.inbox.catch_up()  # an answer that came in time is read before its ask can expire
         driver.tell(Tick())
+
+    async def list_early(self) -> None:
+        """So that rooms can be followed as soon as the socket is up. They are listed again then, in case of changes."""
+        with suppress(Unavailable, Refused, TimeoutError):
+            listed = await asyncio.wait_for(self._services.rest.rooms(), EARLY_LISTING_TIMEOUT_S)
+            if self._listing is None:
+                self._listed_early = list(listed)
+                self._note_titles(listed)
 
     async def check_idle_rooms(self, every_s: float, pacer: Pacer) -> None:
         """Pushes can be missed, and nothing is replayed."""
@@ -205,6 +215,8 @@ class Rooms:
         if self._listing:
             self._listing.cancel()
             self._services.metrics.reconnected(self._services.name, "band")
+        self.joined.update(self._listed_early)
+        self._listed_early = []
         for room_id in self.joined:  # ahead of the listing, so that a `/stop` does not wait for it
             self._services.tasks.spawn(self._follow(room_id), room=room_id)
         self._listing = self._services.tasks.run_to_end("joining rooms", self._rejoin_all)

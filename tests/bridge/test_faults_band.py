@@ -1,7 +1,9 @@
 """Band fails, refuses, loses receipts or misses pushes."""
 
+import asyncio
 import time
 
+from band_opencode.bridge.rooms import Rooms
 from band_opencode.sandbox.model import Gate, Say
 from tests.support.guards import send
 from tests.support.world import bash
@@ -169,3 +171,29 @@ async def test_a_play_that_was_missed_resumes_a_turn_that_had_asked(world):
     world.band.control(world.agent, "play", chat.room)
     await world.start_again()
     await chat.hears("Carried on.")
+
+
+async def test_rooms_are_followed_ahead_of_the_listing_which_then_finds_what_changed_meanwhile(world, monkeypatch):
+    list_early, has_listed = Rooms.list_early, asyncio.Event()
+
+    async def list_and_tell(rooms):
+        await list_early(rooms)
+        has_listed.set()
+
+    monkeypatch.setattr(Rooms, "list_early", list_and_tell)
+    monkeypatch.setattr("band_opencode.bridge.rooms.EARLY_LISTING_TIMEOUT_S", world.patience_s)
+    band, kept, left = world.band, world.chat, world.add_chat()
+    await world.prepare()
+    upgrade = band.faults.hold("GET", "websocket")
+    await world.daemon.start()
+    await has_listed.wait()
+    band.leave(left.room, left.agent)
+    added = world.add_chat()
+    listing = band.faults.hold("GET", "/chats$")
+    upgrade.release()
+    await world.until(lambda: band.listening(kept.agent, kept.room))
+
+    listing.release()
+    assert [await chat.ask("hello", Say("Hello.")) for chat in (kept, added)] == ["Hello."] * 2
+    [listening] = await world.until(lambda: world.daemon.logged("listening"))
+    assert listening["rooms"] == 2
