@@ -32,9 +32,15 @@ class Inbox:
         self._attachments: dict[str, tuple[Attachment, ...]] = {}
         self._is_catching_up = False
         self._is_behind = False
+        self._may_have_missed_pushes = True  # until the backlog has been read, or tried
+
+    def reconnected(self) -> None:
+        self._may_have_missed_pushes = True
 
     def pushed(self, message: Message) -> None:
-        if self._knows(message):  # by an old roster too, so that a `/stop` never waits for a new one
+        # Earlier messages go first. But a `/stop` for running work waits neither for them nor for a new roster.
+        may_go_ahead = self._room.state.has_work or not self._may_have_missed_pushes
+        if may_go_ahead and self._knows(message):
             self._receive(message)
         else:
             self.catch_up_soon(with_roster=True)  # Band still has it, so there is no need for a buffer here
@@ -76,6 +82,7 @@ class Inbox:
             if roster:
                 await roster
         finally:
+            self._may_have_missed_pushes = False
             if roster and not roster.cancel() and not roster.cancelled():
                 roster.exception()  # the listing's own error is the one to report
 

@@ -215,6 +215,8 @@ class Rooms:
         if self._listing:
             self._listing.cancel()
             self._services.metrics.reconnected(self._services.name, "band")
+        for driver in self.drivers.values():
+            driver.inbox.reconnected()
         self.joined.update(self._listed_early)
         self._listed_early = []
         for room_id in self.joined:  # ahead of the listing, so that a `/stop` does not wait for it

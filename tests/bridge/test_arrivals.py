@@ -89,6 +89,21 @@ async def test_a_stop_after_a_reconnect_does_not_wait_for_rest(world, stalled):
     hold.release()
 
 
+async def test_a_push_does_not_overtake_a_command_that_was_sent_while_the_socket_was_down(world):
+    band, chat = world.band, await world.start()
+    await chat.ask("hello", Say("Hello."))
+    upgrade, listing = band.faults.hold("GET", "websocket"), band.faults.hold("GET", "/chats$")
+    band.drop_sockets()
+    await world.until(lambda: upgrade.waiting)
+    chat.say("/new")
+    upgrade.release()
+    await world.until(lambda: band.listening(chat.agent, chat.room))
+    row = chat.say("work", Say("Worked."))
+    assert await chat.ended(row) == "replied"
+    listing.release()
+    assert len(set(chat.session_ids())) == 2
+
+
 async def test_nothing_is_posted_or_settled_before_it_is_on_disk(world, monkeypatch):
     steps = []
 
