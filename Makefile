@@ -1,15 +1,19 @@
-# Everything is installed inside the checkout: Python packages in .venv, OpenCode in .tools.
+# Everything is installed inside the checkout: Python packages in .venv, OpenCode and other programs in .tools.
 PYTHON ?= python3
 OPENCODE_VERSION ?= $(shell sed -n 's/^OPENCODE_VERSION = "\(.*\)"/\1/p' band_opencode/__init__.py)
 OPENCODE_2_VERSION ?= $(shell sed -n 's/^OPENCODE_2_VERSION = "\(.*\)"/\1/p' band_opencode/__init__.py)
 OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
 OPENCODE_2_DIR := .tools/opencode-$(OPENCODE_2_VERSION)
 export OPENCODE_2_VERSION
+# What the tests run: `name`, or `name=package` where conda-forge calls it something else.
+PROGRAMS := bwrap=bubblewrap rg=ripgrep javac=openjdk ssh-keygen=openssh systemd-analyze
+# Without cached bytecode, each of the tests' many Python processes compiles all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
-export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH)
+export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH):$(CURDIR)/.tools/programs/bin
 
-.PHONY: demo test test-slow test-vm check chaos bench lint setup programs
+.PHONY: demo test test-vm check chaos chaos-shipping bench lint setup programs
 
 # OPENCODE_VERSION=2.2.5 shows it on OpenCode 2.
 demo: setup
@@ -17,8 +21,6 @@ demo: setup
 
 test: programs setup $(OPENCODE_2_DIR)/.installed lint
 	$(PYTEST)
-
-test-slow: test
 
 # docs/operations.md, followed in a Debian guest. It needs root, and is too slow for CI.
 test-vm: setup
@@ -32,13 +34,15 @@ bench: setup $(OPENCODE_2_DIR)/.installed .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
 
 # RUNTIME=acp, SIZE=short, SEED=2, OPENCODE_VERSION=..., ARGS=--help
-chaos: setup
+chaos: chaos-shipping
 	$(BIN)/python -m benchmarks.chaos --runtime $(or $(RUNTIME),serve) --size $(or $(SIZE),full) \
 		--seed $(or $(SEED),1) $(ARGS)
 
-programs:
-	@for program in bwrap rg systemd-analyze; do command -v $$program >/dev/null || { \
-		echo "The tests need $$program. On Debian or Ubuntu: sudo apt install bubblewrap ripgrep systemd"; exit 1; }; done
+chaos-shipping: setup
+	$(BIN)/python -m benchmarks.chaos.shipping
+
+programs: .venv/.installed
+	@$(BIN)/python tests/support/install_programs.py .tools/programs $(PROGRAMS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

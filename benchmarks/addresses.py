@@ -1,6 +1,6 @@
 """A loopback address for a listener that has to be named in a config before it starts."""
 
-from band_opencode.background.ports import ReservedPort
+from band_opencode.net.ports import ReservedPort
 
 _kept_until_exit: list[ReservedPort] = []
 

@@ -1,5 +1,9 @@
-"""Tells the tests that start OpenCode, which get the `opencode` marker, from those that `make check` runs."""
+"""Tells the tests that start OpenCode, which get the `opencode` marker, from those that `make check` runs.
 
+An OpenCode takes seconds to start, so each worker has one that tests share.
+"""
+
+import gc
 import os
 import shlex
 import tempfile
@@ -7,37 +11,76 @@ from pathlib import Path
 
 import pytest
 
-# A test is marked if it uses one of these fixtures, by the folder or file that defines them.
-OPENCODE_FIXTURES = {
-    "tests/e2e/": "shared_opencode",
-    "tests/cli/test_doctor.py": "server",
-    "tests/sandbox/test_model.py": "opencode",
-    "tests/sandbox/test_proxy.py": "server",
-}
-# These start it in their own bodies. `@pytest.mark.opencode` on a test does the same.
+from band_opencode.standins import opencode
+from band_opencode.standins.model import Say, ScriptedModel
+from band_opencode.standins.opencode import OpenCodeServer
+
+# A test is marked if it uses `shared_opencode`, or is one of these. `@pytest.mark.opencode` does the same.
 OPENCODE_TESTS = (
-    "tests/acp/test_runtime.py::test_a_session_is_kept",
+    "tests/opencode/acp/test_runtime.py::test_a_session_is_kept",
     "tests/cli/test_doctor.py::test_a_server_with_no_password",
     "tests/cli/test_doctor.py::test_acp_",
-    "tests/runtimes/test_registry.py::test_an_os_error_while_restarting",
-    "tests/sandbox/test_opencode.py::test_sessions_survive",
-    "tests/sandbox/test_opencode.py::test_a_failed_start",
-    "tests/tools/test_real_opencode.py",
+    "tests/opencode/test_registry.py::test_an_os_error_while_restarting",
+    "tests/standins/test_opencode.py::test_sessions_survive",
+    "tests/standins/test_opencode.py::test_a_failed_start",
 )
 NOT_MARKED = "This test starts OpenCode, so it needs `@pytest.mark.opencode`."
 
 DECOY = pytest.StashKey[Path]()
 
 
+# A test's OpenCode ends before optimising its code or collecting its garbage pays off. This saves a sixth of its CPU.
+_JAVASCRIPT_ENGINE = {"useDFGJIT": "0", "useConcurrentGC": "0", "numberOfGCMarkers": "1", "largeHeapSize": "500000000"}
+opencode.SWITCHES |= {f"BUN_JSC_{name}": value for name, value in _JAVASCRIPT_ENGINE.items()}
+
+gc.set_threshold(20_000)  # at the default, collecting garbage takes much of the time of importing the tests
+
+
+@pytest.fixture(scope="session")
+async def shared_model():
+    async with ScriptedModel() as model:
+        yield model
+
+
+@pytest.fixture
+def model(shared_model):
+    """The shared server's model, as new."""
+    shared_model.fallback, shared_model.usage = Say("ok"), (100, 10)
+    shared_model.requests.clear()
+    return shared_model
+
+
+@pytest.fixture(scope="session")
+async def shared_opencode(shared_model, tmp_path_factory):
+    """Returns a function, so that the server starts only if a test needs it."""
+    server = OpenCodeServer(tmp_path_factory.mktemp("opencode"), shared_model.base_url)
+
+    async def started():
+        await server.start()
+        return server
+
+    yield started
+    await server.stop()
+
+
+@pytest.fixture
+async def shared_server(shared_opencode):
+    """For a test without a `world`. It should work in a directory of its own."""
+    server = await shared_opencode()
+    yield server
+    async with server.client() as client:
+        await client.post("/global/dispose")  # each directory holds memory
+
+
 def starts_opencode(item):
-    fixtures = {name for place, name in OPENCODE_FIXTURES.items() if item.nodeid.startswith(place)}
-    return bool(fixtures.intersection(item.fixturenames)) or item.nodeid.startswith(OPENCODE_TESTS)
+    return "shared_opencode" in item.fixturenames or item.nodeid.startswith(OPENCODE_TESTS)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
     for item in filter(starts_opencode, items):
         item.add_marker(pytest.mark.opencode)
+    gc.freeze()
 
 
 def pytest_configure(config):

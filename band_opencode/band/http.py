@@ -11,9 +11,8 @@ from functools import cached_property, partial
 import httpx
 
 from band_opencode import __version__
-from band_opencode.background.http_connection import HttpConnection
-from band_opencode.background.http_pool import Pool
-from band_opencode.background.tasks import Tasks
+from band_opencode.band.pool import Pool
+from band_opencode.tasks import Tasks
 
 KEY_HEADER = "X-API-Key"
 USER_AGENT = f"band-opencode/{__version__}"
@@ -36,18 +35,18 @@ class Session:
 
     def pool_for(self, url: httpx.URL) -> Pool:
         proxy = self.proxy_for(url)
-        return self._pools.setdefault(proxy, Pool(partial(self._new_transport, proxy), MAX_CONNECTIONS))
+        return self._pools.setdefault(proxy, Pool(partial(self._new_transport, proxy)))
 
     async def close_idle(self, for_s: float = 0) -> None:
         for pool in list(self._pools.values()):
             await pool.close_idle(for_s)
 
     def _new_transport(self, proxy: str | None) -> httpx.AsyncBaseTransport:
-        if proxy is None:
-            return HttpConnection(lambda: self.tls, KEEP_ALIVE_S)
         limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_S)
         try:
-            via = httpx.Proxy(proxy, ssl_context=self.tls_for(proxy))
+            via = httpx.Proxy(proxy, ssl_context=self.tls_for(proxy)) if proxy else None
+            if via and (via.url.port or 0) > 65535:  # httpx would crash on it when it connects
+                raise ValueError("not a port")
             return httpx.AsyncHTTPTransport(verify=self.tls, limits=limits, proxy=via)
         except (ValueError, ImportError, httpx.InvalidURL):  # ImportError is httpx's answer to a SOCKS proxy
             raise httpx.ProxyError("The proxy variable does not name an HTTP proxy") from None

@@ -7,15 +7,12 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
-from functools import cached_property
 from typing import Any, TypeVar
 from urllib.parse import quote
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from band_opencode.background.http_messages import build_request, read_at_most
-from band_opencode.background.http_pool import Exchange, Pool
 from band_opencode.band import wire
 from band_opencode.band.clock import BandClock
 from band_opencode.band.errors import (
@@ -32,6 +29,7 @@ from band_opencode.band.errors import (
 from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session
 from band_opencode.band.wire import ContextPage, Delivery, Row
 from band_opencode.core.model.chat import Attachment, Identity, Person
+from band_opencode.net.http import read_at_most
 
 __all__ = ["BandRest", "ContextPage", "Delivery", "Row"]
 
@@ -262,7 +260,10 @@ class BandRest:
         """`limit` is the most bytes to read, with the error for more. None stands for 204."""
         try:
             headers = {**_HEADERS, KEY_HEADER: self._api_key, **(headers or {})}
-            request = build_request(method, self._url(path, query), headers, data, {"connect": CONNECT_TIMEOUT_S})
+            extensions = {"timeout": {"connect": CONNECT_TIMEOUT_S}}
+            request = httpx.Request(
+                method, self._url(path, query), headers=headers, content=data, extensions=extensions
+            )
         except (httpx.InvalidURL, UnicodeError):
             raise Refused("The request's address is not valid") from None
         if (remaining := self._quiet_until - time.monotonic()) > 0:
@@ -282,10 +283,6 @@ class BandRest:
         given = {key: value for key, value in (query or {}).items() if value is not None}
         return "/".join([self._root, *map(_segment, path)]) + (f"?{httpx.QueryParams(given)}" if given else "")
 
-    @cached_property
-    def _pool(self) -> Pool:
-        return self._session.pool_for(httpx.URL(self._root))
-
     async def _exchange(
         self, request: httpx.Request, timeout: float, max_bytes: int
     ) -> tuple[httpx.Response, bytes | None]:
@@ -294,7 +291,7 @@ class BandRest:
         try:
             async with asyncio.timeout(timeout), self._slots, self._session.slots:
                 has_set_out = True
-                async with Exchange(self._pool, request) as response:
+                async with self._session.pool_for(request.url).exchange(request) as response:
                     limit = max_bytes if response.is_success else MAX_REFUSAL_BYTES
                     return response, await read_at_most(response, limit)
         # The library's own messages can hold a URL or a header, so only the kind of error is passed on.

@@ -11,7 +11,6 @@ from urllib.parse import urlencode
 import structlog
 from websockets.asyncio.client import ClientConnection
 
-from band_opencode.background.retry import Backoff
 from band_opencode.band.clock import BandClock
 from band_opencode.band.errors import BandError, Unavailable, wait_seconds
 from band_opencode.band.http import Session
@@ -21,6 +20,7 @@ from band_opencode.band.wire import parse_row, title_of
 from band_opencode.core.errors import SetupError
 from band_opencode.core.model.chat import Message
 from band_opencode.core.status import LinkState
+from band_opencode.tasks import Backoff
 
 log = structlog.get_logger()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -15,18 +16,15 @@ from zoneinfo import ZoneInfo
 import structlog
 import tzlocal
 
-from band_opencode.background.pacing import Pacer
-from band_opencode.background.tasks import Tasks
 from band_opencode.band.errors import KeyRefused, Refused, Unavailable
 from band_opencode.band.http import Session
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
 from band_opencode.bridge.handles import Handles
-from band_opencode.bridge.leaving import OpenRuntimes, has_a_process_of_its_own, say_goodbye
+from band_opencode.bridge.leaving import OpenRuntimes, cannot_be_taken_over, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
-from band_opencode.bridge.refusals import insist_on_identity
-from band_opencode.bridge.retrying import retry_band
+from band_opencode.bridge.refusals import insist_on_identity, retry_band
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
@@ -39,11 +37,12 @@ from band_opencode.core.model.chat import Identity
 from band_opencode.core.room import Agent, Room
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import AgentStatus
+from band_opencode.opencode.protocol import RuntimeFactory, ToolServer, server_name
 from band_opencode.ops.metrics import Metrics
-from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer, server_name
 from band_opencode.settings import AgentSettings, Settings
 from band_opencode.store.journal import Journal
-from band_opencode.store.siblings import worktree_of
+from band_opencode.store.siblings import who_works_in, worktree_of
+from band_opencode.tasks import Pacer, Tasks
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.tool import Tool
 from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
@@ -146,7 +145,7 @@ class AgentRunner:
     async def let_go_of_opencode(self, is_removed: bool) -> list[str]:
         """For a reload, once `run` has ended. It stops any turn that no successor can take over."""
         return await self._runtimes.close(
-            room for room in self._rooms_with_a_turn() if is_removed or has_a_process_of_its_own(room)
+            room for room in self._rooms_with_a_turn() if is_removed or cannot_be_taken_over(room)
         )
 
     def busy_rooms(self) -> list[Room]:
@@ -191,7 +190,7 @@ class AgentRunner:
             tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
             self._journal.outbox.total(),
             self._journal.ledger.today(now).cost_usd,
-            self.settings.daily_budget_usd,
+            None if self.settings.daily_budget_usd == math.inf else self.settings.daily_budget_usd,
         )
 
     async def _sign_in(self) -> Identity:
@@ -259,7 +258,6 @@ class AgentRunner:
             Agent(
                 identity,
                 name,
-                journal,
                 journal.ledger,
                 settings.daily_budget_usd,
                 CHAT_TOOL_NAMES,
@@ -267,9 +265,7 @@ class AgentRunner:
                 first_started_at=float(journal.fact("first_started_at") or 0),
                 band_ahead_s=rest.clock.ahead_s,
                 name=self.name,
-                worktree_of=partial(worktree_of, shared.settings.state_dir),
                 host_timezone=_host_timezone(),
-                recent_history=journal.history.recent,
                 stamp_secret=self._token,
                 is_throttled=rest.is_throttled,
             ),
@@ -283,6 +279,8 @@ class AgentRunner:
             RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
             Tasks(),
             shared.metrics,
+            worktree_of=partial(worktree_of, shared.settings.state_dir),
+            who_works_in=partial(who_works_in, shared.settings.state_dir),
             on_found=self._found,
             on_budget_spent=lambda: self._rooms.tell_busy(Tick()),
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.services import Services
-from band_opencode.core.events import ToolEffect, ToolEvent, ToolMessage, ToolRefused, ToolWakeUp
+from band_opencode.core.events import ToolDescription, ToolEffect, ToolEvent, ToolMessage, ToolRefused, ToolWakeUp
 from band_opencode.core.model.chat import Person
 from band_opencode.core.schedules import wake_ups
 from band_opencode.tools.caller import ToolError
@@ -53,6 +53,11 @@ class TurnCaller:
         if room.state.turn and (refusal := wake_ups.refusal(room, room.state.turn, note)):
             raise ToolError(refusal)
         self._driver.tell(ToolWakeUp(self._turn, delay_s, note))
+
+    def describe_change(self, title: str, summary: str, held_back: str) -> None:
+        if not self._driver.room.policy.has_own_branches:
+            raise ToolError("This room has no branch of its own, so nothing is pushed from it.")
+        self._driver.tell(ToolDescription(self._turn, title, summary, held_back))
 
     async def _post(self, action: ToolMessage | ToolEvent) -> str:
         if self._services.journal.outbox.depth(action.room_id, narration=False) >= MAX_WAITING_POSTS:

@@ -1,22 +1,24 @@
 """Carries out a room's calls and jobs, and turns each result into an event."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import assert_never
 
 import structlog
 
-from band_opencode import workspaces
+from band_opencode import git
 from band_opencode.band.errors import NotInRoom, Refused
 from band_opencode.bridge.refusals import GivenUp, insist, insist_for_a_while
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.jobs import GitJob, Job, ReadProjectCommands, RemoveWorktree
+from band_opencode.core.jobs import ForgetWorktree, GitJob, Job, ReadCheckedOut, ReadProjectCommands, RemoveWorktree
 from band_opencode.core.model import attachments
 from band_opencode.core.model.chat import Attachment
-from band_opencode.core.model.problems import Problem, Unreachable, Unsupported
-from band_opencode.runtimes.protocol import JobRunner, RoomRuntime, Steerable
+from band_opencode.core.model.problems import Problem, ProgramCutOff, Unreachable
+from band_opencode.core.model.worktrees import Kept, Removed
+from band_opencode.opencode.protocol import RoomRuntime
 
 log = structlog.get_logger()
 
@@ -28,18 +30,15 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
         case fx.Recall():
             return await _recall(call, room_id, services)
         case fx.TurnJob():
-            return ev.TurnJobDone(call.turn, call.job, await _do_for_a_turn(call.job, runtime))
+            return ev.TurnJobDone(call.turn, call.job, await _do_for_a_turn(call.job, room_id, runtime, services))
         case fx.Prepare():
             return ev.Prepared(call.turn, *await runtime.prepare(call.session, call.choices), call.choices)
-        case fx.Flush():
-            await services.journal.sync()
-            return ev.Flushed(call.turn)
         case fx.Send():
             files = await asyncio.gather(*(_fetch(file, room_id, services) for file in call.prompt.attachments))
             await runtime.send(call.session, call.prompt, files)
             return ev.Sent(call.turn)
         case fx.Reconcile():
-            if call.steer and isinstance(runtime, Steerable):
+            if call.steer:
                 await runtime.steer(call.session, call.steer)
             for answer in call.answers:
                 await runtime.answer(call.session, answer)
@@ -50,25 +49,35 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
             assert_never(call)
 
 
-async def perform_job(job: Job, runtime: RoomRuntime) -> ev.JobDone:
-    if not isinstance(runtime, JobRunner):
-        raise Unsupported
-    if isinstance(job, ReadProjectCommands) and job.timeout_s:
-        try:
-            return ev.JobDone(await asyncio.wait_for(runtime.perform(job), job.timeout_s))
-        except TimeoutError:
-            raise Problem("OpenCode did not answer in time.") from None
-    return ev.JobDone(await (workspaces.perform(job, runtime) if isinstance(job, GitJob) else runtime.perform(job)))
-
-
-async def _do_for_a_turn(job: Job, runtime: RoomRuntime) -> object:
+async def perform_job(job: Job, room_id: str, runtime: RoomRuntime, services: Services) -> object:
+    if isinstance(job, RemoveWorktree):
+        return await _remove(job, room_id, runtime, services)
+    deadline = asyncio.timeout(job.timeout_s if isinstance(job, ReadProjectCommands | ReadCheckedOut) else None)
     try:
-        return (await perform_job(job, runtime)).result
-    except Unreachable:
+        async with deadline:
+            return await (git.perform(job, runtime.perform) if isinstance(job, GitJob) else runtime.perform(job))
+    except TimeoutError:
+        raise Problem("OpenCode did not answer in time.") from None
+
+
+async def _remove(job: RemoveWorktree, room_id: str, runtime: RoomRuntime, services: Services) -> object:
+    if other_agent := services.who_works_in(job.worktree.path, room_id):
+        return Kept(f"{other_agent} is working in it", is_for_its_work=False)
+    result = await git.perform(job, runtime.perform)
+    if isinstance(result, Removed):
+        with suppress(Problem):  # a restart of OpenCode frees that memory too
+            await runtime.perform(ForgetWorktree(None, job.worktree))
+    return result
+
+
+async def _do_for_a_turn(job: Job, room_id: str, runtime: RoomRuntime, services: Services) -> object:
+    try:
+        return await perform_job(job, room_id, runtime, services)
+    except (Unreachable, ProgramCutOff):
         raise
     except Problem as problem:
-        if isinstance(job, RemoveWorktree):  # an earlier worktree that cannot be tidied away is no reason to fail
-            return str(problem)
+        if isinstance(job, RemoveWorktree):  # an old folder that cannot be removed is no reason to fail
+            return Kept(f"its removal failed. {str(problem).removesuffix('.')}")
         raise
 
 

@@ -16,6 +16,7 @@ from band_opencode.bridge.services import Services
 from band_opencode.core import clock, rules
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
+from band_opencode.core.commands.reports import HISTORY_LINES
 from band_opencode.core.errors import FatalError
 from band_opencode.core.jobs import Job
 from band_opencode.core.model.observations import Activity, Progress, ToolUse
@@ -63,8 +64,9 @@ class RoomDriver:
 
     async def run_job(self, job: Job) -> object:
         """For the operator, outside the room's own work. Raises `Problem`."""
+        self._look_up_the_other_agents_worktree()
         try:
-            return (await calls.perform_job(job, self._runtime.for_work(job))).result
+            return await calls.perform_job(job, self.room.id, self._runtime.for_work(job), self._services)
         finally:
             if not self._is_closed:
                 self._watch_if_idle()
@@ -97,6 +99,7 @@ class RoomDriver:
         is_calling = in_flight.is_calling and not isinstance(event, ev.CallResult)
         running_command = None if isinstance(event, ev.JobDone) else in_flight.running_command
         try:
+            self._look_up_for(event)
             effects = rules.handle(room, event, now)
             if _only_leads_to_a_read(event, effects) and room.state.queue == queue_before:
                 return effects, []
@@ -116,6 +119,22 @@ class RoomDriver:
         )
         in_flight.prepared, in_flight.next_call_at = None, 0
         return self._decide(ev.Crashed(event))
+
+    def _look_up_for(self, event: ev.Event) -> None:
+        room, looked_up = self.room, self.room.looked_up
+        may_ask_for_history = isinstance(event, ev.Received) and "/history" in event.message.text.lower()
+        looked_up.history = self._services.journal.history.recent(room.id, HISTORY_LINES) if may_ask_for_history else ()
+        if not isinstance(event, ev.Progressed | ev.Hint):  # these are frequent, and start nothing new
+            self._look_up_the_other_agents_worktree()
+
+    def _look_up_the_other_agents_worktree(self) -> None:
+        room, looked_up = self.room, self.room.looked_up
+        if other_agent := room.policy.worktree_of:
+            try:
+                looked_up.other_agents_worktree = self._services.worktree_of(other_agent, room.id)
+                looked_up.other_agents_problem = None
+            except Problem as problem:
+                looked_up.other_agents_problem = problem
 
     def _note_calls(self, event: ev.Event) -> None:
         turn, calls = self.room.state.turn, self._services.calls
@@ -153,7 +172,7 @@ class RoomDriver:
             await self._services.journal.sync()
         runtime = self._runtime.for_work(work)
         if isinstance(work, Job):
-            return await calls.perform_job(work, runtime)
+            return ev.JobDone(await calls.perform_job(work, self.room.id, runtime, self._services))
         return await calls.perform(work, self.room.id, runtime, self._services)
 
     def _spawn(
@@ -207,7 +226,7 @@ class RoomDriver:
 def _only_leads_to_a_read(event: ev.Event, effects: list[fx.Effect]) -> bool:
     """Then there is nothing to store: a restart reads OpenCode anyway, and the reading is committed."""
     are_reads = all(isinstance(effect, fx.Reconcile) and not fx.must_wait_for_the_disk(effect) for effect in effects)
-    return isinstance(event, ev.Hint | ev.Flushed | ev.Sent) and are_reads
+    return isinstance(event, ev.Hint | ev.Sent) and are_reads
 
 
 def clock_origin() -> float:

@@ -1,4 +1,4 @@
-"""A room's way in from Band. Pushed and listed messages take the same path, and the rules drop repeats."""
+"""A room's way in from Band. Pushed and listed messages take the same path, which drops repeats."""
 
 import asyncio
 import time
@@ -149,7 +149,8 @@ class Inbox:
         handles.learn([message.sender])
         if not all(person.handle for person in roster):
             self._set_roster(handles.fill(roster))
-        self._tell(Received(message))
+        if message.id not in self._services.journal:
+            self._tell(Received(message))
 
     async def _read_roster(self) -> None:
         changes = self._roster_changes
@@ -166,7 +167,12 @@ class Inbox:
         return self._roster_read_at is not None and time.monotonic() - self._roster_read_at < ROSTER_KEEPS_S
 
     def _knows(self, message: Message) -> bool:
-        return any(person.id == message.sender.id for person in self._room.roster)
+        """Whether the roster will do to judge this sender. Without `allowed_senders`, who else is there counts."""
+        room = self._room
+        sender = next((person for person in room.roster if person.id == message.sender.id), None)
+        if sender is None or room.policy.allowed_senders is not None or room.is_approver(sender):
+            return sender is not None
+        return self._roster_read_at is not None if room.may_prompt(sender) else self._is_roster_fresh()
 
     def _is_waiting(self, message_id: str) -> bool:
         return any(request.id == message_id for request in self._room.state.open_requests)

@@ -3,10 +3,10 @@
 import asyncio
 from functools import partial
 
-from band_opencode.background.tasks import run_to_end
 from band_opencode.bridge.services import Services
 from band_opencode.core.output import narration
 from band_opencode.core.room import Room
+from band_opencode.tasks import run_to_end
 
 RENEW_EVERY_S = 3  # it lapses after about 10 s
 THROTTLED_RENEW_EVERY_S = 8

@@ -9,7 +9,8 @@ import structlog
 from band_opencode.bridge.services import Services
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.room import Room
-from band_opencode.runtimes.protocol import RoomContext, RoomRuntime, RuntimeFactory
+from band_opencode.core.state import Phase
+from band_opencode.opencode.protocol import RoomContext, RoomRuntime, RuntimeFactory
 
 log = structlog.get_logger()
 
@@ -37,7 +38,7 @@ class OpenRuntimes:
 
     async def _abort(self, room: Room) -> str | None:
         turn, runtime = room.state.turn, self._by_room.get(room.id)
-        if not (turn and turn.session and runtime):
+        if not (turn and turn.session and runtime) or turn.is_delivering:
             return None
         try:
             await asyncio.wait_for(runtime.abort(turn.session), ABORT_TIMEOUT_S)
@@ -47,9 +48,11 @@ class OpenRuntimes:
         return None
 
 
-def has_a_process_of_its_own(room: Room) -> bool:
-    """A successor can take over a turn on a server, but not one in a process that ends with the agent."""
+def cannot_be_taken_over(room: Room) -> bool:
+    """A successor can take over a turn on a server, but not a process that ends with the agent and cannot run again."""
     turn = room.state.turn
+    if turn and turn.is_delivering:
+        return turn.phase is Phase.SHIP_COMMAND
     return bool(turn and turn.sent_under and turn.sent_under.runtime != "serve")
 
 

@@ -9,8 +9,6 @@ from typing import Literal
 
 import structlog
 
-from band_opencode.background.pacing import Pacer
-from band_opencode.background.tasks import Tasks, run_to_end
 from band_opencode.band.errors import BandError, NotInRoom, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.refusals import GivenUp, Patience, insist
@@ -23,10 +21,11 @@ from band_opencode.core.output import posts
 from band_opencode.core.output.posts import Note, Say, Settle
 from band_opencode.core.output.text import code_block
 from band_opencode.store.outbox import OutboxTable, Pending
+from band_opencode.tasks import Pacer, Tasks, run_to_end
 
 log = structlog.get_logger()
 
-MAX_WAIT_BEHIND_NARRATION_S = 1.0
+MAX_WAIT_BEHIND_NARRATION_S = 0.5  # enough for the last call of a short turn and its result
 THROTTLED_NARRATION_GAP_S = 2.0  # for all of an agent's rooms together
 KEEP_WHILE_REMOVED_DAYS = 7
 

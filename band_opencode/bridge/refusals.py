@@ -1,4 +1,4 @@
-"""When to believe a refusal that would drop something or stop the agent: only once Band has confirmed it."""
+"""Repeating calls to Band. A refusal that would drop something or stop the agent counts only once it is confirmed."""
 
 import asyncio
 import time
@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from band_opencode.background.retry import Backoff
+import structlog
+
 from band_opencode.band.errors import BandError, KeyRefused, Refused, RoomFull, RoomStopped, Unavailable
 from band_opencode.band.rest import BandRest
-from band_opencode.bridge.retrying import retry_band
 from band_opencode.core.model.chat import Identity
+from band_opencode.tasks import Backoff
 
+log = structlog.get_logger()
 T = TypeVar("T")
 
 REFUSALS_OF_A_CALL = 2
@@ -105,3 +107,16 @@ async def insist_on_identity(rest: BandRest) -> Identity:
         except (KeyRefused, Refused):
             await asyncio.sleep(KEY_RECHECK_S)
     return await rest.me()
+
+
+async def retry_band(what: str, call: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a call for as long as Band is unavailable."""
+    backoff, has_warned = Backoff(), False
+    while True:
+        try:
+            return await call()
+        except Unavailable as error:
+            if not has_warned:
+                log.warning("band is unavailable; retrying", what=what, cause=str(error))
+                has_warned = True
+            await backoff.wait(at_least_s=error.retry_after, was_working=False)

@@ -17,7 +17,7 @@ def status_of(room: Room, is_broken: bool) -> RoomStatus:
     return RoomStatus(
         room.id,
         "broken" if is_broken else _state_name(room),
-        state.session.id if state.session else None,
+        state.task.session.id if state.task.session else None,
         turn.started_at if turn else None,
         turn.request.source.removeprefix("@") if turn else None,
         len(turn.asks) if turn else 0,
@@ -53,7 +53,7 @@ def _state_name(room: Room) -> str:
     if (turn := room.state.turn) is None:
         return queue.obstacle(room) or "idle"
     if room.in_flight.is_unreachable:
-        return "opencode down"
+        return "waiting for a process" if room.in_flight.waits_for_a_process else "opencode down"
     if turn.asks:
         return "asking"
     return Phase.PREPARING.value if turn.phase is Phase.RESENDING else turn.phase.value

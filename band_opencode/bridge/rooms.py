@@ -9,13 +9,11 @@ from functools import partial
 
 import structlog
 
-from band_opencode.background.pacing import Pacer
 from band_opencode.band.errors import NotInRoom, Refused, RoomStopped, Unavailable
 from band_opencode.band.socket import BandSocket, ControlMode, Listener
 from band_opencode.bridge.driver import RoomDriver, clock_origin
 from band_opencode.bridge.outbox import Finding
-from band_opencode.bridge.refusals import insist
-from band_opencode.bridge.retrying import retry_band
+from band_opencode.bridge.refusals import insist, retry_band
 from band_opencode.bridge.schedule_placement import SchedulePlacement
 from band_opencode.bridge.services import Services
 from band_opencode.bridge.titles import Titles
@@ -23,6 +21,7 @@ from band_opencode.core import clock
 from band_opencode.core.events import Control, Event, Tick
 from band_opencode.core.model.chat import Message
 from band_opencode.settings import AgentSettings
+from band_opencode.tasks import Pacer
 
 log = structlog.get_logger()
 

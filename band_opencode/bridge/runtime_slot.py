@@ -10,8 +10,7 @@ from band_opencode.core.jobs import Job
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Room
-from band_opencode.core.state import Phase
-from band_opencode.runtimes.protocol import RoomContext, RoomRuntime
+from band_opencode.opencode.protocol import RoomContext, RoomRuntime
 
 
 class RuntimeSlot:
@@ -28,7 +27,7 @@ class RuntimeSlot:
     def idle(self) -> None:
         """The room has nothing for OpenCode to do, but someone else may prompt its session."""
         state = self._room.state
-        session = None if state.is_removed else state.session
+        session = state.task.session if state.task.has_its_folder and not state.is_removed else None
         if session:
             with suppress(Problem):  # the next turn reports it
                 self._open(may_replace=True)
@@ -53,7 +52,7 @@ class RuntimeSlot:
     def _policy(self) -> Policy:
         """A prompt that may be running stays with its OpenCode, across a restart too. Another would run it again."""
         policy, turn = self._room.policy, self._room.state.turn
-        if turn and turn.sent_under and turn.phase is not Phase.PREPARING:
+        if turn and turn.sent_under and turn.has_a_prompt_out:
             return policy if policy.runs_on == turn.sent_under.runtime else policy.running_on(turn.sent_under.runtime)
         return policy
 
@@ -62,5 +61,5 @@ class RuntimeSlot:
         turn = self._room.state.turn
         if isinstance(work, Job):
             return turn is None
-        is_new_prompt = isinstance(work, Prepare | TurnJob) and turn is not None and turn.phase is Phase.PREPARING
-        return is_new_prompt and self._room.in_flight.running_command is None
+        is_new_step = isinstance(work, Prepare | TurnJob) and turn is not None and not turn.has_a_prompt_out
+        return is_new_step and self._room.in_flight.running_command is None

@@ -4,16 +4,17 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from band_opencode.background.tasks import Tasks
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.handles import Handles
 from band_opencode.bridge.outbox import Finding, Outbox
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.running_calls import RunningCalls
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.room import Agent
+from band_opencode.opencode.protocol import RuntimeFactory, ToolServer
 from band_opencode.ops.metrics import Metrics
-from band_opencode.runtimes.protocol import RuntimeFactory, ToolServer
 from band_opencode.store.journal import Journal
+from band_opencode.tasks import Tasks
 
 
 @dataclass(slots=True)
@@ -30,6 +31,8 @@ class Services:
     calls: RunningCalls
     tasks: Tasks
     metrics: Metrics
+    worktree_of: Callable[[str, str], Worktree | None]  # another agent's, by its name and the room's id
+    who_works_in: Callable[[str, str], str | None]  # the agent that has borrowed a worktree, by its path and room
     on_found: Callable[[str, Finding], None]  # what an answer from Band showed about a room
     on_budget_spent: Callable[[], None]
     request_finished: asyncio.Event = field(default_factory=asyncio.Event)

@@ -8,9 +8,9 @@ from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.services import Services
 from band_opencode.core.events import Submitted
 from band_opencode.core.model.history import HistoryEntry
-from band_opencode.core.model.requests import FromWebhook
+from band_opencode.core.model.requests import FromSend, FromWebhook
 from band_opencode.core.room import Room
-from band_opencode.core.turn import queue
+from band_opencode.core.turn import queue, worktrees
 
 LISTING_WAIT_S = 5
 MAX_WAITING_PER_WEBHOOK = 20  # people's messages queue behind them
@@ -63,6 +63,8 @@ class Submissions:
 def _check_there_is_room(room: Room, submitted: Submitted) -> None:
     if room.agent.is_being_removed:
         raise NotNow(f"Agent {room.agent.name} is no longer in the config, and is only finishing its turns.")
+    if isinstance(submitted.origin, FromSend) and submitted.ship and not room.policy.has_own_branches:
+        raise NotNow(worktrees.why_there_is_none(room))
     if not queue.has_room_for(room, submitted):
         raise NotNow(f"The room's queue is full, with {len(room.state.queue)} requests.")
     waiting = sum(request.origin.label == submitted.origin.label for request in room.state.queue)

@@ -10,10 +10,9 @@ from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.services import Services
 from band_opencode.bridge.submissions import NotNow
 from band_opencode.core.events import WorktreePruned
-from band_opencode.core.jobs import LocateSession, RemoveWorktree
-from band_opencode.core.model.addresses import SessionAddress
+from band_opencode.core.jobs import LocateSession, RemoveWorktree, SessionAddress
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.worktrees import Worktree
+from band_opencode.core.model.worktrees import Folder, Kept, Removed, Worktree
 
 BAND_WAIT_S = 20
 
@@ -31,7 +30,7 @@ class Upkeep:
 
     async def locate(self, room_id: str) -> SessionAddress:
         driver = self._rooms.driver(room_id)
-        if (session := driver.room.state.session) is None:
+        if (session := driver.room.state.task.session) is None:
             raise NotNow("That room has no session now. The next message to the agent there starts one.")
         try:
             return cast(SessionAddress, await driver.run_job(LocateSession(session)))
@@ -43,9 +42,9 @@ class Upkeep:
         results = []
         for room_id in await self._gone_rooms():
             driver = self._rooms.driver(room_id)
-            state = driver.room.state
-            for worktree in filter(None, [state.worktree, *state.earlier_worktrees]):
-                results.append(await self._remove(driver, worktree))
+            for worktree in [task.worktree for task in driver.room.state.tasks]:
+                if worktree and worktree.is_on_disk:
+                    results.append(await self._remove(driver, worktree))
         return results
 
     async def _gone_rooms(self) -> list[str]:
@@ -73,11 +72,12 @@ class Upkeep:
         room, named = driver.room, f"{worktree.branch} ({worktree.path})"
         if room.state.has_work or not room.state.is_removed:
             return Pruning(f"Kept {named}: it is in use.")
+        job = RemoveWorktree(None, room.policy, worktree, "discard" if worktree.folder is Folder.NEW else "refuse")
         try:
-            unsaved = await driver.run_job(RemoveWorktree(None, room.policy, worktree, discard=not worktree.is_ready))
+            result = cast(Removed | Kept, await driver.run_job(job))
         except Problem as problem:
             return Pruning(room.agent.secrets.mask(f"Could not remove {named}. {problem}"), has_failed=True)
-        if unsaved:
-            return Pruning(f"Kept {named}: it has {unsaved}.")
-        driver.tell(WorktreePruned(worktree.path))
+        if isinstance(result, Kept):
+            return Pruning(f"Kept {named}: {result.reason}.")
+        driver.tell(WorktreePruned(result))
         return Pruning(f"Removed {named}.")

@@ -77,7 +77,8 @@ def _add_send_flags(send: ArgumentParser) -> None:
     send.add_argument("--agent", metavar="NAME", help="needed only if several agents are in that room")
     send.add_argument("--room", required=True, help="a room's id, or a title that only one room has")
     send.add_argument("--id", metavar="KEY", help="a request with the same key never runs twice")
-    send.add_argument("--fresh", action="store_true", help="start a new session for it")
+    send.add_argument("--fresh", action="store_true", help="give it a task of its own")
+    send.add_argument("--ship", action="store_true", help="do it on a new branch, and push that")
     send.add_argument("--wait", action="store_true", help="print the reply, and exit 1 if the turn failed")
     send.add_argument("text", metavar="TEXT", nargs="+", help="the prompt; `-` reads it from standard input")
 

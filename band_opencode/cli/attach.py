@@ -8,9 +8,9 @@ from pathlib import Path
 
 from band_opencode.cli.daemons import GONE, NotRunning, find_room
 from band_opencode.core.errors import FatalError
-from band_opencode.core.model.addresses import SessionAddress
+from band_opencode.core.jobs import SessionAddress
+from band_opencode.opencode.process.launching import NOT_INSTALLED, find_opencode, installed_major
 from band_opencode.ops import control
-from band_opencode.runtimes.process.launching import NOT_INSTALLED, find_opencode, installed_major
 
 LOCATE_TIMEOUT_S = 90  # OpenCode may have to start, and load the project
 KEEP_ALIVE_S = 20

@@ -12,13 +12,14 @@ from getpass import getpass
 from pathlib import Path
 from typing import Any
 
+from band_opencode.cli.check_command import suggest_check_command
 from band_opencode.cli.identity import identify
 from band_opencode.cli.sudo import with_sudo
+from band_opencode.confine import bubblewrap
+from band_opencode.confine.bubblewrap import CannotConfine
 from band_opencode.core.errors import FatalError, SetupError
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.confined import bubblewrap
-from band_opencode.runtimes.confined.bubblewrap import CannotConfine
 from band_opencode.settings import Settings, band_yaml, files
 from band_opencode.settings.checker import Checker
 from band_opencode.settings.load import settings_from
@@ -37,11 +38,12 @@ _DEFAULT_KEYS = {
     "provider_id": ("anthropic", "set both, or leave the model to OpenCode"),
     "model_id": ("claude-sonnet-4-5", "`opencode models` lists them"),
     "approval_mode": ("manual", "or auto_accept, auto_decline"),
-    "confine": (True, "keep the model inside its directory; needs bubblewrap"),
+    "confine": (True, "a sandbox; unset, rooms that run commands unapproved get one"),
     "approvers": (["@teammate"], "who may approve, besides the agent's owner"),
-    "allowed_senders": (["@you", "@teammate"], "who may give it work; unset, everyone in the room"),
-    "daily_budget_usd": (20, "for each agent"),
+    "allowed_senders": (["@you", "@teammate"], "who may give it work; unset, everyone in a room with an approver"),
+    "daily_budget_usd": (20, "for each agent; unset, 50 if it works unattended"),
     "isolation": ("shared", "or worktree: a git branch for each room"),
+    "check_command": (None, "with worktrees: it must pass before a push"),
     "narration": ("tools", "or quiet, verbose"),
 }
 
@@ -55,15 +57,16 @@ def run(args: Namespace) -> int:
     directory = args.directory or os.environ.get("OPENCODE_DIRECTORY") or _ask("Folder to work in", str(Path.cwd()))
     for keys in agents.values():
         keys["directory"] = str(_absolute(directory))
+    examples = {"check_command": suggest_check_command(_absolute(directory))}
 
     # The shell's overrides are left out, so that it is the file that gets checked.
     environ = {name: value for name, value in os.environ.items() if name in ("HOME", args.api_key_env)}
-    settings = settings_from(tomllib.loads(_render(choices, agents)), target, (), environ)
+    settings = settings_from(tomllib.loads(_render(choices, examples, agents)), target, (), environ)
     if not args.no_check:
         _check_keys(settings, agents)
-    if any(agent.policy.approval_mode == "auto_accept" for agent in settings.agents.values()):
-        choices["confine"] = _can_confine(_absolute(directory))
-    _write(target, _render(choices, agents))
+    if any(agent.policy.is_confined for agent in settings.agents.values()):
+        _try_the_sandbox(_absolute(directory))
+    _write(target, _render(choices, examples, agents))
 
     flag = "" if target == files.user_config(os.environ) else f" --config {shlex.quote(str(target))}"
     print(f"Wrote {target}. Next:\n")
@@ -150,26 +153,24 @@ def _check_keys(settings: Settings, agents: Agents) -> None:
         print(f"Band knows {name} as @{person.label}.")
 
 
-def _can_confine(directory: Path) -> bool:
+def _try_the_sandbox(directory: Path) -> None:
     try:
         if files.home(os.environ).resolve().is_relative_to(directory.resolve()):
             raise CannotConfine("The directory holds your home folder.", "Set `directory` to a project.")
         asyncio.run(bubblewrap.check(os.environ))
     except Problem as problem:
         why = f"{problem.cause} {problem.cure}" if isinstance(problem, CannotConfine) else problem
-        print(f"Warning: with auto_accept the model can do whatever you can, because it cannot be confined. {why}")
-        print("Then set confine = true.")
-        return False
-    print("Set confine = true, so that auto_accept keeps the model inside its directory.")
-    return True
+        print(f"Warning: a room that runs commands unapproved needs a sandbox, and will run nothing here. {why}")
+    else:
+        print("The model will work in a sandbox, since nobody approves its commands.")
 
 
-def _render(choices: Mapping[str, Any], agents: Agents) -> str:
+def _render(choices: Mapping[str, Any], examples: Mapping[str, Any], agents: Agents) -> str:
     lines = ["# band-opencode's config. Keep it private. Check it with `band-opencode doctor` after a change."]
     for heading, keys in (("band", _BAND_KEYS), ("opencode", _OPENCODE_KEYS), ("defaults", _DEFAULT_KEYS)):
         lines += ["", f"[{heading}]"]
         for key, (example, purpose) in keys.items():
-            if value := choices.get(key) or example:
+            if value := choices.get(key) or examples.get(key) or example:
                 line = f"{'' if choices.get(key) else '# '}{key} = {_toml(value)}"
                 lines.append(f"{line:<44} # {purpose}" if purpose else line)
     shown = _BAND_KEYS | _OPENCODE_KEYS | _DEFAULT_KEYS

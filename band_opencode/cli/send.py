@@ -22,7 +22,7 @@ RETRY_EVERY_S = 0.5
 def run(args: Namespace) -> int:
     text, key = _text(args.text), _key(args.id)
     path, agent, room_id = find_room(args)
-    send = control.Send(agent, room_id, key, text, args.fresh)
+    send = control.Send(agent, room_id, key, text, args.fresh, args.ship)
     stored = _accepted(_ask_across_a_restart(args, path, agent, send, control.ANSWER_TIMEOUT_S))
     if not args.wait:
         print(stored.text, file=sys.stderr)

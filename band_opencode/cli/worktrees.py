@@ -1,6 +1,8 @@
 """`worktrees`: list them from the state files, or have the daemon prune those of rooms that are gone."""
 
+import subprocess
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,11 +10,12 @@ from pathlib import Path
 
 from band_opencode.cli.daemons import GONE, NotRunning, control_sockets
 from band_opencode.cli.report.selection import find_state_files
-from band_opencode.cli.terminal import cell, table
+from band_opencode.cli.terminal import cell, duration, table
 from band_opencode.ops import control
 from band_opencode.store.history_reader import Unreadable, read_history
 
-HEADINGS = ("AGENT", "ROOM", "BRANCH", "STATE", "PATH")
+HEADINGS = ("AGENT", "ROOM", "BRANCH", "STATE", "AGE", "SIZE", "PATH")
+SIZE_WAIT_S = 30
 
 
 def run(args: Namespace) -> int:
@@ -34,12 +37,22 @@ def _list(args: Namespace) -> int:
 
 def _rows(path: Path) -> Iterator[tuple[str, ...]]:
     with read_history(path) as reader:
-        rooms = reader.rooms_with_worktrees() if reader else []
+        rooms = reader.rooms_with_worktrees()
     for room_id, room in rooms:
-        for worktree in filter(None, [room.worktree, *room.earlier_worktrees]):
-            use = "unfinished" if not worktree.is_ready else "current" if worktree is room.worktree else "earlier"
-            state = "room gone" if room.is_removed else use
-            yield path.stem, room.title or room_id, worktree.branch, state, worktree.path
+        for task in room.tasks:
+            if (worktree := task.worktree) and worktree.is_on_disk:
+                use = "unfinished" if not worktree.is_ready else "current" if task is room.open_task else "earlier"
+                state = "room gone" if room.is_removed else use
+                age = duration(time.time() - task.started_at) if task.started_at else "-"
+                yield path.stem, room.title or room_id, worktree.branch, state, age, _size(worktree.path), worktree.path
+
+
+def _size(folder: str) -> str:
+    """The folder may be another account's, and closed to this one."""
+    with suppress(subprocess.SubprocessError, OSError):
+        command = ["du", "-sh", "--", folder]
+        return subprocess.run(command, capture_output=True, check=True, timeout=SIZE_WAIT_S).stdout.split()[0].decode()
+    return "-"
 
 
 def _prune(args: Namespace) -> int:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.jobs import Job
 from band_opencode.core.model.chat import Attachment, Person
-from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.posts import Item
@@ -77,13 +77,6 @@ class Prepare:
 
 
 @dataclass(frozen=True, slots=True)
-class Flush:
-    """Wait until the room's state is on disk."""
-
-    turn: int
-
-
-@dataclass(frozen=True, slots=True)
 class Prompt:
     id: str
     system: str
@@ -92,13 +85,17 @@ class Prompt:
     attachments: tuple[Attachment, ...] = ()
     without_media: bool = False
 
+    def media_taken(self, catalog: Catalog | None) -> tuple[str, ...]:
+        """The kinds of file that may go to its model as they are."""
+        model = catalog.model_for(self.choices) if catalog else None
+        return model.media if model and not self.without_media else ()
+
 
 @dataclass(frozen=True, slots=True)
 class Send:
     turn: int
     session: Session
     prompt: Prompt
-    is_on_disk: bool = False  # all that a restart needs in order to find this prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,7 +130,7 @@ class TurnEnded:
     error: str | None
 
 
-Call = Recall | TurnJob | Prepare | Flush | Send | Reconcile
+Call = Recall | TurnJob | Prepare | Send | Reconcile
 Effect = Post | Remember | Forget | RememberSubmission | Finished | Spent | Claim | Call | Job | Audit | TurnEnded
 
 
@@ -141,6 +138,4 @@ def must_wait_for_the_disk(work: Call | Job) -> bool:
     """Whether it changes OpenCode in a way that a power cut could make the bridge forget."""
     if isinstance(work, Reconcile):
         return bool(work.answers or work.abort or work.steer)
-    if isinstance(work, Send):
-        return not work.is_on_disk
-    return isinstance(work, TurnJob | Job)
+    return isinstance(work, Send | TurnJob | Job)

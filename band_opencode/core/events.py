@@ -10,7 +10,8 @@ from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Activity, Observation
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Origin
-from band_opencode.core.model.schedules import Task
+from band_opencode.core.model.schedules import ScheduledWork
+from band_opencode.core.model.worktrees import Removed
 from band_opencode.core.state import Session
 
 
@@ -29,6 +30,8 @@ class ClockJumped:
 
 @dataclass(frozen=True, slots=True)
 class Received:
+    """Whoever tells it has checked that the agent has not taken this message in before."""
+
     message: Message
 
 
@@ -75,12 +78,12 @@ class Submitted:
 
 @dataclass(frozen=True, slots=True)
 class SchedulesConfigured:
-    tasks: Mapping[str, Task]  # by name: all that the config has for this room
+    by_name: Mapping[str, ScheduledWork]  # all that the config has for this room
 
 
 @dataclass(frozen=True, slots=True)
 class WorktreePruned:
-    path: str
+    removed: Removed
 
 
 # From the runtime
@@ -99,11 +102,6 @@ class TurnJobDone:
     turn: int
     job: Job
     result: Any
-
-
-@dataclass(frozen=True, slots=True)
-class Flushed:
-    turn: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +153,14 @@ class FilesDisabled:
     paths: tuple[str, ...]
 
 
+@dataclass(frozen=True, slots=True)
+class HostRefused:
+    """A confined command or web tool asked for a host that the room may not reach."""
+
+    host: str
+    private_address: str | None = None  # if the host is listed, and leads to this, which is not
+
+
 # From the model, through our tools
 
 
@@ -199,17 +205,25 @@ class ToolWakeUp:
 
 
 @dataclass(frozen=True, slots=True)
+class ToolDescription:
+    turn: int
+    title: str
+    summary: str
+    held_back: str  # the reason, or empty
+
+
+@dataclass(frozen=True, slots=True)
 class Crashed:
     """The rules raised on an event, and the room was put back as it was before it."""
 
     cause: "Event"
 
 
-CallResult = Recalled | TurnJobDone | Prepared | Flushed | Sent | Observed | CallFailed
+CallResult = Recalled | TurnJobDone | Prepared | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
 FromOperator = Submitted | SchedulesConfigured | WorktreePruned
-FromRuntime = Hint | Progressed | ForeignPrompt | FilesDisabled
+FromRuntime = Hint | Progressed | ForeignPrompt | FilesDisabled | HostRefused
 Event = (
     Tick
     | ClockJumped
@@ -220,5 +234,6 @@ Event = (
     | FromRuntime
     | ToolAction
     | ToolWakeUp
+    | ToolDescription
     | Crashed
 )

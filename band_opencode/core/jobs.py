@@ -3,13 +3,16 @@
 A room runs one job at a time. After a restart its command runs again from the top, so a job must be safe to repeat.
 """
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.observations import FileChange
+from band_opencode.core.model.shipping import Shipment
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
 
 
@@ -45,13 +48,24 @@ class ReadDiff(Job):
 
 @dataclass(frozen=True, slots=True)
 class Undo(Job):
+    """Gives `Undone`. Where it cannot tell whose a change is, it raises `Problem`, unless `scope` says what to do."""
+
     session: Session
     prompt_id: str
+    scope: Literal["safe", "all"] | None = None  # leave such files, or take them back too
+
+
+@dataclass(frozen=True, slots=True)
+class Undone:
+    reverted: Sequence[FileChange] = ()
+    left: Sequence[str] = ()  # other files that changed during the turn
+    commit: str | None = None  # it has the reverted files as they were
 
 
 @dataclass(frozen=True, slots=True)
 class Redo(Job):
     session: Session
+    prompt_id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +85,28 @@ class ReadProjectCommands(Job):
 
 
 @dataclass(frozen=True, slots=True)
+class ForgetWorktree(Job):
+    """It has been removed, so OpenCode is to keep nothing for it but its sessions."""
+
+    worktree: Worktree
+
+
+@dataclass(frozen=True, slots=True)
 class LocateSession(Job):
     """Gives its `SessionAddress`."""
 
     session: Session
+
+
+@dataclass(frozen=True, slots=True)
+class SessionAddress:
+    """Where OpenCode's own terminal finds a session."""
+
+    url: str
+    directory: str
+    session_id: str
+    username: str
+    password: str | None = field(repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +117,7 @@ class RunProgram(Job):
     directory: str
     timeout_s: float
     environment: Mapping[str, str] = field(default_factory=dict)
-    # It needs the operator's credentials or writes outside the workspace, so it must run nothing that the model wrote.
+    # It needs the operator's credentials or writes outside the room, so it must run nothing that the model wrote.
     is_trusted: bool = False
 
 
@@ -96,7 +128,7 @@ class Finished:
     is_cut: bool = False  # the output's beginning was dropped
 
 
-# `workspaces` does these with git, on any runtime that can run a program.
+# `git` does these with git, on any runtime that can run a program.
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,24 +138,35 @@ class GitJob(Job):
 
 @dataclass(frozen=True, slots=True)
 class PlanWorktree(GitJob):
-    """Gives a `Worktree` that does not exist yet, or the one that an earlier release made under `earlier_name`."""
+    """Gives a `Worktree` that does not exist yet."""
 
     owner: str  # one word for this agent in this room
     title: str
     number: int  # how many the room has had
-    earlier_name: str
+    unfinished: Worktree | None = None  # one that keeps its names, and gets the newest base
 
 
 @dataclass(frozen=True, slots=True)
 class BuildWorktree(GitJob):
+    """From the base if it is new, and otherwise from its branch. Gives any trouble that it went on past."""
+
     worktree: Worktree
 
 
 @dataclass(frozen=True, slots=True)
-class CheckWorktree(GitJob):
-    """Gives whether it still exists."""
+class ReopenWorktree(GitJob):
+    """Fetches its base and its branch, and acts on what has happened to that. Gives `Reopened`."""
 
     worktree: Worktree
+    author: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReadCheckedOut(GitJob):
+    """Gives the name of the branch that is checked out there, or None."""
+
+    worktree: Worktree
+    timeout_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,11 +176,12 @@ class CheckRepository(GitJob):
 
 @dataclass(frozen=True, slots=True)
 class RemoveWorktree(GitJob):
-    """Gives None, or in words the work that is nowhere else and kept it from being removed."""
+    """Gives `Removed` or `Kept`."""
 
     worktree: Worktree
-    discard: bool = False
-    keep_branch: bool = False  # unless it has no commit of its own
+    # What becomes of work that is nowhere else. With "commit" the branch stays, unless it has no commit of its own.
+    open_work: Literal["refuse", "discard", "commit"]
+    author: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,20 +191,66 @@ class ReadBranchChanges(GitJob):
     worktree: Worktree | None
 
 
-@dataclass(frozen=True, slots=True)
-class CommitAndPush(GitJob):
-    """Gives `Pushed`, or None if the branch has nothing that its base lacks."""
+# The steps of a delivery. Any but the last three may give a `Setback`.
 
+
+@dataclass(frozen=True, slots=True)
+class DeliveryJob(GitJob):
     worktree: Worktree
-    request_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Commit(DeliveryJob):
+    """Gives the `Shipment`, which the later steps take and give back."""
+
+    attempt: str  # it commits once for this
     message: str
     author: str  # used only where git knows of none
+    squash: bool = False  # every unpushed commit goes into the new one, so that what was removed is in none
+    is_after_a_setback: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class RunShipCommand(GitJob):
+class CatchUp(DeliveryJob):
+    """Merges in what others have pushed to the branch, and to its base."""
+
+    shipment: Shipment
+    attempt: str
+    author: str
+
+
+@dataclass(frozen=True, slots=True)
+class Search(DeliveryJob):
+    """Looks through the unpushed commits for what must not be pushed."""
+
+    shipment: Shipment
+    overruled: tuple[str, ...]
+    secrets: Secrets = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class RunCheck(DeliveryJob):
+    """`check_command`, and the project's pre-push hook."""
+
+    shipment: Shipment
+    attempt: str
+
+
+@dataclass(frozen=True, slots=True)
+class Sign(DeliveryJob):
+    shipment: Shipment
+
+
+@dataclass(frozen=True, slots=True)
+class Push(DeliveryJob):
+    shipment: Shipment
+
+
+@dataclass(frozen=True, slots=True)
+class RunShipCommand(DeliveryJob):
     """Gives its output. It runs at most once for a request."""
 
-    worktree: Worktree
+    shipment: Shipment
     request_id: str
     title: str
+    summary: str

@@ -5,6 +5,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
+from band_opencode.core.hosts import valid_entry
+
 
 def _known_timezone(name: str) -> str:
     try:
@@ -32,10 +34,14 @@ class Policy(BaseModel):
     worktree_copy: tuple[Annotated[str, AfterValidator(_inside_the_project)], ...] = ()
     worktree_setup: str | None = None
     worktree_of: str | None = None
+    check_command: str | None = None
     ship_command: str | None = None
 
-    confine: bool = False
-    network: bool = True
+    confine: bool | None = None  # unset, a room is confined if it is unattended
+    network: bool | None = None  # unset, a confined room reaches only the package registries and `network_allow`
+    network_allow: tuple[Annotated[str, AfterValidator(valid_entry)], ...] = ()
+    confine_env: tuple[str, ...] = ()
+    confine_memory_mb: int | None = Field(None, ge=64)
     confine_read: tuple[str, ...] = ()
     confine_write: tuple[str, ...] = ()
 
@@ -65,9 +71,23 @@ class Policy(BaseModel):
     narration: Literal["quiet", "tools", "verbose"] = "tools"
 
     @property
+    def has_own_branches(self) -> bool:
+        return self.isolation == "worktree" and not self.worktree_of
+
+    @property
+    def is_unattended(self) -> bool:
+        """It runs commands that no person has approved."""
+        is_approved_by_the_clock = self.approval_mode == "manual" and self.approval_timeout_reply != "reject"
+        return self.approval_mode == "auto_accept" or is_approved_by_the_clock
+
+    @property
+    def is_confined(self) -> bool:
+        return self.is_unattended if self.confine is None else self.confine
+
+    @property
     def runs_on(self) -> str:
         """A confined room has an OpenCode of its own, whatever its `runtime`."""
-        return "confined" if self.confine else self.runtime
+        return "confined" if self.is_confined else self.runtime
 
     def running_on(self, name: str) -> "Policy":
         return self.model_copy(update={"confine": True} if name == "confined" else {"confine": False, "runtime": name})

@@ -1,5 +1,6 @@
 """The policy in force is the one that counts. This brings what was allowed under an earlier one in line with it."""
 
+from band_opencode.core import tasks
 from band_opencode.core.asks import approvals
 from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import PermissionAnswer
@@ -12,12 +13,11 @@ from band_opencode.core.turn import admission, lifecycle
 
 def apply(room: Room) -> None:
     state = room.state
-    if state.project and state.project not in room.policy.projects:
+    if (project := state.open_task.project) and project not in room.policy.projects:
         room.notify(
-            f"The config no longer has project {code(state.project)}, so this room is back in its own directory.", None
+            f"The config no longer has project {code(project)}, so this room is back in its own directory.", None
         )
-        state.project = None
-        room.archive_session()
+        tasks.open_new(room, None)
     before, now = state.applied_policy, AppliedPolicy.of(room.policy)
     if before == now:
         return

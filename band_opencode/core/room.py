@@ -14,17 +14,16 @@ from band_opencode.core.model.history import Account, Ending, HistoryEntry
 from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.pace import Pace
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.requests import Request
-from band_opencode.core.model.usage import Ledger, Usage
+from band_opencode.core.model.requests import FromSchedule, Request
+from band_opencode.core.model.usage import UNATTENDED_BUDGET_USD, Ledger, Usage
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output import posts
 from band_opencode.core.output.posts import Item, Say, TextFile
 from band_opencode.core.output.text import shorten
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.core.state import Reservation, RoomState, Session, Steer
+from band_opencode.core.state import RoomState, Session, Steer
 
-MAX_ARCHIVED_SESSIONS = 100
 MAX_RECORDED_REQUEST_CHARS = 2_000
 MAX_CONDITIONS_TOLD = 1_000
 
@@ -35,7 +34,6 @@ class Agent:
 
     identity: Identity
     server_name: str  # of its MCP registration
-    seen: Container[str]  # ids of the requests that it has taken in
     ledger: Ledger
     daily_budget_usd: float | None = None
     chat_tools: Container[str] = ()
@@ -43,9 +41,7 @@ class Agent:
     first_started_at: float = 0.0  # when its state file was made; 0 if that is not known
     band_ahead_s: Callable[[], float] = lambda: 0.0  # how far Band's clock is ahead of the host's
     name: str = "agent"  # in the config
-    worktree_of: Callable[[str, str], Worktree | None] = lambda agent, room_id: None
     host_timezone: str = "UTC"
-    recent_history: Callable[[str, int], Sequence[HistoryEntry]] = lambda room_id, count: ()  # newest first
     stamp_secret: str = field(default="", repr=False)  # the same after a restart
     pace: Pace = field(default_factory=Pace)
     is_throttled: Callable[[], bool] = lambda: False  # Band has lately answered 429
@@ -59,17 +55,16 @@ class InFlight:
     awake_since: float = 0.0
     knows_configured_schedules: bool = False
     is_claiming: bool = False
-    claim_refusal: Problem | None = None  # of a turn whose prompt may have run already
     is_calling: bool = False
     next_call_at: float = 0.0
     prepared: tuple[Prepared, float] | None = None
-    reservation: Reservation | None = None  # the last that this process made
     unconfirmed: tuple[Progress, float] | None = None  # a LOST or INTERRUPTED seen once, and when
     is_sending: bool = False
     is_aborting: bool = False
     failed_calls: int = 0
     ignored_aborts: int = 0
     unreachable_since: float | None = None
+    waits_for_a_process: bool = False  # that is why it is unreachable
     running_tool: str | None = None
     rows_narrated: int = 0  # in this turn
     summary_at: float = 0.0  # when the turn's folded narration is due
@@ -77,6 +72,9 @@ class InFlight:
     steers_sent: set[str] = field(default_factory=set)  # by request id
     newest_step_id: str = ""  # of those that have called a tool
     running_command: Steps | None = None
+    is_up_to_date: bool = False  # the turn's worktree is known to be there, and has what the remote has
+    kept_folders: set[str] = field(default_factory=set)  # those that this turn could not remove
+    is_planned: bool = False  # this turn has fetched the base for its new worktree
     waiting_since: dict[str, float] = field(default_factory=dict)  # by requester
 
     @property
@@ -84,9 +82,20 @@ class InFlight:
         return self.unreachable_since is not None
 
     def forget_turn(self) -> None:
-        self.prepared = self.unconfirmed = self.claim_refusal = self.running_tool = self.steer_to_send = None
+        self.prepared = self.unconfirmed = self.running_tool = self.steer_to_send = None
         self.failed_calls = self.ignored_aborts = self.rows_narrated = 0
+        self.is_planned = self.is_up_to_date = False
         self.steers_sent.clear()
+        self.kept_folders.clear()
+
+
+@dataclass(slots=True)
+class LookedUp:
+    """What the rules need from the disk. They do no I/O, so the driver reads it before an event."""
+
+    other_agents_worktree: Worktree | None = None  # for `worktree_of`, as last read
+    other_agents_problem: Problem | None = None  # why it could not be read this time
+    history: Sequence[HistoryEntry] = ()  # for `/history`, newest first
 
 
 class Room:
@@ -96,6 +105,7 @@ class Room:
         self.configured_policy = policy
         self.state = state
         self.in_flight = InFlight()
+        self.looked_up = LookedUp()
         self.now = 0.0
         self.deadline = math.inf  # when the room next needs a Tick
         self.effects: list[Effect] = []
@@ -105,7 +115,7 @@ class Room:
     def policy(self) -> Policy:
         """The configured one, in the project that the room has chosen."""
         configured = self.configured_policy
-        directory = configured.projects.get(self.state.project or "")
+        directory = configured.projects.get(self.state.task.project or "")
         return configured.model_copy(update={"directory": directory}) if directory else configured
 
     @property
@@ -113,9 +123,9 @@ class Room:
         """The one to work in now, if the room works in one and it is ready."""
         policy = self.policy
         if policy.worktree_of:
-            worktree = self.agent.worktree_of(policy.worktree_of, self.id)
+            worktree = self.looked_up.other_agents_worktree
         else:
-            worktree = self.state.worktree if policy.isolation == "worktree" else None
+            worktree = self.state.task.worktree if policy.has_own_branches else None
         return worktree if worktree and worktree.is_ready else None
 
     # Time
@@ -151,7 +161,15 @@ class Room:
         return person.id == self.agent.identity.owner_id or _is_listed(person, self.policy.approvers)
 
     def may_prompt(self, person: Person) -> bool:
-        return self.policy.allowed_senders is None or _is_listed(person, self.policy.allowed_senders)
+        """Anyone can add an agent to a room of their own, where nobody who answers for it would see."""
+        if self.policy.allowed_senders is not None:
+            return _is_listed(person, self.policy.allowed_senders)
+        return self.is_approver(person) or bool(self.approvers_present()) or self._is_owners_agent(person)
+
+    def _is_owners_agent(self, person: Person) -> bool:
+        """An agent's handle is `owner/slug`."""
+        owner, slash, _ = (self.agent.identity.person.handle or "").partition("/")
+        return bool(slash) and person.is_agent and (person.handle or "").casefold().startswith(f"{owner.casefold()}/")
 
     def approvers_present(self) -> list[Person]:
         return [p for p in self.roster if self.is_approver(p) and p.id != self.agent.identity.person.id]
@@ -176,13 +194,26 @@ class Room:
         present = (person for person in self.roster if person.id == request.requester.id and not person.is_agent)
         return next(present, None) or self.human_in_charge()
 
+    def addressee(self, request: Request) -> Person:
+        """Band takes no mention of someone who is not in the room, as the owner of unattended work may not be."""
+        is_here = request.origin.is_message or any(person.id == request.requester.id for person in self.roster)
+        return request.requester if is_here else self.human_in_charge() or request.requester
+
     @property
     def are_agents_paused(self) -> bool:
         return self.state.is_paused or 0 < self.policy.max_agent_turns <= self.state.agent_streak
 
     @property
+    def daily_budget_usd(self) -> float | None:
+        """A schedule that was set in the room is unattended work too, though the config does not show it."""
+        budget, state = self.agent.daily_budget_usd, self.state
+        if budget is None and (state.schedules or any(isinstance(r.origin, FromSchedule) for r in state.open_requests)):
+            return UNATTENDED_BUDGET_USD
+        return None if budget == math.inf else budget
+
+    @property
     def is_over_budget(self) -> bool:
-        limit = self.agent.daily_budget_usd
+        limit = self.daily_budget_usd
         return limit is not None and self.agent.ledger.today(self.now).cost_usd >= limit
 
     def spend(self, usage: Usage) -> None:
@@ -204,19 +235,12 @@ class Room:
         )
 
     def is_current(self, session: Session | None) -> bool:
-        return session is not None and self.state.session is not None and session.id == self.state.session.id
+        current = self.state.task.session
+        return session is not None and current is not None and session.id == current.id
 
     def note_followed(self, prompt_id: str) -> None:
-        if session := self.state.session:
-            self.state.session = replace(session, followed_prompt_id=max(session.followed_prompt_id, prompt_id))
-
-    def archive_session(self) -> None:
-        state = self.state
-        if state.session:
-            state.archive = [state.session, *state.archive][:MAX_ARCHIVED_SESSIONS]
-        state.session = state.last_prompt_id = state.first_refused_prompt_id = state.held_request_id = None
-        state.history, state.context_tokens, state.effective = "", 0, Choices()
-        state.needs_history = state.is_undone = False
+        if session := self.state.task.session:
+            self.state.task.session = replace(session, followed_prompt_id=max(session.followed_prompt_id, prompt_id))
 
     # Speaking
 
@@ -266,8 +290,9 @@ class Room:
         note = posts.failure(self.agent.secrets.mask(str(problem)), problem, provider)
         self.post([note])
         requester = request.requester  # the event mentions nobody, which is enough only for someone who is waiting
-        if not request.origin.is_message:
-            self.notify(f"The work from {request.source} has failed. {note.content}", self.listener_for(request))
+        if request.ship or not request.origin.is_message:
+            what = "Shipping for" if request.only_ships else "The work from"
+            self.notify(f"{what} {request.source} has failed. {note.content}", self.listener_for(request))
         elif requester.is_agent:
             cause = condition or "failure:" + re.sub(r"\d+", "", note.content)[:100]
             self.alert(cause, f"A request from {requester.label} has failed. {note.content}", requester)
@@ -299,6 +324,9 @@ class Room:
             asks=tuple(account.asks),
             is_incomplete=account.is_incomplete,
             reply=account.reply,
+            answer=account.answer,
+            shipped=account.shipped,
+            refused_hosts=tuple(account.refused_hosts),
         )
         self.effects.append(Finished(entry))
 

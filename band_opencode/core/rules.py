@@ -14,10 +14,21 @@ from band_opencode.core.effects import Effect, Remember
 from band_opencode.core.model.problems import Bug
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
-from band_opencode.core.output import folding, narration
+from band_opencode.core.output import folding
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running, wake_ups
-from band_opencode.core.turn import calls, intake, lifecycle, limits, outcomes, queue, reservations, worktrees
+from band_opencode.core.turn import (
+    accounting,
+    admission,
+    calls,
+    describing,
+    intake,
+    lifecycle,
+    limits,
+    outcomes,
+    queue,
+    worktrees,
+)
 
 
 def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
@@ -26,7 +37,6 @@ def handle(room: Room, event: ev.Event, now: float) -> list[Effect]:
     room.in_flight.awake_since = room.in_flight.awake_since or now
     room.now, room.deadline, room.effects = now, math.inf, []
     _correct_for_the_clock(room, event, is_first_event)
-    reservations.recover(room)
     policy_changes.apply(room)
     _apply(room, event)
     _advance(room)
@@ -51,27 +61,22 @@ def _apply(room: Room, event: ev.Event) -> None:
             intake.receive(room, event.message)
         case ev.RosterRead():
             room.state.roster = event.people
+            admission.review_open_requests(room)  # the last approver may have left
         case ev.Submitted():
             intake.submit(room, event)
         case ev.SchedulesConfigured():
-            running.configure(room, event.tasks)
+            running.configure(room, event.by_name)
         case ev.WorktreePruned():
-            worktrees.forget(room, event.path)
+            worktrees.note_removal(room, event.removed)
         case ev.ToolWakeUp():
             wake_ups.set_for(room, event)
+        case ev.ToolDescription():
+            describing.take_the_models_words(room, event)
         case ev.Control():
             intake.obey(room, event)
         case ev.Claimed():
             calls.claim_returned(room, event)
-        case (
-            ev.Recalled()
-            | ev.TurnJobDone()
-            | ev.Prepared()
-            | ev.Flushed()
-            | ev.Sent()
-            | ev.Observed()
-            | ev.CallFailed()
-        ):
+        case ev.Recalled() | ev.TurnJobDone() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
             calls.call_returned(room, event)
         case ev.JobDone():
             commands.resume_pending(room, event.result)
@@ -79,11 +84,13 @@ def _apply(room: Room, event: ev.Event) -> None:
             intake.follow(room, event)
         case ev.FilesDisabled():
             confinement.report_disabled(room, event.paths)
+        case ev.HostRefused():
+            confinement.report_refused(room, event)
         case ev.Hint():
             room.call_within(0)
         case ev.Progressed():
             if (turn := room.state.turn) and event.prompt_id in turn.prompt_ids:
-                narration.record(room, turn, event.activity)
+                accounting.record(room, turn, event.activity)
         case ev.ToolMessage() | ev.ToolRefused() | ev.ToolEvent() | ev.ToolEffect():
             outcomes.tool_acted(room, event)
         case ev.Crashed():
@@ -111,7 +118,7 @@ def _fail_culprit(room: Room, cause: ev.Event) -> None:
     state = room.state
     if isinstance(cause, ev.Claimed):
         room.in_flight.is_claiming = False
-    if isinstance(cause, ev.Received) and cause.message.id not in room.agent.seen:
+    if isinstance(cause, ev.Received):
         room.effects.append(Remember(cause.message.id))
         room.refuse(Request.from_message(cause.message), Bug())
     elif state.pending_commands and (isinstance(cause, ev.JobDone) or not state.turn):

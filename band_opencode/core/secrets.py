@@ -33,6 +33,9 @@ class Secrets:
             longest_first = sorted(values, key=len, reverse=True)
             self._pattern = re.compile("|".join(map(re.escape, longest_first)))
 
+    def found_in(self, text: str) -> list[str]:
+        return self._pattern.findall(text) if self._pattern else []
+
     def mask(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
 

@@ -13,6 +13,7 @@ from band_opencode.core.model.choices import Choices, Setting
 from band_opencode.core.model.history import Account
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.schedules import Schedule
+from band_opencode.core.model.shipping import Shipment
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
@@ -24,7 +25,53 @@ class Session:
     directory: str = ""  # empty until OpenCode has confirmed it
     topic: str = ""  # how its first request began
     followed_prompt_id: str = ""  # the newest prompt in it that has had a turn; later prompts sort later
-    project: str | None = None  # as in `RoomState`
+    left_at: float = 0.0  # when the room last moved on from it; it orders `/sessions`
+
+
+class TaskState(StrEnum):
+    OPEN = "open"  # it may have work that is not pushed
+    SHIPPED = "shipped"  # it has changed no file since its last push
+    FAILED = "failed"  # as its last request did
+    STOPPED = "stopped"  # likewise
+    DONE = "done"  # by `/done`
+
+
+@dataclass(slots=True)
+class Task:
+    """One piece of work: a session, and in a worktree room a branch. `tasks.py` says which one a request gets."""
+
+    number: int
+    project: str | None = None  # a name from the policy's `projects`; None for its `directory`
+    title: str = ""  # how its first request began
+    origin: str = ""  # that request's label
+    started_at: float = 0.0  # 0 until then, or if it is not known
+    state: TaskState = TaskState.OPEN
+    is_a_persons: bool = False  # someone has opened it, or sent a message in it
+    ended_in_a_delivery: bool = False  # its last turn was to ship, and all went well
+
+    worktree: Worktree | None = None
+    borrowed_folder: str = ""  # with `worktree_of`, the other agent's worktree that it works in
+
+    session: Session | None = None
+    earlier_sessions: list[Session] = field(default_factory=list)  # newest first
+    needs_history: bool = False
+    history: str = ""  # for the session's first prompt
+    last_prompt_id: str | None = None  # where the last turn began
+    is_undone: bool = False
+    first_refused_prompt_id: str | None = None  # since which the provider has refused every turn
+    held_request_id: str | None = None  # its turn had begun when it was held
+    effective: Choices = field(default_factory=Choices)
+    context_tokens: int = 0
+    context_limit: int | None = None
+
+    @property
+    def has_its_folder(self) -> bool:
+        """Without it, OpenCode must not be asked about the session: it would remember the folder as no repository."""
+        return self.worktree is None or self.worktree.is_ready
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.session or self.earlier_sessions or self.worktree)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +96,23 @@ class AppliedPolicy:
 
 
 class Phase(StrEnum):
-    """Where a turn stands with OpenCode. `turn/lifecycle.py` explains each."""
+    """How far a turn has come. `turn/lifecycle.py` explains each."""
 
     PREPARING = "preparing"
     RUNNING = "running"
     RESENDING = "resending"
     STOPPING = "stopping"
+    COMMITTING = "committing"
+    CATCHING_UP = "catching_up"
+    SEARCHING = "searching"
+    CHECKING = "checking"
+    SIGNING = "signing"
+    PUSHING = "pushing"
+    SHIP_COMMAND = "ship_command"
     OVER = "over"
 
 
-class Delivery(StrEnum):
+class ClaimState(StrEnum):
     """Where a turn stands with its request's origin."""
 
     UNCLAIMED = "unclaimed"
@@ -90,14 +144,7 @@ class Reason(StrEnum):
     AFTER_INTERRUPTION = "after_interruption"
     AFTER_DECLINE = "after_decline"
     AFTER_STOP = "after_stop"
-
-
-@dataclass(frozen=True, slots=True)
-class Reservation:
-    """A prompt that is about to be sent. `turn/reservations.py` explains why it is stored."""
-
-    prompt_id: str
-    policy: AppliedPolicy
+    AFTER_SETBACK = "after_setback"
 
 
 @dataclass(slots=True)
@@ -106,7 +153,6 @@ class TurnPrompt:
     id: str | None = None  # stored before the prompt is first sent
     resends: int = 0
     without_media: bool = False
-    reservation: Reservation | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +185,7 @@ class Turn:
     started_at: float
     prompts: list[TurnPrompt]  # the last is the one that is running or due
     phase: Phase = Phase.PREPARING
-    delivery: Delivery = Delivery.UNCLAIMED
+    claim: ClaimState = ClaimState.UNCLAIMED
     outcome: Outcome | None = None
     error: str | None = None
 
@@ -153,6 +199,7 @@ class Turn:
     instructions: str | None = None  # what the project's command expands to; empty if the request is none
     wake_up: str | None = None  # the name of the schedule that the model has set
     folded: Folded | None = None
+    shipment: Shipment | None = None  # once the work is committed
 
     asks: list[OpenAsk] = field(default_factory=list)
     answers: dict[str, Answer] = field(default_factory=dict)  # kept until OpenCode stops listing the ask
@@ -169,6 +216,16 @@ class Turn:
     def prompt_ids(self) -> list[str]:
         """Of the prompts that may have been sent."""
         return [prompt.id for prompt in self.prompts if prompt.id]
+
+    @property
+    def has_a_prompt_out(self) -> bool:
+        """OpenCode may be running it."""
+        return self.phase in (Phase.RUNNING, Phase.RESENDING, Phase.STOPPING)
+
+    @property
+    def is_delivering(self) -> bool:
+        """The model has no part in it now."""
+        return self.request.only_ships
 
     @property
     def has_acted(self) -> bool:
@@ -223,30 +280,19 @@ class RoomState:
     turn: Turn | None = None
     pending_commands: list[Invocation] = field(default_factory=list)  # they wait on OpenCode
     turns_started: int = 0
-    held_request_id: str | None = None  # its turn had begun when it was held
     last_turn: LastTurn | None = None
     applied_policy: AppliedPolicy | None = None
 
-    project: str | None = None  # a name from the policy's `projects`; None for its `directory`
-    worktree: Worktree | None = None
-    earlier_worktrees: list[Worktree] = field(default_factory=list)  # newest first
+    # The one that was last worked in or opened comes first.
+    tasks: list[Task] = field(default_factory=lambda: [Task(1, needs_history=True)])
+    open_task_number: int = 1  # messages go on with that one
+    tasks_made: int = 1
     worktrees_made: int = 0
-
-    session: Session | None = None
-    archive: list[Session] = field(default_factory=list)  # newest first
     announced_session_id: str | None = None
-    needs_history: bool = True
-    history: str = ""  # for the session's first prompt
-    last_prompt_id: str | None = None  # where the last turn began
-    is_undone: bool = False
-    first_refused_prompt_id: str | None = None  # since which the provider has refused every turn
 
     chosen: dict[Setting, str | None] = field(default_factory=dict)  # what is absent follows the config
     is_mode_unchecked: bool = False  # it was chosen while OpenCode could not say whether it exists
     failed_mode_change: tuple[float, float] | None = None  # when it was sent and answered, by Band's clock
-    effective: Choices = field(default_factory=Choices)
-    context_tokens: int = 0
-    context_limit: int | None = None
     usage: Usage = field(default_factory=Usage)
 
     asks_opened: int = 0
@@ -262,6 +308,20 @@ class RoomState:
     is_paused: bool = False  # `/stop` has made other agents' messages wait
     agent_streak: int = 0
     told: set[str] = field(default_factory=set)  # conditions that the room has heard about, while they last
+
+    def find_task(self, number: int | None) -> Task | None:
+        return next((task for task in self.tasks if task.number == number), None)
+
+    @property
+    def open_task(self) -> Task:
+        task = self.find_task(self.open_task_number)
+        assert task
+        return task
+
+    @property
+    def task(self) -> Task:
+        """The one that the room works in now: the turn's, or else the open one."""
+        return (self.turn and self.find_task(self.turn.request.task)) or self.open_task
 
     @property
     def has_work(self) -> bool:

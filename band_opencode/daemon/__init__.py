@@ -24,28 +24,30 @@ from typing import Any
 import structlog
 
 from band_opencode import __version__
-from band_opencode.background.pacing import Pacer
 from band_opencode.band.http import open_session
 from band_opencode.bridge.agent import Shared
+from band_opencode.bridge.control_socket import ControlSocket
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
 from band_opencode.daemon.agents import Agents
 from band_opencode.daemon.reloading import Reloader
+from band_opencode.daemon.runtimes import Runtimes
 from band_opencode.daemon.webhook_listener import WebhookListener
+from band_opencode.opencode.account import Account
 from band_opencode.ops import control
 from band_opencode.ops.local_socket import serve_locally
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.monitor import monitor
-from band_opencode.origins.control_socket import ControlSocket
-from band_opencode.runtimes.registry import Runtimes
 from band_opencode.settings import Settings
+from band_opencode.settings.files import home
 from band_opencode.settings.rereading import ConfigSource
+from band_opencode.tasks import Pacer
 from band_opencode.tools.endpoint import ToolEndpoint
 
 log = structlog.get_logger()
 
 IDLE_CHECKS_PER_S = 4  # for the whole process
-_SECRET_VARIABLE = re.compile(r"(API_KEY|ACCESS_KEY|_TOKEN|_SECRET|PASSWORD)$")
+_SECRET_VARIABLE = re.compile(r"(API_?KEY|(ACCESS|SECRET|SERVICE)_KEY|_TOKEN|_TOKEN_BEDROCK|_PAT|_SECRET|PASSWORD)$")
 
 
 async def run(settings: Settings, secrets: Secrets, source: ConfigSource, serve: bool = False) -> None:
@@ -55,6 +57,7 @@ async def run(settings: Settings, secrets: Secrets, source: ConfigSource, serve:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     hung_up = _listen_for_sighup(stop)
     secrets.add(*(value for name, value in settings.environ.items() if _SECRET_VARIABLE.search(name)))
+    secrets.add(*Account(settings.environ, home(settings.environ)).secrets())
 
     async with AsyncExitStack() as stack:
         runtimes = Runtimes(settings, secrets, partial(metrics.reconnected, None, "opencode"), private_server=serve)

@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 
 from band_opencode.bridge.agent import AgentRunner, Shared
-from band_opencode.bridge.leaving import has_a_process_of_its_own
+from band_opencode.bridge.leaving import cannot_be_taken_over
 from band_opencode.core.errors import SetupError
 from band_opencode.settings import AgentSettings
 from band_opencode.store.journal import Journal
@@ -53,7 +53,7 @@ class Agents:
         keys = [settings.api_key for settings in wanted.values()]
         for name, agent in self.running.items():
             if name in prepared:
-                cut_off = list(filter(has_a_process_of_its_own, agent.busy_rooms()))
+                cut_off = list(filter(cannot_be_taken_over, agent.busy_rooms()))
             else:  # Band allows a key one connection, so an agent cannot finish up under its old name
                 cut_off = agent.busy_rooms() if name not in wanted and agent.settings.api_key in keys else []
             if cut_off:

@@ -9,16 +9,16 @@ from typing import NoReturn
 
 import structlog
 
-from band_opencode.background.tasks import Tasks
 from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
 from band_opencode.daemon.agents import Agents
+from band_opencode.daemon.runtimes import Runtimes
 from band_opencode.daemon.webhook_listener import WebhookListener
 from band_opencode.ops.control import Answer, Identify, Reload
 from band_opencode.ops.logs import configure_logging
-from band_opencode.runtimes.registry import Runtimes
 from band_opencode.settings import Settings
 from band_opencode.settings.rereading import ConfigSource
+from band_opencode.tasks import Tasks
 
 log = structlog.get_logger()
 
@@ -51,6 +51,8 @@ class Reloader:
         await self._apply(self._settings)
         for warning in _without_a_listener(self._settings):
             log.warning("webhooks are off", cause=warning)
+        for problem in await self._runtimes.why_rooms_cannot_be_confined():
+            log.error("confined rooms will run nothing", cause=problem)
         self._tasks.supervise("reloads on SIGHUP", lambda: self._reload_at_each(hung_up))
 
     async def aclose(self) -> None:
@@ -107,6 +109,7 @@ class Reloader:
         warnings = [
             *_needing_a_restart(old, read),
             *_without_a_listener(new),
+            *await self._runtimes.why_rooms_cannot_be_confined(),
             *(problem for agent in self._agents.running.values() for problem in agent.schedule_problems()),
             *self._needing_new_units(new),
             *self._source.missing_at_next_start(old.environ, credentials),

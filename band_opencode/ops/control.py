@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field, TypeAdapter
 
 from band_opencode.core.errors import FatalError
-from band_opencode.core.model.addresses import SessionAddress
+from band_opencode.core.jobs import SessionAddress
 from band_opencode.ops.local_socket import connected
 from band_opencode.settings.rereading import ConfigSource
 
@@ -31,6 +31,7 @@ class Send:
     key: str
     text: str
     fresh: bool
+    ship: bool = False
     kind: Literal["send"] = "send"
 
 

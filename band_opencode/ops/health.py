@@ -10,9 +10,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from band_opencode.background.hosting import serving
-from band_opencode.background.listening import listen_at
 from band_opencode.core.status import DaemonStatus
+from band_opencode.net.hosting import serving
+from band_opencode.net.listening import listen_at
 from band_opencode.ops.metrics import Metrics
 from band_opencode.ops.summary import not_ready
 

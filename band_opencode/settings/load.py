@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from band_opencode.core.errors import SetupError
+from band_opencode.core.model.usage import UNATTENDED_BUDGET_USD
 from band_opencode.core.secrets import MIN_SECRET_LENGTH
 from band_opencode.settings import files, values
 from band_opencode.settings.checker import Checker
@@ -176,6 +177,8 @@ def _file_label(path: str, key: str) -> str:
 
 def _agent_settings(name: str, agent: AgentConfig, key: str, webhooks: dict[str, Webhook]) -> AgentSettings:
     table = agent.table
+    is_unattended = any(policy.is_unattended for policy in (agent.policy, *agent.rooms.values()))
+    default_budget = UNATTENDED_BUDGET_USD if is_unattended or agent.schedules or agent.webhooks else None
     return AgentSettings(
         name=name,
         api_key=SecretStr(key),
@@ -183,7 +186,7 @@ def _agent_settings(name: str, agent: AgentConfig, key: str, webhooks: dict[str,
         mcp_server_name=table.mcp_server_name,
         capabilities=frozenset(table.capabilities),
         custom_tools=table.custom_tools,
-        daily_budget_usd=table.daily_budget_usd,
+        daily_budget_usd=table.daily_budget_usd or default_budget,
         policy=agent.policy,
         rooms=agent.rooms,
         history_days=table.history_days,

@@ -1,18 +1,30 @@
 """What the daemon runs on: every default applied, every path absolute, every secret read."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pydantic import SecretStr
 
 from band_opencode.core.policy import Policy
+from band_opencode.core.secret_files import values_in
 from band_opencode.core.secrets import MIN_SECRET_LENGTH
 from band_opencode.settings.tables import AcpTable, HealthTable, ScheduleTable, WebhooksTable, WebhookTable
 
 _BAND_KEY_VARIABLES = {"BAND_API_KEY", "BAND_AGENT_KEY", "BAND_USER_KEY", "THENVOI_API_KEY"}
 _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_PROXY = re.compile("(https?|all|no)_proxy", re.IGNORECASE)
+
+
+def passed_by(policy: Policy, environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that a confined command gets because the operator said so."""
+    return {
+        name: value
+        for name, value in environment.items()
+        if name in policy.confine_env or (policy.network and _PROXY.fullmatch(name))
+    }
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +91,13 @@ class Settings:
     def secret_values(self) -> list[str]:
         password = self.opencode.password
         hooks = [hook.secret for agent in self.agents.values() for hook in agent.webhooks.values()]
-        return [*self.band_keys, *(secret.get_secret_value() for secret in (password, *hooks) if secret)]
+        ours = [*self.band_keys, *(secret.get_secret_value() for secret in (password, *hooks) if secret)]
+        return [*ours, *self._secrets_passed_on()]
+
+    def _secrets_passed_on(self) -> Iterator[str]:
+        for policy in (policy for agent in self.agents.values() for policy in agent.policies):
+            for name, value in passed_by(policy, self.environ).items():
+                yield from values_in(f"{name}={value}\n{value}")  # the value may have settings of its own
 
     def child_environment(self) -> dict[str, str]:
         """Our environment, as a process that runs the model's commands may see it."""

@@ -127,7 +127,7 @@ class AgentTable(RoomTable):
     mcp_server_name: _Prefix = "band"
     capabilities: frozenset[Literal["memory", "contacts", "tasks", "files"]] = frozenset()
     custom_tools: tuple[_Function, ...] = ()
-    daily_budget_usd: float | None = Field(None, gt=0)
+    daily_budget_usd: float | None = Field(None, gt=0, allow_inf_nan=True)  # `inf` is no limit
     history_days: float = Field(90, gt=0)
     rooms: Keys = Field(default_factory=dict)
     schedules: Keys = Field(default_factory=dict)

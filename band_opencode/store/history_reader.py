@@ -15,8 +15,10 @@ from band_opencode.store.migrations import MIGRATIONS
 if TYPE_CHECKING:
     from band_opencode.core.state import RoomState
 
-FIRST_FORMAT_WITH_HISTORY = 2
-HAS_WORKTREES = "json_extract(state, '$.worktree') IS NOT NULL OR json_array_length(state, '$.earlier_worktrees') > 0"
+HAS_WORKTREES = (
+    "EXISTS (SELECT 1 FROM json_each(state, '$.tasks') "
+    "WHERE json_extract(value, '$.worktree.folder') NOT IN ('removed', 'deleted'))"
+)
 
 
 class Unreadable(FatalError):
@@ -104,8 +106,24 @@ class HistoryReader:
 
 
 @contextmanager
-def read_history(path: Path) -> Iterator[HistoryReader | None]:
-    """None for a file from before there was a history. Everything is read as it stood at one moment."""
+def _upgraded(db: sqlite3.Connection, version: int) -> Iterator[sqlite3.Connection]:
+    """A file that no daemon of this release has opened yet is upgraded in memory."""
+    if version == len(MIGRATIONS):
+        yield db
+        return
+    with closing(sqlite3.connect(":memory:")) as copy:
+        db.backup(copy)
+        try:
+            for migrate in MIGRATIONS[version:]:
+                migrate(copy)
+        except (ValueError, LookupError, TypeError) as error:
+            raise sqlite3.DatabaseError("a record in it cannot be read") from error
+        yield copy
+
+
+@contextmanager
+def read_history(path: Path) -> Iterator[HistoryReader]:
+    """Everything is read as it stood at one moment."""
     # Without a log, no daemon has the file open. Even a read-only connection would create one, and leave it there.
     mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     try:
@@ -118,6 +136,7 @@ def read_history(path: Path) -> Iterator[HistoryReader | None]:
                     f"The state file {path} is from a newer band-opencode (format {version}; this release reads up "
                     f"to {len(MIGRATIONS)}). Upgrade band-opencode."
                 )
-            yield HistoryReader(path.stem, db) if version >= FIRST_FORMAT_WITH_HISTORY else None
+            with _upgraded(db, version) as current:
+                yield HistoryReader(path.stem, current)
     except sqlite3.DatabaseError as error:
         raise Unreadable(f"Cannot read the state file {path} ({error}).") from error

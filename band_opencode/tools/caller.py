@@ -37,6 +37,9 @@ class Caller(Protocol):
     def wake_later(self, delay_s: float, note: str) -> None:
         """Raises `ToolError` past the limits on wake-ups."""
 
+    def describe_change(self, title: str, summary: str, held_back: str) -> None:
+        """Raises `ToolError` where nothing is ever pushed."""
+
     def created_room(self, room_id: str) -> None: ...
 
 

@@ -18,7 +18,7 @@ from typing import Any
 import structlog
 
 from band_opencode.core.errors import SetupError
-from band_opencode.runtimes.protocol import server_name
+from band_opencode.opencode.protocol import server_name
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.groups import GROUPS
 from band_opencode.tools.tool import Call, Tool, parameters_of

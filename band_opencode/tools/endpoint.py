@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from band_opencode.background.listening import listen
+from band_opencode.net.listening import listen
 from band_opencode.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:

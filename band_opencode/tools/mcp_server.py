@@ -4,8 +4,8 @@ import asyncio
 import socket
 from collections.abc import Callable
 
-from band_opencode.background.hosting import serving
-from band_opencode.background.tasks import supervise
+from band_opencode.net.hosting import serving
+from band_opencode.tasks import supervise
 from band_opencode.tools.mcp_app import open_app
 from band_opencode.tools.toolbox import Toolbox
 

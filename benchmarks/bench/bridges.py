@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from band_opencode.sandbox.daemon import DaemonProcess
+from band_opencode.standins.daemon import DaemonProcess
 
 
 def _environment(folder):
@@ -19,7 +19,7 @@ def daemon_for(folder, band, agents, opencode_url, band_keys=None, **keys):
     config = {
         "band": {"rest_url": band.rest_url, "ws_url": band.ws_url, **(band_keys or {})},
         "opencode": {"base_url": opencode_url},
-        "defaults": {"directory": folder, "approval_mode": "auto_accept", **keys},
+        "defaults": {"directory": folder, "approval_mode": "auto_accept", "confine": False, **keys},
         "agents": {f"agent{number}": {"api_key": agent.api_key} for number, agent in enumerate(agents)},
     }
     return DaemonProcess(folder / "bridge", config, _environment(folder))

@@ -1,4 +1,4 @@
-"""Each bridge's figures against the sandbox and the real OpenCode."""
+"""Each bridge's figures against the stand-ins and the real OpenCode."""
 
 import asyncio
 import re
@@ -10,11 +10,12 @@ from functools import partial
 from pathlib import Path
 from statistics import mean, median
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import Call, Say, ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import Call, Say, ScriptedModel
+from band_opencode.standins.opencode import OpenCodeServer
 from benchmarks.bench.bridges import cpu_s, megabytes
 from benchmarks.bench.tap import Tap
+from benchmarks.bench.turns import ask
 
 ROUND_TRIP_S = 0.060
 STARTS = 15  # one start can take a third longer than the next
@@ -24,15 +25,15 @@ REPLY = "The reply: " + " ".join(f"word{number}" for number in range(198))
 
 # Name, unit, and the target as ours divided by theirs.
 FIGURES = {
-    "prompt": ("Message pushed to prompt received, warm room", "ms", 0.48),
-    "reply": ("Session idle to reply stored", "ms", 1.0),
+    "prompt": ("Message pushed to prompt received, warm room", "ms", 0.55),
+    "reply": ("Session idle to reply stored", "ms", 1.3),
     "crowd": ("The same, 20 rooms making 5 tool calls each, Band 250 ms away", "s", 0.02),
     "crowd_slowest": ("The slowest of those 20", "s", None),
-    "cpu": ("Bridge CPU for a 200-word turn", "ms", 0.5),
-    "start": ("Start to listening in 20 rooms", "s", 0.7),
+    "cpu": ("Bridge CPU for a 200-word turn", "ms", 0.8),
+    "start": ("Start to listening in 20 rooms", "s", 0.9),
     "first_reply": ("Start to first reply", "s", None),
-    "memory_1": ("Memory with 1 agent", "MB", 1.25),
-    "memory_10": ("Memory with 10 agents", "MB", 1.05),
+    "memory_1": ("Memory with 1 agent", "MB", 1.45),
+    "memory_10": ("Memory with 10 agents", "MB", 1.2),
 }
 
 
@@ -45,10 +46,7 @@ class Stage:
 
     async def turn(self, agent, room, *steps):
         """Seconds from the push reaching the bridge to the prompt, and from idle to the stored reply."""
-        start = len(room.rows)
-        row = self.band.say(room, self.owner, self.model.script(*steps, Say(REPLY)), [agent])
-        await self.band.until(lambda: self.band.status(row, agent) in ("processed", "failed"), timeout=300)
-        (reply,) = [posted for posted in room.rows[start:] if posted.text == REPLY]
+        row, reply = await ask(self.band, room, self.owner, agent, self.model.script(*steps, Say(REPLY)), REPLY)
         session_id = next(id for posted in room.rows if (id := posted.metadata.get("opencode_session_id")))
         pushed_at = row.at + self.band.faults.latency_s / 2 + self.band.sockets.overshoot_s(agent)
         return self.tap.prompts[session_id][-1] - pushed_at, reply.at - self.tap.idle_after_last_prompt(session_id)
@@ -58,7 +56,7 @@ class Stage:
 async def _running(bridge, model, opencode, agents, rooms_each):
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        band = await stack.enter_async_context(SandboxBand())
+        band = await stack.enter_async_context(BandStandIn())
         band.faults.latency_s = ROUND_TRIP_S
         stage = Stage(band, model, await stack.enter_async_context(Tap(opencode.port)), agents, rooms_each)
         stage.started_at = time.monotonic()

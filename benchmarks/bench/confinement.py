@@ -7,10 +7,11 @@ from statistics import median
 
 import psutil
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import Say, ScriptedModel
-from band_opencode.sandbox.opencode import opencode_environment
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import Say, ScriptedModel
+from band_opencode.standins.opencode import opencode_environment
 from benchmarks.bench.bridges import daemon_for, megabytes
+from benchmarks.bench.turns import ask
 from tests.support.remote import commit
 from tests.support.world import bash, git
 
@@ -35,7 +36,7 @@ def _difference(plain_ms, confined_ms):
 async def _measure(has_snapshots):
     """The median time from one command to the next in a plain and a confined room, and the latter's memory."""
     with tempfile.TemporaryDirectory() as scratch:
-        async with ScriptedModel() as model, SandboxBand() as band:
+        async with ScriptedModel() as model, BandStandIn() as band:
             folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
             agents = [band.add_agent(name, owner) for name in ("Plain", "Confined")]
             rooms = [band.add_room(owner, agent) for agent in agents]
@@ -50,8 +51,7 @@ async def _measure(has_snapshots):
 
             async def command_ms(agent, room):
                 script = model.script(*(bash(f"date +%s%N; : {number}") for number in range(COMMANDS)), Say("Done."))
-                row = band.say(room, owner, f"go {script}", [agent])
-                await band.until(lambda: band.status(row, agent) == "processed", timeout=180)
+                await ask(band, room, owner, agent, f"go {script}", "Done.")
                 started_ns = [int(result) for result in model.requests[-1].tool_results[-COMMANDS:]]
                 return (started_ns[-1] - started_ns[0]) / (COMMANDS - 1) / 1e6
 

@@ -6,9 +6,10 @@ import tempfile
 from itertools import pairwise
 from pathlib import Path
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import Say, ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import Say, ScriptedModel
+from band_opencode.standins.opencode import OpenCodeServer
+from benchmarks.bench.turns import ask
 
 MESSAGES = 6
 REPLY = Say(" ".join(f"word{number}" for number in range(200)))
@@ -48,12 +49,12 @@ def _as_a_provider_reads_it(request):
     return "".join(json.dumps(part, ensure_ascii=False) for part in parts).encode()
 
 
-async def _requests(ask, *arguments):
+async def _requests(send, *arguments):
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as folder:
         # Band's adapter cannot send a password.
         async with ScriptedModel() as model, OpenCodeServer(Path(home), model.base_url, password="") as opencode:
             texts = [f"What next? {model.script(REPLY)}" for _ in range(MESSAGES)]
-            await ask(texts, Path(folder).resolve(), opencode, *arguments)
+            await send(texts, Path(folder).resolve(), opencode, *arguments)
             if len(model.requests) != MESSAGES:
                 raise RuntimeError(f"{MESSAGES} messages made {len(model.requests)} requests to the model.")
             return [_as_a_provider_reads_it(request) for request in model.requests]
@@ -69,12 +70,11 @@ async def _ask_opencode_itself(texts, folder, opencode):
 
 
 async def _ask_in_a_room(texts, folder, opencode, bridge):
-    async with SandboxBand() as band:
+    async with BandStandIn() as band:
         people = [band.add_user("Olive", "olive"), band.add_user("Gus", "gus")]
         agent = band.add_agent("Coder", people[0])
         room = band.add_room(*people, agent)
         async with bridge(folder, band, [agent], opencode.url):
             await band.until(lambda: band.listening(agent, room), timeout=120)
             for number, text in enumerate(texts):
-                row = band.say(room, people[number % len(people)], text, [agent])
-                await band.until(lambda row=row: band.status(row, agent) == "processed", timeout=120)
+                await ask(band, room, people[number % len(people)], agent, text, REPLY.text)

@@ -15,11 +15,12 @@ from pathlib import Path
 from starlette.requests import Request
 from starlette.responses import JSONResponse, StreamingResponse
 
-from band_opencode.sandbox.hosting import Host
-from band_opencode.sandbox.model import Call, Say, ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer
+from band_opencode.standins.hosting import Host
+from band_opencode.standins.model import Call, Say, ScriptedModel
+from band_opencode.standins.opencode import OpenCodeServer
 
 OUTPUT = "RECORDED-OUTPUT"
+REPLY = "Done."
 _FIXED_ROUTES = ("/global/health", "/file", "/path", "/config", "/config/providers", "/agent", "/question")
 _ID = re.compile(r"\b(msg|prt|per|call)_[0-9a-zA-Z]{20,}")
 
@@ -35,7 +36,7 @@ async def record():
             command = Call(
                 "bash", {"command": f"echo {OUTPUT.replace('-', chr(92) + '-')}", "description": "a command"}
             )
-            turns = {"plain": [Say("Done.")], "ask": [command, Say("Done.")]}
+            turns = {"plain": [Say(REPLY)], "ask": [command, Say(REPLY)]}
             return answers, {name: await _record_turn(http, model.script(*steps)) for name, steps in turns.items()}
 
 

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import psutil
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import ScriptedModel
-from band_opencode.sandbox.opencode import opencode_environment
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import ScriptedModel
+from band_opencode.standins.opencode import opencode_environment
 from benchmarks.bench.bridges import daemon_for, megabytes
+from benchmarks.bench.turns import ask
 
 ROOMS = 3
 
@@ -17,7 +18,7 @@ ROOMS = 3
 async def measure(runtime, path=None):
     """`path` is a PATH with another OpenCode than ours."""
     with tempfile.TemporaryDirectory() as scratch:
-        async with ScriptedModel() as model, SandboxBand() as band:
+        async with ScriptedModel() as model, BandStandIn() as band:
             folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
             agent = band.add_agent("Agent", owner)
             rooms = [band.add_room(owner, agent) for _ in range(ROOMS)]
@@ -26,8 +27,7 @@ async def measure(runtime, path=None):
             del daemon.environment["OPENCODE_MODELS_PATH"]
 
             async def reply_s(room):
-                row = band.say(room, owner, "hello", [agent])
-                await band.until(lambda: band.status(row, agent) == "processed", timeout=120)
+                row, _ = await ask(band, room, owner, agent, "hello", model.fallback.text)
                 return time.monotonic() - row.at
 
             await daemon.start(*(["--serve"] if runtime == "serve" else []))

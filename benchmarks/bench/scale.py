@@ -15,10 +15,11 @@ import psutil
 
 from band_opencode.band.http import KEEP_ALIVE_S
 from band_opencode.ops.status_socket import read_statuses
-from band_opencode.sandbox.band import SandboxBand
+from band_opencode.standins.band import BandStandIn
 from benchmarks.addresses import free_address
 from benchmarks.bench.bridges import cpu_s, daemon_for, megabytes
-from benchmarks.bench.replay import Replay
+from benchmarks.bench.replay import REPLY, Replay
+from benchmarks.bench.turns import NoReply, ask
 
 IDLE_WINDOW_S = 30
 MEMORY_CAP_MB = 600
@@ -50,7 +51,13 @@ class Stage:
         return self.band.status(row, seat[0])
 
     async def turn(self, seat, text="hello"):
-        return await self.settled(seat, self.say(seat, text))
+        await ask(self.band, seat[1], self.owner, seat[0], text, REPLY, timeout=600)
+
+    async def has_replied(self, seat, times):
+        """For turns that no message waits for."""
+        await self.band.until(lambda: _replies(seat) >= times or _errors(seat), timeout=300)
+        if errors := _errors(seat):
+            raise NoReply(errors[0])
 
     async def idle_load(self):
         """The share of a core that the bridge uses, and its requests to Band each second."""
@@ -68,7 +75,7 @@ async def _running(recording, agents=1, rooms_each=1, configure=None, **keys):
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         band, replay = (
-            await stack.enter_async_context(SandboxBand()),
+            await stack.enter_async_context(BandStandIn()),
             await stack.enter_async_context(Replay(recording)),
         )
         stage = Stage(band, replay, agents, rooms_each)
@@ -101,11 +108,11 @@ async def many_rooms(recording):
         yield "100 agents, 5,000 rooms, 1,000 schedules: idle CPU", f"{share:.2%} of a core", "under 2%", share < 0.02
         yield "Their memory", f"{megabytes(stage.process):.0f} MB", "under 250 MB", megabytes(stage.process) < 250
         yield "Their idle checks", f"{rate:.1f} requests a second", "4.5 at most", 0 < rate <= 4.5
-        await stage.turn(stage.seats[0], "/schedules")
+        await stage.settled(stage.seats[0], stage.say(stage.seats[0], "/schedules"))
         await stage.band.until(lambda: any("**job0**" in row.text for row in stage.seats[0][1].rows))
         assert not stage.daemon.logged("a schedule has no room")
         parked = stage.seats[:200]
-        await asyncio.gather(*(stage.turn(seat, "needs approval") for seat in parked))
+        await asyncio.gather(*(stage.settled(seat, stage.say(seat, "needs approval")) for seat in parked))
         assert len(stage.replay.asks) == len(parked)
         share, _ = await stage.idle_load()
         yield "With 200 of them mid-turn, waiting for approval: CPU", f"{share:.2%} of a core", "under 2%", share < 0.02
@@ -116,6 +123,8 @@ async def many_rooms(recording):
             await stage.settled(seat, row)
             waits.append(await stage.band.until(lambda seat=seat: stage.replay.replied_at.get(seat[1].id)) - row.at)
             stage.say(seat, "needs approval")  # so that the load stays, and a turn is under way beside the next answer
+        for seat in parked:
+            await stage.has_replied(seat, times=1)
         slow = quantiles(waits, n=100)[98]
         yield (
             "`approve` to OpenCode's reply route, 99th percentile",
@@ -135,7 +144,7 @@ async def growth(recording):
         await stage.turn(stage.seats[1])
         prepare()
         before = cpu_s(stage.process)
-        assert await stage.turn(stage.seats[0], "needs approval") == "processed"
+        await stage.turn(stage.seats[0], "needs approval")
         return cpu_s(stage.process) - before, stage.peak_megabytes()
 
     async def history(size):
@@ -176,7 +185,7 @@ async def long_history(recording):
                 stage.band.faults.lose_response("POST", "/messages$")
             await stage.turn(seat)
             pages.append(sum(request.path.endswith("/context") for request in requests))
-        assert sum(row.text == "Done." for row in seat[1].rows) == len(pages)
+        assert _replies(seat) == len(pages)
         what = "Pages read of a 10,000-row room: first turn, next turn, a lost receipt"
         is_read_once = pages[0] >= 100 and pages[1] == 0 and 1 <= pages[2] <= 3
         yield what, ", ".join(map(str, pages)), "read once", is_read_once
@@ -190,7 +199,7 @@ async def soak(recording):
         async def run(turns):
             async def keep_talking(seat):
                 for _ in range(turns // len(stage.seats)):
-                    assert await stage.turn(seat) == "processed"
+                    await stage.turn(seat)
 
             await asyncio.gather(*map(keep_talking, stage.seats))
             await asyncio.sleep(KEEP_ALIVE_S * 1.25)  # until the idle connections to Band are closed
@@ -222,11 +231,13 @@ async def oversized(recording):
             rows = [stage.say(busy, text) for text in texts]
             while not waits or any(stage.band.status(row, busy[0]) not in ("processed", "failed") for row in rows):
                 asked_at = time.monotonic()
-                assert await stage.turn(other) == "processed"
+                await stage.turn(other)
                 waits.append(time.monotonic() - asked_at)
             took_s = time.monotonic() - started_at
             refused = sum(stage.band.status(row, busy[0]) == "failed" for row in rows)
-            answered = sum(row.text == "Done." for row in busy[1].rows)
+            answered = _replies(busy)
+            if failures := [text for text in _errors(busy) if words not in text]:
+                raise NoReply(failures[0])
             is_told = any(row.type == type and words in row.text for row in busy[1].rows)
             figure = (
                 f"{answered} answered and {refused} refused in {took_s:.1f} s; "
@@ -247,7 +258,7 @@ async def webhook_flood(recording):
     async def turn_times(stage):
         times, until = [], time.monotonic() + FLOOD_S
         while (asked_at := time.monotonic()) < until:
-            assert await stage.turn(stage.seats[1]) == "processed"
+            await stage.turn(stage.seats[1])
             times.append(time.monotonic() - asked_at)
         return median(times), max(times)
 
@@ -259,6 +270,7 @@ async def webhook_flood(recording):
         senders = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
         usual, slowest = await turn_times(stage)
         answers = json.loads((await senders.communicate())[0])
+        await stage.has_replied(stage.seats[0], times=answers.get("202", 0))
         counts = ", ".join(f"{count:,} of {status}" for status, count in answers.items())
         figure = (
             f"another room's median turn {calm * 1000:.0f} then {usual * 1000:.0f} ms, "
@@ -267,6 +279,14 @@ async def webhook_flood(recording):
         is_flood = answers.keys() == {"202", "401", "429"}
         is_met = is_flood and usual < calm + 0.1 and slowest < 1
         yield f"{FLOOD_SENDERS} webhook senders at once", figure, "adds under 100 ms; slowest under 1 s", is_met
+
+
+def _replies(seat):
+    return sum(row.text == REPLY for row in seat[1].rows)
+
+
+def _errors(seat):
+    return [row.text for row in seat[1].rows if row.type == "error"]
 
 
 def _fill(stage, seat, rows):

@@ -5,10 +5,11 @@ import time
 from pathlib import Path
 from statistics import median
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import ScriptedModel
-from band_opencode.sandbox.opencode import opencode_environment
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import ScriptedModel
+from band_opencode.standins.opencode import opencode_environment
 from benchmarks.bench.bridges import daemon_for
+from benchmarks.bench.turns import ask
 from tests.support.remote import commit
 from tests.support.world import git
 
@@ -32,7 +33,7 @@ async def new_worktree(_given):
 async def _first_replies(runtime):
     """The medians for new rooms in the shared directory and in worktrees, which take turns."""
     with tempfile.TemporaryDirectory() as scratch:
-        async with ScriptedModel() as model, SandboxBand() as band:
+        async with ScriptedModel() as model, BandStandIn() as band:
             folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
             agents = [band.add_agent(name, owner) for name in ("Shared", "Isolated")]
             keys = {"runtime": runtime, "directory": _make_project(folder)}
@@ -44,8 +45,7 @@ async def _first_replies(runtime):
             async def reply_s(agent):
                 room = band.add_room(owner, agent)
                 await band.until(lambda: band.listening(agent, room), timeout=120)
-                row = band.say(room, owner, "hello", [agent])
-                await band.until(lambda: band.status(row, agent) == "processed", timeout=120)
+                row, _ = await ask(band, room, owner, agent, "hello", model.fallback.text)
                 return time.monotonic() - row.at
 
             await daemon.start(*(["--serve"] if runtime == "serve" else []))

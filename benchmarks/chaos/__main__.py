@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.chaos.run import PLANS, Plan, run
 from benchmarks.chaos.runtimes import STAGES
 
-NUMBERS = ("seed", "agents", "rooms", "messages", "faults", "time_limit_s")
+NUMBERS = ("seed", "agents", "rooms", "messages", "faults", "crowds", "time_limit_s")
 
 
 def read_plan() -> Plan:
@@ -39,7 +39,7 @@ def main() -> int:
     verdict = asyncio.run(run(plan, folder, lambda line: print(line, flush=True)))
     print(
         f"\n{plan.runtime}, seed {plan.seed}: {plan.agents} agents, {plan.rooms} rooms, {plan.messages} messages, "
-        f"{plan.faults} faults, {time.monotonic() - started_at:.0f} s\n{verdict}"
+        f"{plan.quick_turns} quick turns, {plan.faults} faults, {time.monotonic() - started_at:.0f} s\n{verdict}"
     )
     if not verdict.is_clean:
         print(f"The logs, the rooms and the state files are in {folder}")

@@ -26,10 +26,15 @@ class Plan:
     rooms: int
     messages: int
     faults: int
+    crowds: int = 1  # among the faults, and as many again after them
     seed: int = 1
     agents: int = 3
     time_limit_s: int = 1200
     only: tuple[str, ...] = ()  # names of faults
+
+    @property
+    def quick_turns(self) -> int:
+        return 2 * self.crowds * self.rooms
 
     @property
     def deck(self) -> list[Fault]:
@@ -38,9 +43,9 @@ class Plan:
 
 PLANS = {
     "full": {
-        "serve": Plan("serve", rooms=12, messages=300, faults=3 * len(DECKS["serve"])),
+        "serve": Plan("serve", rooms=12, messages=300, faults=3 * len(DECKS["serve"]), crowds=5),
         # One room more than there are processes, each of which takes seconds to start.
-        "acp": Plan("acp", rooms=4, messages=120, faults=2 * len(DECKS["acp"])),
+        "acp": Plan("acp", rooms=4, messages=120, faults=2 * len(DECKS["acp"]), crowds=2),
     },
     "short": {
         "serve": Plan("serve", rooms=3, messages=20, faults=8, time_limit_s=240),
@@ -59,6 +64,9 @@ async def run(plan: Plan, folder: Path, report: Callable[[str], object]) -> Verd
                 for lane in stage.lanes:  # every room must still work afterwards
                     await _send(stage, lane, next(origins))
                 await _drain(stage)
+                for _ in range(plan.crowds):
+                    await _send_crowd(stage)
+                    await _drain(stage)
                 for repeat in stage.repeats:
                     await repeat()
                 for lane in stage.lanes:  # a repeat that was queued would run before this
@@ -84,10 +92,19 @@ async def _send(stage: Stage, lane: Lane, origin: Origin) -> None:
         await origin(stage, lane, stage.new_job(lane))
 
 
+async def _send_crowd(stage: Stage) -> None:
+    """Every room at once gets a turn of many steps with no pauses, so OpenCode's events come as fast as they can."""
+    await stage.band.until(lambda: not any(lane.awaits_a_schedule for lane in stage.lanes), DRAIN_TIMEOUT_S)
+    async with stage.sending:
+        for lane in stage.lanes:
+            await mention(stage, lane, stage.new_job(lane, is_quick=True))
+
+
 async def _storm(
     stage: Stage, plan: Plan, random: Random, origins: Iterator[Origin], report: Callable[[str], object]
 ) -> None:
     messages, sent = plan.messages - 2 * plan.rooms, 0
+    crowds_sent = 0
     faults = list(islice(cycle(plan.deck), plan.faults))
     random.shuffle(faults)
 
@@ -102,6 +119,9 @@ async def _storm(
                 await _send(stage, random.choice(stage.lanes), next(origins))
                 sent += 1
             await asyncio.sleep(random.uniform(0, 1))
+            while crowds_sent < plan.crowds * number // len(faults):
+                await _send_crowd(stage)
+                crowds_sent += 1
             report(f"{number:3}/{len(faults)} {fault.__name__.replace('_', ' ')}, with {backlog()} messages open")
             injection = group.create_task(fault(stage, Random(random.random())))
             if random.random() > OVERLAP:

@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import psutil
 
-from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
-from band_opencode.sandbox.proxy import FaultProxy
+from band_opencode.standins.opencode import OpenCodeServer, opencode_environment
+from band_opencode.standins.proxy import FaultProxy
 from benchmarks.chaos.stage import Stage
 
 MAX_ACP_PROCESSES = 3  # each takes 500 MB

@@ -13,10 +13,10 @@ from random import Random
 from typing import Any, Self, TypeVar
 
 import band_opencode
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.band.records import Room, Row
-from band_opencode.sandbox.daemon import DaemonProcess
-from band_opencode.sandbox.model import Call, Fail, ModelRequest, Say, ScriptedModel, Step
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.band.records import Room, Row
+from band_opencode.standins.daemon import DaemonProcess
+from band_opencode.standins.model import Call, Fail, ModelRequest, Say, ScriptedModel, Step
 from benchmarks.addresses import free_address
 from benchmarks.chaos.verdict import REPLY, Lane
 
@@ -27,6 +27,7 @@ CHANCE_TO_STRIKE_S = 8  # how long a fault waits for the request or the write th
 APPROVAL_DELAY_S = 0.2
 WEBHOOK_SECRET = "a-secret-that-only-this-run-uses"
 NEVER_RAN = "Interaction cancelled"  # OpenCode 2 fails a call whose ask a reload drops, and the run goes on
+QUICK_STEPS = 5
 HABITS = ("plain", "tool", "asking")  # replies with its final text; with band_send_message; after an approval
 
 
@@ -49,7 +50,7 @@ class Stage(ABC):
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
             enter = stack.enter_async_context
-            self.band, self.model = await enter(SandboxBand()), await enter(ScriptedModel())
+            self.band, self.model = await enter(BandStandIn()), await enter(ScriptedModel())
             self.config = self._populate()
             environment = await self.provide_opencode(stack)
             self.model.fallback, self.band.on_row = self._think, self._approve
@@ -69,11 +70,13 @@ class Stage(ABC):
     async def provide_opencode(self, stack: AsyncExitStack) -> dict[str, str]:
         """Start what the runtime needs, add its keys to `config`, and return the daemon's environment."""
 
-    def new_job(self, lane: Lane) -> str:
+    def new_job(self, lane: Lane, *, is_quick: bool = False) -> str:
         """The text of a request that the lane is now expected to answer."""
         name, marker = f"job{len(self._jobs) + 1}", self.model.script()
         self._jobs[marker] = (lane, name)
         lane.jobs[name] = time.monotonic()
+        if is_quick:
+            lane.quick.add(name)
         return f"{name} {marker}"
 
     def busy_lane(self, random: Random) -> Lane:
@@ -125,7 +128,7 @@ class Stage(ABC):
         return {
             "webhooks": {"listen": free_address()},
             "band": {"rest_url": self.band.rest_url, "ws_url": self.band.ws_url, "idle_check_s": 3},
-            "defaults": {"directory": self.project},
+            "defaults": {"directory": self.project, "confine": False},
             "agents": {
                 agent.name: {"api_key": agent.api_key, "approval_mode": modes[agent], "webhooks": hooks[agent]}
                 for agent in agents
@@ -137,13 +140,15 @@ class Stage(ABC):
         await self.band.until(lambda: self.daemon.logged("started") or not self.daemon.pid, START_TIMEOUT_S)
 
     def _think(self, request: ModelRequest) -> Step:
-        """Every prompt runs the command. Only when the bridge asks it to does the model check first."""
+        """Every prompt of a job with a command runs it. Only when the bridge asks does the model check first."""
         if self.provider_refusals:
             self.provider_refusals -= 1
             return Fail(429, "Slow down", retry_after=0.5)
         lane, name = self._jobs[request.marker]
         since_prompt = takewhile(lambda message: message["role"] != "user", reversed(request.messages))
         calls_made = sum(message["role"] == "tool" and NEVER_RAN not in str(message) for message in since_prompt)
+        if name in lane.quick:
+            return _quick_call(request, lane, calls_made + 1) if calls_made < QUICK_STEPS else Say(REPLY + name)
         if calls_made == 0:
             is_warned = "check before repeating" in request.user_text
             check = f"grep -qx {name} {lane.log.name} || " if is_warned else ""
@@ -173,3 +178,10 @@ class Stage(ABC):
         for lane in self.lanes:
             rows = (json.dumps([row.inserted_at, row.sender.name, row.type, row.text]) for row in lane.room.rows)
             (self._folder / f"{lane.log.stem}.jsonl").write_text("\n".join(rows))
+
+
+def _quick_call(request: ModelRequest, lane: Lane, number: int) -> Call:
+    """Each one differs, or OpenCode would take them for a loop."""
+    if "todowrite" in request.tools:
+        return Call("todowrite", {"todos": [{"content": f"Step {number}", "status": "pending", "priority": "low"}]})
+    return Call("read", {"filePath": str(lane.log), "limit": number})  # OpenCode 2 has no to-do list

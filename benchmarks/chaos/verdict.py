@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
-from band_opencode.sandbox.band.records import Member, Room, Row
+from band_opencode.standins.band.records import Member, Room, Row
 
-REPLY = "done "
+REPLY = "done:"  # with the job's name, it is one word
 
 
 @dataclass
@@ -20,6 +20,7 @@ class Lane:
     log: Path
     jobs: dict[str, float] = field(default_factory=dict)  # when each was sent, in that order
     unattended: set[str] = field(default_factory=set)  # the jobs that are not messages
+    quick: set[str] = field(default_factory=set)  # the jobs that run no command
     scheduled: str | None = None  # the newest job that came as a schedule
 
     @property
@@ -82,9 +83,9 @@ def judge(lanes: Sequence[Lane], cuts: Sequence[float]) -> Verdict:
     verdict = Verdict()
     for lane in lanes:
         outcomes, effects = lane.outcomes(), lane.log.read_text().split()
-        for name, sent_at in lane.jobs.items():
+        for name in lane.jobs:
             rows = [row for job, row in outcomes if job == name]
-            _judge_job(verdict, name, sent_at, rows, effects.count(name), cuts)
+            _judge_job(verdict, lane, name, rows, effects.count(name), cuts)
         verdict.doubled += [f"an outcome for no job: {row.text}" for name, row in outcomes if name not in lane.jobs]
         narration = Counter(row.text for row in lane.posts if row.type in ("tool_call", "tool_result"))
         verdict.doubled += [f"{count} copies of {text[:100]}" for text, count in narration.items() if count > 1]
@@ -94,16 +95,16 @@ def judge(lanes: Sequence[Lane], cuts: Sequence[float]) -> Verdict:
     return verdict
 
 
-def _judge_job(verdict: Verdict, name: str, sent_at: float, rows: list[Row], runs: int, cuts: Sequence[float]) -> None:
+def _judge_job(verdict: Verdict, lane: Lane, name: str, rows: list[Row], runs: int, cuts: Sequence[float]) -> None:
     if len(rows) > 1 or runs > 1:
         verdict.doubled.append(f"{name} has {len(rows)} outcomes, and its command ran {runs} times")
     elif not rows:
         verdict.lost.append(f"{name} has no outcome")
-    elif rows[0].type == "text" and runs:
+    elif rows[0].type == "text" and (runs or name in lane.quick):
         verdict.replied += 1
     elif rows[0].type == "text":
         verdict.lost.append(f"{name} was answered, but its command never ran")
-    elif "cut off twice" in rows[0].text and sum(sent_at < at < rows[0].at for at in cuts) >= 2:
+    elif "cut off twice" in rows[0].text and sum(lane.jobs[name] < at < rows[0].at for at in cuts) >= 2:
         verdict.failed += 1
     else:  # otherwise a bridge that failed every message would pass
         verdict.lost.append(f"{name} failed with no fault to excuse it: {rows[0].text}")

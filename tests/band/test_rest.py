@@ -14,7 +14,7 @@ from band_opencode.band.errors import KeyRefused, Refused, RoomFull, RoomStopped
 from band_opencode.band.http import choose_proxy, open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.core.model.chat import Identity, Person, without_address
-from band_opencode.sandbox.hosting import Host
+from band_opencode.standins.hosting import Host
 
 
 async def outstanding(world, **options):
@@ -298,7 +298,9 @@ def test_the_choice_of_proxy(url, proxied):
     assert proxy == ("http://proxy.invalid:3128" if proxied else None)
 
 
-@pytest.mark.parametrize("proxy", ["socks5://127.0.0.1:{port}", "ftp://127.0.0.1:{port}", "http://127.0.0.1:port"])
+@pytest.mark.parametrize(
+    "proxy", ["socks5://127.0.0.1:{port}", "ftp://127.0.0.1:{port}", "http://127.0.0.1:port", "127.0.0.1:99999"]
+)
 async def test_a_proxy_that_cannot_be_used_sends_nothing(world, monkeypatch, proxy):
     monkeypatch.setenv("http_proxy", proxy.format(port=URL(world.band.rest_url).port))
     monkeypatch.setenv("no_proxy", "")

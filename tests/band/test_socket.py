@@ -10,7 +10,7 @@ from band_opencode.band import phoenix
 from band_opencode.band.socket import BandSocket
 from band_opencode.core.errors import SetupError
 from band_opencode.core.model.chat import without_address
-from band_opencode.sandbox.hosting import Host
+from band_opencode.standins.hosting import Host
 
 
 class Recorder:

@@ -21,7 +21,7 @@ def certificate(tmp_path):
 
 @pytest.fixture
 async def tunnels(world, certificate, monkeypatch):
-    """What the proxy was asked for. It ends TLS itself and passes the rest to the sandbox."""
+    """What the proxy was asked for. It ends TLS itself and passes the rest to the stand-in."""
     asked, tls = [], ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate)
 
@@ -88,7 +88,7 @@ async def test_without_a_proxy_the_certificate_must_be_trusted_and_name_the_host
             rest = BandRest(session, f"https://{host}:{server.sockets[0].getsockname()[1]}", world.agent.api_key)
             if is_accepted:
                 assert (await rest.me(), len(connections)) == (await rest.me(), 1)
-                connections[0].close()
+                connections[0].transport.abort()
                 await connections[0].wait_closed()
                 assert (await rest.me()).person.id == world.agent.id
             else:

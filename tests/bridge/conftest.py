@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 import structlog
 
-from band_opencode.sandbox.model import ScriptedModel
+from band_opencode.standins.model import ScriptedModel
 from tests.bridge.in_process import InProcessWorld
 from tests.support.remote import Remote
 
 # The polls that would hide a missed event (`RECONCILE_EVERY_S`, `idle_check_s`) keep their length.
 SHORT_WAITS_S = {
-    "background.retry.FIRST_DELAY_S": 0.01,
-    "background.retry.LONGEST_EARLY_DELAY_S": 0.1,
+    "tasks.FIRST_DELAY_S": 0.01,
+    "tasks.LONGEST_EARLY_DELAY_S": 0.1,
     "band.rest.UNSTATED_PAUSE_S": 0.3,
     "band.socket.CONFLICT_RECHECK_S": 0.01,
     "bridge.agent.FLUSH_TIMEOUT_S": 0.5,
@@ -58,5 +58,5 @@ def remote(world, monkeypatch):
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
 
-    monkeypatch.setattr("band_opencode.runtimes.process.programs.guarded", unguarded)
+    monkeypatch.setattr("band_opencode.opencode.process.programs.guarded", unguarded)
     return Remote(world)

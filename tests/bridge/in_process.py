@@ -5,19 +5,18 @@ import contextvars
 import time
 from contextlib import AsyncExitStack, closing, contextmanager
 
-from band_opencode.background.pacing import Pacer
 from band_opencode.band.http import open_session
 from band_opencode.bridge.agent import AgentRunner, Shared
 from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
 from band_opencode.ops.logs import configure_logging
 from band_opencode.ops.metrics import Metrics
-from band_opencode.sandbox.daemon import DaemonProcess
 from band_opencode.settings import load_settings
+from band_opencode.standins.daemon import DaemonProcess
 from band_opencode.store.journal import Journal
+from band_opencode.tasks import Pacer
 from band_opencode.tools.custom import load_custom_tools
 from tests.support.fake_runtime import FakeOpenCode
-from tests.support.forked import write_config
 from tests.support.world import World
 
 IDLE_CHECKS_PER_S = 100
@@ -79,7 +78,7 @@ class InProcessDaemon(DaemonProcess):
 
     async def start(self):
         self.state_dir.mkdir(parents=True, exist_ok=True)
-        write_config(self)
+        self.write_config()
         context = contextvars.Context()
         context.run(_bridge_tasks.set, self._tasks)
         self._main = asyncio.create_task(self._run(), context=context)

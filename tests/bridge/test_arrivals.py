@@ -3,7 +3,7 @@
 import pytest
 
 from band_opencode.band.rest import BandRest
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from band_opencode.store.journal import Journal
 from band_opencode.store.outbox import OutboxTable
 

@@ -1,6 +1,6 @@
 """Asks that nobody answers, or that outlive the bridge."""
 
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 from tests.support.guards import echo_last_result, question
 from tests.support.world import bash
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from tests.support.guards import conversation
 from tests.support.world import bash
 
@@ -17,7 +17,7 @@ async def test_every_command_answers_its_sender_and_leaves_the_turn_alone(world,
     await (world.until(lambda: gate.reached) if state == "running" else chat.hears("Question 1"))
 
     answers = {
-        "/help": "`/undo`: revert the last turn",
+        "/help": "`/undo [safe|all]`: revert the last turn",
         "/status": "Question 1: Which?" if state == "parked" else "I am working on @olive's \"the long job",
         "/queue": "Nothing is waiting.",
         "/continue": "I am not paused.",

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from band_opencode.bridge.rooms import Rooms
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 from tests.support.guards import send
 from tests.support.world import bash
 
@@ -69,7 +69,7 @@ async def test_a_post_whose_outcome_is_unknown_is_in_the_room_once(world):
 
 async def test_a_post_that_band_refuses_for_good_falls_back_and_blocks_nothing(world):
     left, deserted = world.chat, world.add_chat(world.guest)
-    await world.start()
+    await world.start(allowed_senders=["gus"])
     band, gate = world.band, Gate(Say("the answer"))
     rows = {chat: chat.say("go", gate, by=world.guest) for chat in (left, deserted)}
     await world.until(lambda: gate.reached == 2)

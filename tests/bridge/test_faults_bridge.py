@@ -1,6 +1,6 @@
 """The bridge is killed or stopped with posts unsent."""
 
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 
 
 async def test_a_stop_flushes_the_outbox_and_a_kill_leaves_it_for_the_next_start(world, monkeypatch):

@@ -1,6 +1,6 @@
 """OpenCode is down, cuts a turn or loses a prompt."""
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 
 
 async def test_messages_wait_in_order_while_opencode_is_down(world):

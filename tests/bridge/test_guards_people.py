@@ -1,6 +1,6 @@
 """Who may prompt and answer, and what stops a loop between agents."""
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 from tests.support.guards import report
 from tests.support.world import bash
 
@@ -38,3 +38,13 @@ async def test_the_loop_guard_pauses_chatter_but_not_work(world):
     assert not world.requests(waiting)
     await chat.command("/continue")
     await chat.hears("At last.")
+
+
+async def test_a_guest_is_heard_only_while_an_approver_is_in_the_room(world):
+    chat = world.add_chat(world.guest)
+    await world.start()
+    assert "no approver" in await chat.ask("read it out", Say("Never."), by=world.guest)
+    world.band.join(chat.room, world.owner)
+    assert await chat.ask("and now?", Say("Gladly."), by=world.guest) == "Gladly."
+    world.band.leave(chat.room, world.owner)
+    assert "no approver" in await chat.ask("/diff", by=world.guest)

@@ -1,4 +1,4 @@
-from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.standins.model import Call, Fail, Gate, Say
 from tests.support.world import bash
 
 TODOS = [
@@ -42,6 +42,15 @@ async def test_someone_behind_a_long_turn_is_told_once_even_in_a_quiet_room(worl
     gate.open()
     await chat.settled(waiting[-1])
     assert chat.texts() == [notice.text, "First.", "Second.", "Third."]
+
+
+async def test_a_reply_follows_the_calls_that_band_takes_in_time(world, monkeypatch):
+    monkeypatch.setattr("band_opencode.bridge.outbox.MAX_WAIT_BEHIND_NARRATION_S", 60)
+    chat = await world.start(approval_mode="auto_accept")
+    world.band.faults.latency_s = 0.05
+    await chat.ask("work", bash("echo hi"), Say("Done."))
+    shown = [row.type for row in chat.room.rows if row.type in ("tool_call", "tool_result") or row.text == "Done."]
+    assert shown == ["tool_call", "tool_result", "text"]
 
 
 async def test_an_ask_and_a_reply_overtake_narration_that_band_is_slow_to_take(world):

@@ -11,16 +11,15 @@ from urllib.parse import urlencode
 import httpx
 import pytest
 
-from band_opencode.bridge import submissions
+from band_opencode.bridge import submissions, webhooks
+from band_opencode.bridge.control_socket import ControlSocket
 from band_opencode.cli import main
 from band_opencode.cli.status import describe
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.status import DaemonStatus
 from band_opencode.ops import control
 from band_opencode.ops.local_socket import serve_locally
-from band_opencode.origins import webhooks
-from band_opencode.origins.control_socket import ControlSocket
-from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.standins.model import Call, Fail, Gate, Say
 
 SECRET = "a-secret-of-the-hook"
 FAILED = {"workflow_run": {"conclusion": "failure", "name": "tests"}}

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 from tests.support.world import bash
 
 

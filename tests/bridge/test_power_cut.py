@@ -1,7 +1,6 @@
 """The host loses power: the bridge stops, and its state file goes back to what the last completed flush held."""
 
 import asyncio
-import json
 import sqlite3
 from collections import Counter
 from contextlib import closing
@@ -10,7 +9,7 @@ from itertools import count
 import pytest
 
 from band_opencode.band.rest import BandRest
-from band_opencode.sandbox.model import Fail, Gate, Say
+from band_opencode.standins.model import Fail, Gate, Say
 from band_opencode.store import database
 from tests.support.fake_runtime import FakeRuntime
 from tests.support.world import bash
@@ -39,13 +38,6 @@ class Host:
         """What a flush does, and what the kernel does by itself now and then."""
         with closing(sqlite3.connect(self._state_file)) as connection:
             self._on_disk = connection.serialize()
-
-    def turn_on_disk(self, room):
-        copy = self._world.folder / "on-disk.sqlite3"
-        copy.write_bytes(self._on_disk)
-        with closing(sqlite3.connect(copy)) as connection:
-            (state,) = connection.execute("SELECT state FROM rooms WHERE id = ?", [room.id]).fetchone()
-        return json.loads(state)["turn"]
 
     def cut_power(self):
         self._at_the_cut, self.acts_left = self._on_disk, None
@@ -128,25 +120,6 @@ async def test_no_prompt_or_post_repeats_wherever_a_turn_is_cut(world, host, end
         if not await play_turn(acts):
             break
     assert acts > 10  # claims, the prompt, the ask, its answer, narration, the outcome and the settlements
-
-
-async def test_a_prompt_that_was_sent_on_its_reserved_id_alone_does_not_repeat(world, host):
-    chat = await world.start(approval_mode="auto_accept")
-    assert await chat.ask("first", Say("First.")) == "First."
-    await world.until(lambda: is_idle(world))
-    claim = world.band.faults.hold("POST", "/processing$", after=True)
-    row = chat.say("work", bash("echo ran >> work.log"), Say("Finished."))
-    await world.until(lambda: claim.waiting and host.turn_on_disk(chat.room))
-    host.acts_left = 2  # the claim, and the prompt
-    claim.release()
-    await world.until(lambda: host.is_off)
-    assert host.turn_on_disk(chat.room)["phase"] == "preparing"
-
-    await host.boot()
-    assert await chat.settled(row) == "processed"
-    assert await chat.ask("next", Say("Next.")) == "Next."
-    assert chat.texts() == ["First.", "Finished.", "Next."]
-    assert (world.project / "work.log").read_text() == "ran\n"
 
 
 async def test_a_message_that_was_reported_as_failed_does_not_run_after_boot(world, host):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 
 MESSAGES = "/messages$"
 HTML = "<h1>Request blocked</h1>"

@@ -1,6 +1,6 @@
 """Which rooms an agent follows, and how a room comes by its session."""
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 
 
 async def test_a_room_from_bands_adapter_continues_and_another_gets_its_recent_history(world):

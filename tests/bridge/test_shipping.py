@@ -6,12 +6,13 @@ from pathlib import Path
 import httpx
 import pytest
 
+from band_opencode.bridge.webhooks import Webhooks
 from band_opencode.core.jobs import RunProgram
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets
-from band_opencode.origins.webhooks import Webhooks
-from band_opencode.runtimes.process import programs
-from band_opencode.runtimes.process.launching import guarded
-from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.opencode.process import programs
+from band_opencode.opencode.process.launching import guarded
+from band_opencode.standins.model import Call, Gate, Say
 from tests.support.remote import COMMIT, ISOLATED, hook, run
 from tests.support.world import bash, git
 
@@ -38,39 +39,49 @@ async def test_shipping_commits_pushes_and_opens_one_pull_request(world, remote,
     title = """--amend $(touch made) `touch made`; 'a' "b" \\n %s # é"""
     answer = await chat.command(f"/pr {title}\n\nRequested-by: @gus")
     (branch,) = remote.branches
-    assert answer == f"Pushed `{branch}` to `origin`, with 1 commit since `origin/main`.\n{ADDRESS}"
-    assert remote.subjects(branch) == [f"{title} Requested-by: @gus"] == pulls.read_text().splitlines()
-    assert git(remote.bare, "log", "-1", "--format=%(trailers)", branch).strip() == "Requested-by: @olive"
+    assert answer == f"Pushed `{branch}` to `origin`, with 1 commit since `origin/main`. It is not checked.\n{ADDRESS}"
+    assert remote.subjects(branch) == [f"{title} Requested-by: gus"] == pulls.read_text().splitlines()
+    assert git(remote.bare, "log", "-1", "--format=%(trailers)", branch).strip() == "Requested-by: olive (in Band)"
     assert git(remote.bare, "diff", "--name-only", "main", branch) == "notes.txt\n"
     assert not list(world.folder.rglob("made"))
 
     assert "is up to date" in await chat.command("/ship")
     await run(chat, "echo three >> notes.txt")
     earlier = f"`ship_command` runs once for a branch, and said earlier:\n{ADDRESS}"
-    assert (await chat.command("/ship More")).endswith(f"with 2 commits since `origin/main`. {earlier}")
+    assert (await chat.command("/ship More")).endswith(
+        f"with 2 commits since `origin/main`. It is not checked. {earlier}"
+    )
     assert (len(pulls.read_text().splitlines()), git(remote.bare, "rev-parse", "main")) == (1, base)
     assert "Removed the worktree" in await chat.command("/done")
     assert (list(place.parent.iterdir()), remote.subjects(branch)[0]) == ([], "More")
 
 
-async def test_without_a_title_the_first_request_that_changed_files_names_the_commit(world, remote):
+async def test_without_a_title_the_first_reply_to_a_change_names_the_commit(world, remote):
     chat = await world.start(**ISOLATED)
     await chat.ask("hello", Say("Hello."))
     for names in ("ab", "c"):
         for name in names:
-            await chat.ask(f"add {name} for @[[{world.guest.id}]]", Call("write", {"filePath": name, "content": "x"}))
+            write = Call("write", {"filePath": name, "content": "x"})
+            await chat.ask("hey, could you have a look", write, Say(f"Added {name} for @gus. It was missing."))
         await chat.command("/ship")
-    subjects = [subject.partition(" [script")[0] for subject in remote.subjects(*remote.branches)]
-    assert subjects == ["add c for @gus", "add a for @gus"]
+    assert remote.subjects(*remote.branches) == ["Added c for gus", "Added a for gus"]
+
+
+async def failed_ship(chat):
+    """What its sender is told."""
+    chat.world.model.fallback = lambda request: Say("I cannot mend that.")
+    row = chat.say("/ship")
+    assert await chat.settled(row) == "failed"
+    told = chat.rows("text", after=row)[-1]
+    assert told.mentions == [chat.world.owner.id]
+    return told.text
 
 
 async def test_a_push_that_fails_is_explained_and_never_forced(world, remote):
     chat = await world.start(**ISOLATED)
     await run(chat, "echo two >> notes.txt")
     refusal = hook(remote.bare, "pre-receive", "echo No pushes today; exit 1")
-    assert "committed, but not pushed. `origin` refused the push.\n```\nremote: No pushes" in await chat.command(
-        "/ship"
-    )
+    assert "committed, but not pushed. `origin` refused the push.\n```\nremote: No pushes" in await failed_ship(chat)
     refusal.unlink()
 
     async def ask_for_a_login(reader, writer):
@@ -80,23 +91,23 @@ async def test_a_push_that_fails_is_explained_and_never_forced(world, remote):
 
     async with await asyncio.start_server(ask_for_a_login, "127.0.0.1", 0) as server:
         git(world.project, "remote", "set-url", "origin", f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/r")
-        assert "I have no credentials that `origin` accepts" in await chat.command("/ship")
+        assert "I have no credentials that `origin` accepts" in await failed_ship(chat)
     git(world.project, "remote", "set-url", "origin", remote.bare)
 
     await chat.command("/ship")
     (branch,) = remote.branches
-    remote.push_onto(branch, {"notes.txt": "theirs\n"})
     await run(chat, "echo three >> notes.txt")
-    assert "has commits that mine lacks, and I never force" in await chat.command("/ship")
-    assert remote.subjects(branch)[0] == "A colleague's change"
-    await run(chat, f"{COMMIT} merge origin/{branch}")
-    assert "a merge with conflicts" in await chat.command("/ship")
-    await run(chat, "git checkout --ours notes.txt; git add notes.txt")
-    assert "Pushed" in await chat.command("/ship Merge")
-    assert remote.subjects(branch)[0] == "Merge"
+    remote.push_onto(branch, {"notes.txt": "theirs\n"})
+    resolution = iter([bash("echo both > notes.txt"), Say("Resolved.")])
+    world.model.fallback = lambda request: next(resolution)
+    await chat.settled(chat.say("/ship Merge"))
+    assert (git(remote.bare, "show", f"{branch}:notes.txt"), "A colleague's change" in remote.subjects(branch)) == (
+        "both\n",
+        True,
+    )
 
     git(world.project, "remote", "remove", "origin")
-    assert "has no remote" in await chat.command("/ship")
+    assert "has no remote" in await failed_ship(chat)
 
 
 async def test_what_cannot_be_shipped_is_named(world, remote):
@@ -110,25 +121,24 @@ async def test_what_cannot_be_shipped_is_named(world, remote):
     await chat.ended(turn)
 
     await run(chat, "echo two >> notes.txt; git checkout -q --ignore-other-worktrees main")
-    assert "The worktree is on `main`" in await chat.command("/ship")
+    assert "The worktree is on `main`" in await failed_ship(chat)
     await run(chat, "git checkout -q -; echo mine >> lib/lib.txt")
-    assert "unpushed work in submodule `lib`" in await chat.command("/ship")
+    assert "unpushed work in submodule `lib`" in await failed_ship(chat)
     await run(chat, f"{COMMIT} -C lib commit -qam Mine")
-    assert "unpushed work in submodule `lib`" in await chat.command("/ship")
+    assert "unpushed work in submodule `lib`" in await failed_ship(chat)
     await run(chat, "git submodule -q update")
     lint = hook(world.project / ".git", "pre-commit", "echo Lint failed; exit 1")
-    assert "nothing was pushed.\n```\nLint failed" in await chat.command("/ship")
+    assert "Git would not commit the work.\n```\nLint failed" in await failed_ship(chat)
     assert remote.branches == []
     lint.unlink()
 
-    assert "since `origin/main`. `ship_command` failed with exit code 1" in await chat.command("/ship")
+    assert "It is not checked. `ship_command` failed with exit code 1" in await failed_ship(chat)
     await run(chat, f"echo {ADDRESS} > address")
     assert (await chat.command("/ship")).endswith(ADDRESS)
 
 
 @pytest.mark.parametrize("step", ["pre-commit", "post-commit", "pre-push", "post-receive", "ship_command"])
 async def test_a_kill_at_any_step_makes_no_second_commit_or_pull_request(world, remote, pulls, step, monkeypatch):
-    monkeypatch.setattr(programs, "guarded", guarded)
     reached = world.folder / "reached"
     stall = f"[ -e {reached} ] || {{ touch {reached}; sleep 60; }}"
     if step == "ship_command":
@@ -137,13 +147,15 @@ async def test_a_kill_at_any_step_makes_no_second_commit_or_pull_request(world, 
         hook(remote.bare if step == "post-receive" else world.project / ".git", step, stall)
     chat = await world.start(**ISOLATED)
     git_folder = Path(await run(chat, "echo two >> notes.txt; git rev-parse --absolute-git-dir"))
-    row = chat.say("/ship Fix")
-    await world.until(reached.exists)
-    assert "`/ship` is still under way" in await chat.command("/new --fresh")
+    with monkeypatch.context() as patch:  # only what the kill cuts needs the reaper, which is slow to start
+        patch.setattr(programs, "guarded", guarded)
+        row = chat.say("/ship Fix")
+        await world.until(reached.exists)
+    assert "a new branch" in await chat.command("/new --fresh")  # the shipping goes on in its own task
     if step == "pre-commit":
         (git_folder / "index.lock").touch()  # as a kill during `git add` leaves it
     await world.restart(kill=True)
-    assert await chat.settled(row) == "processed"
+    assert await chat.settled(row) == ("failed" if step == "ship_command" else "processed")
     (_, answer), (branch,) = chat.texts(after=row), remote.branches
     assert (remote.subjects(branch), pulls.read_text()) == (["Fix"], "Fix\n")
     assert ADDRESS in answer
@@ -156,41 +168,14 @@ async def test_a_pull_request_that_the_bridge_never_heard_of_is_not_opened_again
     async def lose_the_result(job, environment):
         finished = await real_run(job, environment)
         if "SHIP_TITLE" in job.environment:
-            raise programs.Problem("I lost touch with OpenCode.")
+            raise Problem("I lost touch with OpenCode.")
         return finished
 
     monkeypatch.setattr(programs, "run", lose_the_result)
     chat = await world.start(**ISOLATED)
     await run(chat, "echo two >> notes.txt")
-    assert "lost touch" in await chat.command("/ship Fix")
-    assert ((await chat.command("/ship Again")).endswith(ADDRESS), pulls.read_text()) == (True, "Fix\n")
-
-
-async def test_a_schedule_ships_each_nights_work_on_a_branch_of_its_own(world, remote, pulls):
-    chat = world.add_chat(title="Nightly")
-    nightly = {"room": "Nightly", "cron": "0 2 1 1 *", "prompt": "Update it.", "fresh": True, "ship": True}
-    world.config["agents"]["coder"]["schedules"] = {"nightly": nightly}
-    await world.start(**ISOLATED)
-    assert "nightly" in await chat.command("/schedules")
-
-    async def night(*steps):
-        remaining, turns = iter(steps), len(world.daemon.logged("turn ended"))
-        world.model.fallback = lambda request: next(remaining)
-        row = chat.say("/schedules run nightly")
-        await world.until(lambda: len(world.daemon.logged("turn ended")) > turns)
-        await chat.command("/diff branch")  # it waits for the shipping
-        return "\n".join(chat.texts(after=row))
-
-    assert ADDRESS in await night(bash("touch one"), Say("Updated."))
-    assert "ship" not in await night(Say("Nothing to update."))
-    assert "has failed" in await night(bash("touch broken"), Fail(401, "No."))
-    assert ADDRESS in await night(bash("touch two"), Say("Updated."))
-    assert [git(remote.bare, "diff", "--name-only", "main", each) for each in remote.branches] == ["one\n", "two\n"]
-    assert git(remote.bare, "log", "-1", "--format=%B", remote.branches[0]).split("\n")[:3] == [
-        "Update it.",
-        "",
-        "Requested-by: @olive (schedule nightly)",
-    ]
+    assert "lost touch" in await failed_ship(chat)
+    assert ((await chat.command("/ship Again")).endswith(ADDRESS), len(pulls.read_text().splitlines())) == (True, 1)
 
 
 async def test_a_webhook_ships_a_fresh_branch_and_its_payload_is_no_part_of_the_title(world, remote, pulls):
@@ -207,7 +192,7 @@ async def test_a_webhook_ships_a_fresh_branch_and_its_payload_is_no_part_of_the_
         (await client.post("http://hooks.invalid/hooks/coder/ci", json={"title": "Theirs"})).raise_for_status()
     await chat.hears(ADDRESS)
     (branch,) = remote.branches
-    assert (git(remote.bare, "diff", "--name-only", "main", branch), pulls.read_text()) == ("fix\n", "Fix it.\n")
+    assert (git(remote.bare, "diff", "--name-only", "main", branch), pulls.read_text()) == ("fix\n", "Fixed\n")
 
 
 async def test_once_the_model_has_worked_only_ship_command_is_trusted_among_its_files(
@@ -223,5 +208,5 @@ async def test_once_the_model_has_worked_only_ship_command_is_trusted_among_its_
     assert [job.argv[-1] for job in jobs if job.is_trusted and job.directory == place] == [
         world.config["defaults"]["ship_command"]
     ]
-    assert [job.is_trusted for job in jobs if {"fetch", "push"} & set(job.argv)] == [True, True]
+    assert {job.is_trusted for job in jobs if "fetch" in job.argv or "git push" in str(job.argv)} == {True}
     assert [job.is_trusted for job in jobs if job.argv[-1] == "true"] == [False]

@@ -2,12 +2,12 @@
 
 import pytest
 
-from band_opencode.background.pacing import Pacer
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.rooms import Rooms
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 from band_opencode.store.outbox import OutboxTable
+from band_opencode.tasks import Pacer
 
 
 def break_once(monkeypatch, owner, name):

@@ -1,6 +1,6 @@
 """How a turn starts, is held and ends."""
 
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from tests.support.world import bash
 
 

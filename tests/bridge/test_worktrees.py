@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from band_opencode.bridge.control_socket import ControlSocket
 from band_opencode.cli import main
 from band_opencode.ops import control
 from band_opencode.ops.local_socket import serve_locally
-from band_opencode.origins.control_socket import ControlSocket
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 from tests.support.remote import COMMIT, ISOLATED, commit, run
 from tests.support.world import Chat, git
 
@@ -109,10 +109,9 @@ async def test_a_fresh_branch_starts_from_the_newest_base_and_loses_nothing(worl
         send = ["send", "--config", str(world.daemon.config_path), "--fresh", "--room", chat.id, prompt]
         assert await asyncio.to_thread(main, send) == 0
     await chat.hears("Night two.")
+    assert await run(chat, "pwd") == second  # a person had that one open
+    await chat.command("/resume 1")
     assert await run(chat, "cat notes.txt; git branch --show-current") == f"three\nband/coder-{chat.id[:6]}/work-3"
-    assert (Path(second).exists(), remote.worktree_count) == (False, 2)  # it held nothing
-
-    assert "no longer has the folder" in await chat.command("/resume 1")
     await chat.command("/resume 2")
     assert await run(chat, "pwd; cat draft.txt") == f"{first}\ndraft"
 

@@ -7,7 +7,7 @@ import pytest
 import structlog
 
 from band_opencode.cli import main
-from band_opencode.sandbox.band.server import SandboxBand
+from band_opencode.standins.band.server import BandStandIn
 
 
 @dataclass
@@ -45,7 +45,7 @@ def cli(home, capsys):
 
 @pytest.fixture
 async def band():
-    async with SandboxBand() as band:
+    async with BandStandIn() as band:
         yield band
 
 

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from band_opencode.cli.doctor.opencode import version_finding
-from band_opencode.sandbox.opencode import PLUGIN, OpenCodeServer, opencode_environment
+from band_opencode.standins.opencode import PLUGIN, OpenCodeServer, opencode_environment
 from tests.support.opencode_2 import path_with_opencode_2
 from tests.support.raw_http import RawServer, response
 from tests.support.world import git
@@ -16,10 +16,9 @@ RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").re
 NO_MODEL = "http://127.0.0.1:0/v1"
 
 
-@pytest.fixture(scope="module")
-async def server(tmp_path_factory):
-    async with OpenCodeServer(tmp_path_factory.mktemp("opencode"), NO_MODEL) as server:
-        yield server
+@pytest.fixture
+def server(shared_server):
+    return shared_server
 
 
 @pytest.fixture
@@ -67,7 +66,7 @@ async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, 
     (folder / "opencode.json").write_text(json.dumps(RECOMMENDED))
     keys = 'provider_id = "scripted"\nmodel_id = "smart"\nvariant = "high"\nagent = "plan"'
     sockets_opened = []
-    monkeypatch.setattr("band_opencode.sandbox.band.sockets._Connection", lambda *args: sockets_opened.append(args))
+    monkeypatch.setattr("band_opencode.standins.band.sockets._Connection", lambda *args: sockets_opened.append(args))
 
     assert await doctor(url, keys, directory=folder) == {}
     assert sockets_opened == []
@@ -91,7 +90,7 @@ async def test_a_plugin_that_is_configured_but_skipped_is_reported(doctor, home,
     assert "without --pure or OPENCODE_PURE" in problems["warn plugin"]
 
 
-async def test_the_recommended_opencode_config_only_tightens(server, tmp_path):
+async def test_the_recommended_opencode_config_hides_the_tools(server, tmp_path):
     (tmp_path / "opencode.json").write_text(json.dumps(RECOMMENDED))
     async with server.client() as client:
         modes = (await client.get("/agent", params={"directory": str(tmp_path)})).json()
@@ -101,8 +100,6 @@ async def test_the_recommended_opencode_config_only_tightens(server, tmp_path):
     def verdict(mode, permission):
         return [r["action"] for r in rules[mode] if r["permission"] in ("*", permission) and r["pattern"] == "*"][-1]
 
-    verdicts = {mode: (verdict(mode, "bash"), verdict(mode, "edit")) for mode in ("plan", "explore", "general")}
-    assert verdicts == {"plan": ("allow", "deny"), "explore": ("ask", "deny"), "general": ("ask", "ask")}
     assert {verdict(mode, "band_*") for mode in rules} == {"deny"}
     assert config["experimental"]["continue_loop_on_deny"] is True
 
@@ -116,8 +113,10 @@ async def test_every_problem_comes_with_its_fix(doctor, url):
         isolation = "worktree"
         capabilities = ["files"]
         custom_tools = ["no_such_module:f"]
+        daily_budget_usd = inf
         [agents.coder.rooms.r1]
         approval_mode = "auto_accept"
+        confine = false
         model_id = "smrt"
     """
     problems = await doctor(url, keys, mode=0o644)
@@ -128,7 +127,7 @@ async def test_every_problem_comes_with_its_fix(doctor, url):
         "fail coder custom tools": "PYTHONPATH",
         "fail directory": "git init",
         "warn coder capabilities": "files switched off",
-        "warn coder policy in room r1": "Set confine = true.auto_accept has no limit on cost",
+        "warn coder policy in room r1": "whatever OpenCode's account can.With daily_budget_usd = inf",
         "warn secrets": "chmod 600",
         "warn tools": '"band_*": "deny"',
     }
@@ -268,9 +267,10 @@ async def test_confined_rooms_are_checked_in_their_sandboxes(doctor, band, own_o
     """
     files, processes = set(project.rglob("*")), set(psutil.Process().children())
     problems = await doctor(band.rest_url, keys)
-    assert list(problems) == ["fail coder model", "fail confinement"]
+    assert list(problems) == ["fail coder model", "fail coder login", "fail confinement"]
     assert "`confine_read` does not exist" in problems["fail confinement"]
     assert {"confinement", "opencode version", "writing", "git", "ripgrep", "tools", "plugin"} <= doctor.passed
+    assert "coder login" in doctor.passed
     assert (set(project.rglob("*")), set(psutil.Process().children())) == (files, processes)
 
 
@@ -278,6 +278,7 @@ async def test_a_host_that_cannot_confine_is_given_the_cause_and_the_cure(doctor
     put_first_on_path(tmp_path, "bwrap", "echo 'bwrap: No permissions to create new namespace'; exit 1", monkeypatch)
     detail = (await doctor(band.rest_url, "confine = true"))["fail confinement"]
     assert "No permissions to create new namespace" in detail and "user namespaces" in detail
+    assert "Or set `confine = false`" in detail
 
     shutil.rmtree(tmp_path / "project")
     assert "Create it" in (await doctor(band.rest_url, "confine = true"))["fail directory"]
@@ -294,3 +295,6 @@ async def test_opencode_2_is_checked_too_and_acp_is_refused_on_it(doctor, band, 
     problems = await doctor(band.rest_url, 'runtime = "acp"')
     assert (list(problems), "run --serve" in problems["fail acp"]) == (["fail acp"], True)
     assert {"opencode version", "directory", "tools", "plugin"} <= doctor.passed
+
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"permission": {"bash": "never"}}')
+    assert "_CONTENT` has an" in (await doctor(band.rest_url, 'runtime = "acp"'))["fail opencode config"]

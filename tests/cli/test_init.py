@@ -35,6 +35,30 @@ async def test_every_commented_key_works_when_uncommented(cli, home):
     assert load_settings(None).agents["coder"].daily_budget_usd == 20
 
 
+@pytest.mark.parametrize(
+    ("files", "command"),
+    [
+        ({"Makefile": "lint:\ntest: lint\n", "package.json": '{"scripts": {"test": "jest"}}'}, "make test"),
+        ({"Makefile": "test := 1\ntest-all:\n", "go.mod": "module a\n"}, "go test ./..."),
+        ({"package.json": '{"scripts": {"test": "jest"}}'}, "npm test"),
+        ({"package.json": '{"scripts": {"test": "jest"}}', "pnpm-lock.yaml": ""}, "pnpm test"),
+        ({"package.json": '{"scripts": {"test": "echo Error: no test specified && exit 1"}}'}, None),
+        ({"package.json": "[", "Cargo.toml": "[package]\n"}, "cargo test"),
+        ({"pytest.ini": ""}, "pytest"),
+        ({"pyproject.toml": "[tool.pytest.ini_options]\n", "uv.lock": ""}, "uv run pytest"),
+        ({"pyproject.toml": "[project]\n"}, None),
+    ],
+)
+async def test_the_projects_test_command_is_offered_as_the_check(cli, home, files, command):
+    for name, text in files.items():
+        Path(name).write_text(text)
+    await cli("init", "--api-key", "a-band-key", "--no-check")
+    assert load_settings(None).agents["coder"].policy.check_command is None
+    text = (home / CONFIG).read_text().replace('# isolation = "shared"', 'isolation = "worktree"')
+    (home / CONFIG).write_text(text.replace("# check_command", "check_command"))
+    assert load_settings(None).agents["coder"].policy.check_command == command
+
+
 async def test_a_terminal_is_asked(cli, band, coder, monkeypatch):
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"helper\n\n")
@@ -94,18 +118,18 @@ async def test_agent_keys_set_in_the_shell_reach_the_file(cli, home, monkeypatch
     assert [getattr(policy, name.lower()) for name in typed] == ["auto_decline", "plan", 90, False]
 
 
-async def test_auto_accept_is_confined_where_that_works(cli, home, monkeypatch):
+async def test_auto_accept_is_confined_and_where_that_cannot_work_both_cures_are_given(cli, home, monkeypatch):
     async def init(name, *flags):
         done = await cli("init", "--api-key", "a-band-key", "--no-check", "--config", name, *flags)
-        return load_settings(Path(name)).agents["coder"].policy.confine, done.out
+        return load_settings(Path(name)).agents["coder"].policy.is_confined, done.out
 
     assert (await init("manual.toml"))[0] is False
     assert (await init("auto.toml", "--approval-mode", "auto_accept"))[0] is True
     is_confined, out = await init("home.toml", "--approval-mode", "auto_accept", "--directory", home)
-    assert (is_confined, "holds your home folder" in out) == (False, True)
+    assert (is_confined, "holds your home folder" in out) == (True, True)
     monkeypatch.setenv("PATH", str(home))
     is_confined, out = await init("bare.toml", "--approval-mode", "auto_accept")
-    assert (is_confined, "apt install bubblewrap" in out) == (False, True)
+    assert (is_confined, "apt install bubblewrap" in out, "`confine = false`" in out) == (True, True, True)
 
 
 async def test_the_closing_advice_is_a_system_install_that_sudo_can_find(cli, home, monkeypatch):

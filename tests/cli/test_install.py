@@ -14,7 +14,7 @@ import pytest
 
 from band_opencode.cli.doctor.service import settings_of
 from band_opencode.cli.install import units
-from band_opencode.runtimes.process.plugin import PLUGIN_FILE
+from band_opencode.opencode.process.plugin import PLUGIN_FILE
 from band_opencode.settings import load_settings
 
 ROOT = Path(__file__).parents[2]

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from band_opencode.background.ports import ReservedPort
+from band_opencode.net.ports import ReservedPort
 from band_opencode.store.locks import lock_state
 from tests.support.forked import ForkedDaemon
 

@@ -173,3 +173,10 @@ def test_it_looks_where_the_daemon_writes(tmp_path, typed, from_shell):
 def test_it_starts_without_the_libraries_that_are_slow_to_load():
     program = "import sys, band_opencode.cli.report; print({'pydantic', 'asyncio', 'httpx'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+async def test_refused_hosts_are_named(cli, state):
+    write_history(state / "coder.sqlite3", [entry(refused_hosts=("a.example", "b.example:8080"))])
+    assert "  blocked a.example\n  blocked b.example:8080" in (await cli("report")).out
+    (stored,) = json.loads((await cli("report", "--json")).out)["entries"]
+    assert stored["refused_hosts"] == ["a.example", "b.example:8080"]

@@ -94,7 +94,7 @@ def test_a_refused_history_names_the_way_out_and_undo_reaches_the_first_refused_
         scene.finish("", error=Problem("The provider refused.", "400"))
     assert all(command in scene.notes("error")[-1] for command in ("/undo", "/compact", "/new"))
     scene.say("/undo")
-    assert scene.take(jobs.ReadDiff).prompt_id == prompt_ids[0]
+    assert scene.take(jobs.Undo).prompt_id == prompt_ids[0]
 
 
 def test_a_model_that_makes_no_progress_fails_at_the_stall_timeout():

@@ -65,7 +65,7 @@ def test_an_ask_mentions_the_requester_only_if_they_can_answer():
 
 
 def test_with_no_approver_present_asks_are_declined_and_the_room_is_told_once():
-    scene = Scene()
+    scene = Scene(allowed_senders=("gus",))
     scene.tell(ev.RosterRead((GUEST, ME)))
     scene.start_turn(by=GUEST)
     scene.observe(asks=(MAKE, REMOVE))

@@ -12,7 +12,7 @@ from band_opencode.core.commands import MAX_PENDING_COMMANDS, TABLE
 from band_opencode.core.model.observations import FileChange, Progress
 from band_opencode.core.model.problems import Unreachable
 from band_opencode.core.output.posts import Say
-from band_opencode.runtimes.api1.history import git_patch
+from band_opencode.opencode.v1.history import git_patch
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 REFUSAL = "Only an approver (@olive, @gus) "
@@ -25,6 +25,7 @@ LOOKING = [
     "queue",
     "approvals",
     "sessions",
+    "tasks",
     "model",
     "models",
     "variant",
@@ -38,6 +39,7 @@ LOOKING = [
 CHANGING = [
     "steer x",
     "ship",
+    "task x",
     "pr",
     "done",
     "project docs",
@@ -124,9 +126,8 @@ def test_undo_waits_for_a_stopped_turn_to_close():
     assert scene.reply_to("/undo") is None
     while scene.state.turn:
         scene.observe(Progress.INTERRUPTED)
-    complete(scene, jobs.ReadDiff, [CHANGE])
     assert scene.state.turn is None
-    complete(scene, jobs.Undo)
+    complete(scene, jobs.Undo, jobs.Undone([CHANGE], [], "abc1234"))
     assert scene.said[-1].startswith("Undid the last turn, and reverted:\n- `a.py` +1 -1")
     assert scene.state.turn.request.body == "next"
 
@@ -134,11 +135,10 @@ def test_undo_waits_for_a_stopped_turn_to_close():
 def test_an_undo_that_ends_after_new_leaves_nothing_to_redo():
     scene = after_a_turn()
     scene.say("/undo")
-    complete(scene, jobs.ReadDiff, [CHANGE])
     assert scene.reply_to("/status").startswith("I am working on `/undo`.")
     scene.say("/new")
-    complete(scene, jobs.Undo)
-    assert not scene.state.is_undone
+    complete(scene, jobs.Undo, jobs.Undone([CHANGE], [], "abc1234"))
+    assert not scene.state.task.is_undone
 
 
 def test_a_command_is_answered_once_across_a_restart_and_says_when_opencode_fails():

@@ -145,7 +145,7 @@ def test_a_turn_whose_mode_has_gone_fails_rather_than_go_on_in_another():
 @pytest.mark.parametrize("exists", [True, False])
 def test_a_mode_that_could_not_be_checked_is_the_next_turns_mode_or_that_turn_fails(exists):
     scene = Scene()
-    scene.state.needs_history = False
+    scene.state.task.needs_history = False
     scene.say("/mode plan")
     scene.take(jobs.Choose)
     scene.tell(ev.JobDone(Unreachable("Down.")))
@@ -182,7 +182,7 @@ def test_undo_covers_a_turn_from_before_bands_stop():
     scene.run_prompt()
     scene.finish()
     scene.say("/undo")
-    assert scene.take(jobs.ReadDiff).prompt_id == first.id
+    assert scene.take(jobs.Undo).prompt_id == first.id
 
 
 def test_a_session_made_during_the_abort_gets_the_request_itself():

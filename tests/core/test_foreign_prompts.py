@@ -17,13 +17,13 @@ def prompted(**policy):
     scene.start_turn()
     scene.finish("Ours.")
     scene.effects.clear()
-    scene.tell(ev.ForeignPrompt(scene.state.session.id, "msg_9", "tidy up"))
+    scene.tell(ev.ForeignPrompt(scene.state.task.session.id, "msg_9", "tidy up"))
     return scene
 
 
 def test_it_is_followed_once_and_its_answer_goes_to_the_owner():
     scene = prompted(allowed_senders=("olive",))
-    again = ev.ForeignPrompt(scene.state.session.id, "msg_9", "tidy up")
+    again = ev.ForeignPrompt(scene.state.task.session.id, "msg_9", "tidy up")
     scene.restart()
     scene.tell(again)
     assert scene.finish("Theirs.", activity=(Step("step", Usage(cost_usd=2)),)).prompt_id == "msg_9"
@@ -78,7 +78,7 @@ def test_a_request_that_found_the_session_busy_waits_behind_it_and_then_runs():
     message = scene.say("mine", by=GUEST)
     scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
     scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, SessionBusy("")))
-    scene.tell(ev.ForeignPrompt(scene.state.session.id, "msg_9", "tidy up"))
+    scene.tell(ev.ForeignPrompt(scene.state.task.session.id, "msg_9", "tidy up"))
     assert (scene.state.turn.request.id, scene.queued_ids) == ("msg_9", [message.id])
     scene.finish("Theirs.")
     assert "mine" in scene.run_prompt().text

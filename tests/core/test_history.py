@@ -89,7 +89,7 @@ def test_requests_that_never_ran_have_entries_too():
         scene.say(text, by)
     assert [entry.outcome for entry in scene.history] == ["refused", "failed", "cancelled"]
     assert all(entry.reason for entry in scene.history)
-    assert '"waiting" **cancelled**' in scene.reply_to("/history").splitlines()[1]
+    assert '"waiting" **cancelled**' in scene.reply_to("/history").splitlines()[2]  # after the failure
 
 
 @pytest.mark.parametrize("text", ["/stop", "approve 1", "always"])

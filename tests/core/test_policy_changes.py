@@ -114,7 +114,7 @@ def test_a_lost_prompt_that_is_sent_again_stays_with_its_runtime():
 
 
 def test_a_running_turn_ends_when_its_room_becomes_confined():
-    scene = Scene(approval_mode="auto_accept")
+    scene = Scene(approval_mode="auto_accept", confine=False)
     message = scene.start_turn()
     scene.restart(approval_mode="auto_accept", confine=True)
     scene.observe()

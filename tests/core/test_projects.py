@@ -2,10 +2,12 @@
 
 import pytest
 
+from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core import jobs
 from band_opencode.core.model.problems import Unreachable
 from band_opencode.core.model.project_commands import ProjectCommand
+from band_opencode.core.model.worktrees import Folder, Worktree
 from tests.support.rules import GUEST, Scene
 
 
@@ -66,7 +68,7 @@ def test_project_takes_only_the_operators_names_from_approvers_and_between_turns
 
     scene.say("/project Docs")
     scene.restart()
-    assert (scene.room.policy.directory, scene.state.session) == ("/srv/docs", None)
+    assert (scene.room.policy.directory, scene.state.task.session) == ("/srv/docs", None)
     scene.say("/resume 1")
     assert scene.room.policy.directory == "/project"
 
@@ -83,5 +85,23 @@ def test_a_project_that_leaves_the_config_takes_its_session_with_it():
     scene.start_turn()
     scene.finish()
     scene.restart(projects={})
-    assert (scene.room.policy.directory, scene.state.session) == ("/project", None)
+    assert (scene.room.policy.directory, scene.state.task.session) == ("/project", None)
     assert "no longer has project `docs`" in scene.notes("thought")[-1]
+
+
+def test_a_reviewer_waits_while_the_other_agents_state_is_locked():
+    scene = Scene(worktree_of="coder")
+    looked_up = scene.room.looked_up
+    looked_up.other_agents_problem = Unreachable("Its state file is locked.")
+    scene.say("review")
+    scene.tell(ev.Recalled(scene.take(fx.Recall).turn, (), None))
+    scene.wait(5)
+    assert (scene.outcomes, scene.is_in_flight(fx.Prepare)) == ([], False)
+    assert scene.said == ["Its state file is locked. Messages wait, and I will carry on when it is back."]
+
+    looked_up.other_agents_problem = None
+    looked_up.other_agents_worktree = Worktree("/trees/a", "band/a", "/trees/a", folder=Folder.READY)
+    scene.wait(2)
+    scene.run_prompt()
+    scene.finish("Looks good.")
+    assert scene.outcomes == ["replied"]

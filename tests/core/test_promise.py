@@ -133,7 +133,7 @@ class Promise(RuleBasedStateMachine):
         if in_flight := self.scene.in_flight:
             call = in_flight.pop(which % len(in_flight))
             result = self.perform(call)
-            is_opencodes = not isinstance(call, fx.Claim | fx.Recall | fx.Flush)
+            is_opencodes = not isinstance(call, fx.Claim | fx.Recall)
             self.lost_an_answer |= not is_answered or not self.is_up
             self.results.append(unreachable(call) if is_opencodes and not is_answered else result)
 
@@ -181,8 +181,6 @@ class Promise(RuleBasedStateMachine):
                 return ev.Claimed(call.turn)
             case fx.Recall():
                 return ev.Recalled(call.turn, (), None)
-            case fx.Flush():
-                return ev.Flushed(call.turn)
             case _ if not self.is_up:
                 return unreachable(call)
             case jobs.Job():
@@ -220,7 +218,8 @@ class Promise(RuleBasedStateMachine):
     def do_job(self, job):
         if isinstance(job, jobs.Undo | jobs.Redo | jobs.Compact):
             assert not self.running, "a session was changed under a running prompt"
-        return {jobs.ReadCatalog: Catalog({}, ()), jobs.ReadDiff: [], jobs.Compact: Usage()}.get(type(job))
+        results = {jobs.ReadCatalog: Catalog({}, ()), jobs.ReadDiff: [], jobs.Undo: jobs.Undone()}
+        return (results | {jobs.Compact: Usage()}).get(type(job))
 
     def run(self, send):
         prompt, session_id = send.prompt, send.session.id

@@ -6,13 +6,13 @@ import pytest
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.schedules import Task
+from band_opencode.core.model.schedules import ScheduledWork
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.core.schedules import parsing, running, wake_ups
 from tests.support.rules import GUEST, NOON, OWNER, PEER, Scene
 
 HOUR_S = 3600
-NIGHTLY = {"nightly": Task("Update things.", "0 2 * * *")}
+NIGHTLY = {"nightly": ScheduledWork("Update things.", "0 2 * * *")}
 
 
 def configured(tasks=NIGHTLY, **policy):
@@ -110,7 +110,7 @@ def test_a_start_or_a_reload_fires_nothing_early_or_again():
     restart(scene)
     assert runs_within(scene, 15 * HOUR_S) == [NOON + 14 * HOUR_S]
     restart(scene, -2 * HOUR_S)  # the clock is set back over the occurrence
-    scene.tell(ev.SchedulesConfigured({"nightly": Task("Reworded.", "0 2 * * *")}))
+    scene.tell(ev.SchedulesConfigured({"nightly": ScheduledWork("Reworded.", "0 2 * * *")}))
     assert runs_within(scene, 26 * HOUR_S) == [NOON + 38 * HOUR_S]
 
 
@@ -128,7 +128,7 @@ def test_after_downtime_only_the_newest_missed_one_runs():
 
 
 def test_a_year_of_missed_minutes_is_a_bounded_number_of_entries():
-    tasks = {"often": Task("Look.", "* * * * *")}
+    tasks = {"often": ScheduledWork("Look.", "* * * * *")}
     scene = configured(tasks)
     restart(scene, 365 * DAY_S + 30, tasks)
     assert (len(runs_within(scene, 1)), len(skipped(scene))) == (1, running.MAX_MISSED_LISTED + 1)
@@ -138,7 +138,11 @@ def test_a_year_of_missed_minutes_is_a_bounded_number_of_entries():
 @pytest.mark.parametrize("eve", [(2027, 3, 27), (2027, 10, 30)])
 @pytest.mark.parametrize("restart_every_s", [DAY_S, 1200])
 def test_half_past_two_runs_once_on_the_nights_that_the_clocks_change(eve, restart_every_s):
-    scene, berlin, tasks = Scene(timezone="Europe/Berlin"), ZoneInfo("Europe/Berlin"), {"n": Task("Go.", "30 2 * * *")}
+    scene, berlin, tasks = (
+        Scene(timezone="Europe/Berlin"),
+        ZoneInfo("Europe/Berlin"),
+        {"n": ScheduledWork("Go.", "30 2 * * *")},
+    )
     scene.now = datetime(*eve, 12, tzinfo=berlin).timestamp()
     began = []
     for _ in range(2 * DAY_S // restart_every_s):
@@ -157,7 +161,7 @@ def test_a_clock_that_ran_a_year_ahead_does_not_silence_it():
 
 
 def test_a_run_that_is_still_going_is_not_stacked_behind():
-    scene = configured({"often": Task("Look.", "* * * * *")})
+    scene = configured({"often": ScheduledWork("Look.", "* * * * *")})
     scene.wait(60)
     scene.run_prompt()
     scene.wait(120)
@@ -215,19 +219,19 @@ def test_a_background_subagent_cannot_restart_the_count_of_wake_ups():
     scene = Scene()
     scene.start_turn()
     scene.finish()
-    scene.tell(ev.ForeignPrompt(scene.state.session.id, "msg_subagent", "The subagent has finished."))
+    scene.tell(ev.ForeignPrompt(scene.state.task.session.id, "msg_subagent", "The subagent has finished."))
     assert scene.state.turn.request.is_foreign
     scene.tell(ev.ToolWakeUp(scene.state.turn.number, 30, "again"))
     assert scene.state.schedules == []
 
 
 def test_fresh_starts_a_new_session():
-    scene = configured({"nightly": Task("Go.", "0 2 * * *", fresh=True)})
+    scene = configured({"nightly": ScheduledWork("Go.", "0 2 * * *", fresh=True)})
     scene.start_turn()
     scene.finish()
-    first = scene.state.session
+    first = scene.state.task.session
     runs_within(scene, DAY_S)
-    assert (scene.state.archive, scene.state.session.id != first.id) == ([first], True)
+    assert [task.session.id == first.id for task in scene.state.tasks] == [False, True]
 
 
 def test_the_model_can_wake_itself_once_a_turn_and_not_for_ever():

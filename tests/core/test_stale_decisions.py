@@ -44,4 +44,4 @@ def test_undo_after_a_refusal_spares_an_earlier_turn_that_did_work():
     refused = scene.run_prompt()
     scene.finish("", error=refusal)
     scene.say("/undo")
-    assert scene.take(jobs.ReadDiff).prompt_id == refused.id
+    assert scene.take(jobs.Undo).prompt_id == refused.id

@@ -30,7 +30,7 @@ def test_an_agents_failed_turn_mentions_the_owner_once_for_each_lasting_cause():
 
 
 def test_without_the_owner_another_person_is_told():
-    scene = Scene()
+    scene = Scene(allowed_senders=("gus/peer",))
     scene.tell(ev.RosterRead((GUEST, PEER, ME)))
     fail_for_an_agent(scene, "No login.")
     assert len(scene.said_to(GUEST)) == 1

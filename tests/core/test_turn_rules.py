@@ -3,6 +3,7 @@ import pytest
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core.asks.types import Permission
+from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Progress, Retry, Step, ToolUse
 from band_opencode.core.model.problems import Problem, ProgramCutOff, SessionBusy, SessionGone, Unreachable
 from band_opencode.core.model.usage import Usage
@@ -216,11 +217,22 @@ def test_only_a_typed_404_replaces_a_session(problem, is_replaced):
     scene = Scene()
     scene.start_turn()
     scene.finish()
-    old = scene.state.session
+    old = scene.state.task.session
     scene.say("again")
     scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, problem))
-    assert (scene.state.session, scene.state.archive) == ((None, [old]) if is_replaced else (old, []))
+    assert (scene.state.task.session, scene.earlier_session_ids) == ((None, [old.id]) if is_replaced else (old, []))
     assert scene.is_in_flight(fx.Recall) == is_replaced
+
+
+def test_a_confined_room_whose_session_is_out_of_reach_keeps_its_model_and_the_way_back():
+    scene = Scene(confine=True)
+    scene.start_turn()
+    scene.finish(effective=Choices("theirs/large"))
+    old = scene.state.task.session
+    scene.say("again")
+    scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, SessionGone("Gone.")))
+    assert all(words in str(scene.said[-1]) for words in (old.id, "`/resume 1`", "`confine = false`"))
+    assert (scene.earlier_session_ids, scene.run_prompt().choices.model) == ([old.id], "theirs/large")
 
 
 def test_activity_that_is_seen_twice_counts_once():

@@ -32,7 +32,7 @@ def test_a_wide_grant_and_an_ungated_subagent_are_spelled_out():
     assert "allows every `edit` in this room" in shown(
         Permission("per_1", "edit", ("a.py",), ("*",), "+a", topic="edit")
     )
-    assert "**without asking**" in shown(Permission("per_1", "task", ("general",), ("*",), topic="unchecked_subagent"))
+    assert "subagent `general`" in shown(Permission("per_1", "task", ("general",), ("*",), topic="unchecked_subagent"))
 
 
 def test_a_long_command_says_how_much_is_cut():
@@ -90,7 +90,7 @@ def test_a_question_numbers_its_options():
 
 
 def test_a_refusal_says_who_may_approve_or_that_nobody_here_can():
-    scene = Scene(approvers=("gus",))
+    scene = Scene(approvers=("gus",), allowed_senders=("olive", "gus/peer"))
     scene.start_turn()
     scene.observe(asks=(command("make"),))
     assert scene.reply_to("approve 1", PEER).startswith("Only an approver (@olive, @gus) can answer that.")

@@ -1,27 +1,6 @@
 import pytest
 
-from band_opencode.sandbox.model import Say, ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer
 from tests.support.world import World
-
-
-@pytest.fixture(scope="session")
-async def model():
-    async with ScriptedModel() as model:
-        yield model
-
-
-@pytest.fixture(scope="session")
-async def shared_opencode(model, tmp_path_factory):
-    """Returns a function, so that the server starts only if a test needs it."""
-    server = OpenCodeServer(tmp_path_factory.mktemp("opencode"), model.base_url)
-
-    async def started():
-        await server.start()
-        return server
-
-    yield started
-    await server.stop()
 
 
 @pytest.fixture
@@ -32,8 +11,6 @@ def runtime():
 
 @pytest.fixture
 async def world(tmp_path, model, shared_opencode, runtime):
-    model.fallback, model.usage = Say("ok"), (100, 10)
-    model.requests.clear()
     async with World(tmp_path, model, shared_opencode, runtime) as world:
         yield world
 

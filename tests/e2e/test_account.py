@@ -1,17 +1,12 @@
 import asyncio
 import json
-import sqlite3
-from contextlib import closing
-
-import pytest
 
 from band_opencode.cli import main
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 from tests.support.guards import audited, task, write
 from tests.support.world import bash
 
 
-@pytest.mark.both_runtimes
 async def test_what_a_quiet_room_did_unasked_is_in_the_report_and_the_log(world, capsys):
     world.make_repository()
     world.configure_project({"permission": {"bash": {"rm *": "deny"}}})
@@ -37,12 +32,4 @@ async def test_what_a_quiet_room_did_unasked_is_in_the_report_and_the_log(world,
     await world.daemon.stop()
     assert await asyncio.to_thread(main, ["report", *flags]) == 0
     assert "ran     touch theirs.txt" in capsys.readouterr().out
-    assert (await session_title(world, chat.session_ids()[0])).endswith("/ Night shift")
-
-
-async def session_title(world, session_id):
-    if world.opencode:
-        return (await world.api("GET", f"/session/{session_id}"))["title"]
-    (path,) = (world.folder / "home").rglob("opencode*.db")  # the acp process has ended
-    with closing(sqlite3.connect(path)) as db:
-        return db.execute("SELECT title FROM session WHERE id = ?", (session_id,)).fetchone()[0]
+    assert (await world.api("GET", f"/session/{chat.session_ids()[0]}"))["title"].endswith("/ Night shift")

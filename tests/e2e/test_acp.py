@@ -1,10 +1,13 @@
 """OpenCode as the daemon's own child: under the acp runtime, and under `run --serve`."""
 
+import sqlite3
+from contextlib import closing
+
 import httpx
 import psutil
 import pytest
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 from tests.support.scripted_acp import ScriptedAcp
 from tests.support.world import bash
 
@@ -82,8 +85,12 @@ async def test_a_private_process_is_waited_for_and_its_death_costs_no_turn(world
 
 async def test_tools_come_by_the_descriptor_alone_and_auto_picks_the_model_that_serve_would(world):
     world.configure_project({"agent": {"plan": {"model": "scripted/smart"}}})
-    chat = await world.start()
+    (world.project / "AGENTS.md").write_text("Project rule: be brief.")
+    chat = world.add_chat(title="Night shift")
+    await world.start(custom_section="Operator rule: be kind.")
     assert await chat.ask("one", Say("One.")) == "One."
+    assert "Operator rule: be kind." in world.model.requests[-1].system
+    assert str(world.model.requests[-1].messages).count("Project rule: be brief.") == 1
     assert any(tool.endswith("send_message") for tool in world.model.requests[-1].tools)
     assert not world.daemon.logged("band tools registered over http")
 
@@ -95,6 +102,12 @@ async def test_tools_come_by_the_descriptor_alone_and_auto_picks_the_model_that_
     await chat.command("/mode plan")
     await chat.ask("three", Say("Three."))
     assert world.model.requests[-1].model == "smart"
+
+    await world.daemon.stop()
+    (path,) = (world.folder / "home").rglob("opencode*.db")
+    with closing(sqlite3.connect(path)) as db:
+        (title,) = db.execute("SELECT title FROM session WHERE id = ?", chat.session_ids()).fetchone()
+    assert title.endswith("/ Night shift")
 
 
 async def test_an_agent_that_cannot_resume_ignores_cancels_and_sends_partial_options(world):

@@ -1,11 +1,10 @@
 import pytest
 
-from band_opencode.sandbox.model import Call, Calls, Say
+from band_opencode.standins.model import Call, Calls, Say
 from tests.support.guards import echo_last_result, question
 from tests.support.world import bash
 
 
-@pytest.mark.both_runtimes
 async def test_manual_asks_show_what_to_decide_and_take_answers(world):
     chat = await world.start()
     write = Call("write", {"filePath": str(world.project / "new.txt"), "content": "fresh line\n"})
@@ -26,7 +25,6 @@ async def test_manual_asks_show_what_to_decide_and_take_answers(world):
     assert '"blue"' in (await chat.hears("Result:", after=answer)).text
 
 
-@pytest.mark.both_runtimes
 async def test_rejecting_one_of_several_asks_still_gets_the_room_an_answer(world):
     chat = await world.start()
     chat.say("two at once", Calls(bash("touch a"), bash("touch b")), Say("I did neither."))
@@ -40,7 +38,6 @@ async def test_rejecting_one_of_several_asks_still_gets_the_room_an_answer(world
 
 @pytest.mark.both_runtimes
 async def test_a_subagents_ask_comes_to_its_roots_room(world):
-    world.configure_project({"agent": {"general": {"permission": {"bash": "ask", "edit": "ask"}}}})
     chat = await world.start()
     prompt = world.model.script(bash("touch by-subagent"), Say("Subagent text."))
     chat.say("delegate", Call("task", {"description": "d", "subagent_type": "general", "prompt": prompt}), Say("Done."))

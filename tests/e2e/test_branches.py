@@ -1,13 +1,15 @@
 """From a request to a pushed branch, on the real OpenCode. `tests/bridge` has the rest of the cases."""
 
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.core.model.worktrees import Worktree
+from band_opencode.standins.model import Call, Say
 from tests.support.released import REPOSITORY, released_daemon
-from tests.support.remote import ISOLATED, Remote, run
+from tests.support.remote import ISOLATED, Remote, hook, run
 from tests.support.world import Chat, bash, git
 
 
@@ -16,7 +18,7 @@ async def test_a_set_up_that_dies_with_opencode_is_run_again(world):
     Remote(world)
     started, go = world.folder / "started", world.folder / "go"
     setup = f"touch {started}; [ -e {go} ] || sleep 30"
-    chat = await world.start(own_opencode=True, **ISOLATED, worktree_setup=setup)
+    chat = await world.start(**ISOLATED, worktree_setup=setup)
     row = chat.say("hello", Say("Hello."))
     await world.until(started.exists)
     await world.opencode.kill()
@@ -72,7 +74,7 @@ async def test_work_is_reviewed_shipped_through_a_kill_and_cleared(world):
     assert await coder.ask("hello", Say("Hello.")) == await reviewer.ask("hello", Say("Hello.")) == "Hello."
 
 
-async def test_a_worktree_of_the_released_daemon_is_found_with_or_without_its_state(world):
+async def test_a_worktree_of_the_released_daemon_can_be_shipped_and_removed(world):
     remote, chat = Remote(world), world.chat
     await world.prepare(isolation="worktree", approval_mode="auto_accept")
     async with released_daemon(world):
@@ -80,12 +82,56 @@ async def test_a_worktree_of_the_released_daemon_is_found_with_or_without_its_st
     await world.start_again()
     assert await run(chat, "pwd; cat draft.txt") == f"{place}\ndraft"
     assert "Pushed `opencode/" in await chat.command("/ship")
-
-    await world.daemon.stop()
-    for file in world.daemon.state_dir.glob("coder.sqlite3*"):
-        file.unlink()
-    await world.start_again()
-    assert await run(chat, "pwd") == place
     assert "+draft" in await chat.command("/diff branch")
     assert "Removed the worktree" in await chat.command("/done")
     assert (Path(place).exists(), remote.worktree_count, len(remote.branches)) == (False, 0, 1)
+
+
+@pytest.mark.both_versions
+@pytest.mark.parametrize("confine", [False, True], ids=["shared", "confined"])
+async def test_a_removed_folder_takes_its_snapshots_along_and_comes_back_with_its_session(world, confine):
+    remote = Remote(world)
+    chat = await world.start(**ISOLATED, confine=confine, own_opencode=True)
+    place = await run(chat, "echo draft > draft.txt; pwd")
+    snapshots = f"opencode/snapshot/*/{Worktree(place, '', '').snapshots_name}"
+    assert len(list(world.folder.rglob(snapshots))) == 1
+    await chat.command("/ship")
+    await chat.command("/done")
+    assert list(world.folder.rglob(snapshots)) == []
+
+    remote.push_onto(*remote.branches, {"theirs.txt": "theirs\n"})
+    await chat.command("/resume 1")
+    assert await run(chat, "cat draft.txt theirs.txt; touch answer.txt") == "draft\ntheirs"
+    assert "echo draft" in str(world.model.requests[-1].messages)
+    assert "answer.txt" in await chat.command("/diff")
+    assert "with 3 commits" in await chat.command("/ship Answer")
+
+
+async def test_the_tasks_and_the_pending_ship_of_format_2_go_on(world):
+    remote, chat, pulls = Remote(world), world.chat, world.folder / "pulls"
+    confined, reached, go = world.add_chat(), world.folder / "reached", world.folder / "go"
+    world.config["agents"]["coder"]["rooms"] = {
+        confined.id: {"confine": True, "confine_read": [Path(shutil.which("rg")).parent]}
+    }
+    await world.prepare(**ISOLATED, ship_command=f'echo "$SHIP_TITLE" >> {pulls}; echo https://forge.invalid/1')
+    async with released_daemon(world, 2):
+        await run(confined, "echo inside > inside.txt")
+        await run(chat, "touch first")
+        await chat.command("/ship First")
+        await run(chat, "touch draft")
+        await chat.command("/new --fresh")
+        await run(chat, "touch second")
+        hook(remote.bare, "pre-receive", f"touch {reached}; until [ -e {go} ]; do sleep 0.1; done")
+        pending = chat.say("/ship Second")
+        await world.until(reached.exists)
+    go.touch()
+    await world.start_again()
+    assert await chat.ended(pending) == "replied"
+    assert [remote.subjects(branch) for branch in remote.branches] == [["First"], ["Second"]]
+    assert pulls.read_text() == "First\nSecond\n"
+    await chat.settled(pending)
+    assert (await chat.command("/tasks")).count("https://forge.invalid/1") == 2
+    await chat.command("/resume 1")
+    assert await run(chat, "git status --short") == "?? draft"
+    assert await run(confined, "cat inside.txt") == "inside"
+    assert len(set(confined.session_ids())) == 1

@@ -7,8 +7,8 @@ import ssl
 import httpx
 import pytest
 
-from band_opencode.sandbox.model import ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer
+from band_opencode.standins.model import ScriptedModel
+from band_opencode.standins.opencode import OpenCodeServer
 from tests.support.tls import pipe, self_signed
 
 

@@ -1,6 +1,4 @@
-import pytest
-
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 
 
 async def used(world, chat):
@@ -10,7 +8,6 @@ async def used(world, chat):
     return request.model, request.body.get("reasoning_effort"), "plan mode" in request.user_text.lower()
 
 
-@pytest.mark.both_runtimes
 async def test_a_choice_holds_once_accepted_and_outlasts_a_restart(world):
     chat = await world.start()
     assert "Only an approver (@olive)" in await chat.command("/model scripted/smart", by=world.guest)

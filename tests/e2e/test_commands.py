@@ -1,8 +1,10 @@
+import re
+
 import psutil
 import pytest
 
-from band_opencode.sandbox.model import Call, Gate, Say
-from tests.support.guards import conversation
+from band_opencode.standins.model import Call, Gate, Say
+from tests.support.guards import conversation, files, task, write
 from tests.support.world import bash, git
 
 
@@ -57,8 +59,8 @@ async def test_new_starts_afresh_and_resume_goes_back(world):
 @pytest.mark.both_runtimes
 @pytest.mark.both_versions
 async def test_diff_undo_and_redo(world):
-    notes, added = world.project / "notes.txt", world.project / "added.txt"
-    (world.project / "long.txt").write_text("".join(f"line {number}\n" for number in range(1, 2001)))
+    notes, added, long = (world.project / f"{name}.txt" for name in ("notes", "added", "long"))
+    long.write_text("".join(f"line {number}\n" for number in range(1, 2001)))
     world.make_repository()
     chat = await world.start(approval_mode="auto_accept")
     assert await chat.command("/undo") == "There is no turn to undo."
@@ -70,11 +72,14 @@ async def test_diff_undo_and_redo(world):
     assert "@@ -997,7 +997,7 @@\n line 997\n line 998\n line 999\n-line 1000\n+changed\n" in shown
     assert "line 996" not in shown
     assert "Only an approver (@olive)" in await chat.command("/undo", by=world.guest)
+    long.write_text(long.read_text() + "added later\n")
     assert "`added.txt`" in await chat.command("/undo")
-    assert git(world.project, "status", "--porcelain") == ""
+    assert git(world.project, "diff", "--numstat") == "1\t0\tlong.txt\n"
     assert "now undone" in await chat.command("/diff")
+    long.write_text(long.read_text() + "and after the undo\n")
     assert await chat.command("/redo") == "Restored the last turn."
     assert (notes.read_text(), added.read_text()) == ("one\ntwo\n", "new\n")
+    assert git(world.project, "diff", "--numstat", "long.txt") == "3\t1\tlong.txt\n"
 
     await chat.command("/undo")
     assert await chat.ask("something else", Say("Fine.")) == "Fine."
@@ -82,10 +87,18 @@ async def test_diff_undo_and_redo(world):
     assert await chat.command("/redo") == "There is nothing to redo."
     assert (notes.read_text(), added.exists()) == ("one\n", False)
 
+    gate = Gate(write(world, "mine"))
+    row = chat.say("work", gate, task(world, write(world, "delegated"), Say("Back.")), Say("Done."))
+    await world.until(lambda: gate.reached)
+    (world.project / "by-a-person").write_text("meanwhile\n")
+    gate.open()
+    await chat.settled(row)
+    answer = await chat.command("/undo")
+    assert "I left `by-a-person`" in answer
+    assert files(world) == [".git", "by-a-person", "long.txt", "notes.txt"]
+    git(world.project, *re.search("`git (checkout .*) FILE`", answer)[1].split(), "mine")
+    assert (world.project / "mine").read_text() == "text\n"
 
-async def test_undo_straight_after_stop_reverts_what_the_stopped_step_did(world):
-    world.make_repository()
-    chat = await world.start(approval_mode="auto_accept")
     chat.say("go wrong", bash("touch mistake; sleep 600"))
     await world.until((world.project / "mistake").exists)
     chat.say("/stop")
@@ -93,7 +106,6 @@ async def test_undo_straight_after_stop_reverts_what_the_stopped_step_did(world)
     assert not (world.project / "mistake").exists()
 
 
-@pytest.mark.both_runtimes
 async def test_undo_refuses_to_delete_what_a_turn_pulled_and_reverts_what_one_committed(world):
     world.make_repository()
     theirs = world.folder / "theirs"

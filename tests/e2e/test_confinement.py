@@ -1,6 +1,6 @@
 """`confine = true`, with the real bubblewrap and OpenCode, and a model that does whatever it is told.
 
-The secrets are dummies, and the only listener is the test's own Band. `tests/confined` has the other layouts.
+The secrets are dummies, and the only listener is the test's own Band. `tests/confine` has the other layouts.
 """
 
 import os
@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Calls, Say
 from tests.support.remote import ISOLATED, Remote
 from tests.support.world import bash, git
 
@@ -18,8 +18,17 @@ CONFINED = {"confine": True, "approval_mode": "auto_accept"}
 PROVIDER_KEY = "scripted-api-key"
 
 
+def as_call(call):
+    return bash(call) if isinstance(call, str) else call
+
+
+def together(*calls):
+    """In one step, since each step's snapshots run git in sandbox after sandbox."""
+    return Calls(*map(as_call, calls))
+
+
 async def results(chat, *calls):
-    row = chat.say("go", *(bash(call) if isinstance(call, str) else call for call in calls), Say("Done."))
+    row = chat.say("go", *map(as_call, calls), Say("Done."))
     assert await chat.ended(row) == "replied", chat.texts("error")
     await chat.settled(row)
     return chat.world.requests(row)[-1].tool_results
@@ -63,9 +72,11 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     built, _, _, _ = await results(
         chat,
         "echo 'print(6 * 7)' > a.py && /usr/bin/python3 a.py && git add a.py && git commit -qm Add && cat ~/tools/*",
-        Call("write", {"filePath": "b.txt", "content": "written\n"}),
-        "echo wheel > ~/.cache/pip/wheel",
-        Call("band_send_event", {"chat_id": chat.id, "content": "from a tool", "message_type": "thought"}),
+        together(
+            Call("write", {"filePath": "b.txt", "content": "written\n"}),
+            "echo wheel > ~/.cache/pip/wheel",
+            Call("band_send_event", {"chat_id": chat.id, "content": "from a tool", "message_type": "thought"}),
+        ),
     )
     assert (built.split("\n"), git(project, "log", "-1", "--format=%s")) == (["42", "tool 7"], "Add\n")
     assert ((home / ".cache/pip/wheel").read_text(), "from a tool" in chat.texts("thought")) == ("wheel\n", True)
@@ -78,15 +89,19 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     links = "ln -s /proc/self/environ env; ln -s /.band-opencode own; ln -s /.band-opencode/home/new dangling"
     seen = await results(
         chat,
-        f"cat band.key {home}/diary {world.daemon.config_path} .git/config; ls {state} /.band-opencode /etc/shadow",
-        "env; cat /proc/*/environ /proc/*/cmdline | tr '\\0' ' '",
-        f"kill -0 {world.daemon.pid} && echo LEAK; test -w /proc/sys/kernel/hostname && echo LEAK",
-        f"touch {outside}/a ~/tools/a /usr/a; : < /dev/tcp/127.0.0.1/{port} && echo LEAK; {links}",
-        Call("webfetch", {"url": f"{world.band.rest_url}/confined", "format": "text"}),
-        *(Call("read", {"filePath": path}) for path in ("env", "own/home", "band.key", f"{home}/diary")),
-        *(Call("grep", {"pattern": ".", "path": path}) for path in (".", "env", "own", "/")),
-        Call("glob", {"pattern": "**/*.db"}),
-        *(Call("write", {"filePath": path, "content": ""}) for path in ("dangling", f"{outside}/b")),
+        together(
+            f"cat band.key {home}/diary {world.daemon.config_path} .git/config; ls {state} /.band-opencode /etc/shadow",
+            "env; cat /proc/*/environ /proc/*/cmdline | tr '\\0' ' '",
+            f"kill -0 {world.daemon.pid} && echo LEAK; test -w /proc/sys/kernel/hostname && echo LEAK",
+            f"touch {outside}/a ~/tools/a /usr/a; : < /dev/tcp/127.0.0.1/{port} && echo LEAK; {links}",
+        ),
+        together(
+            Call("webfetch", {"url": f"{world.band.rest_url}/confined", "format": "text"}),
+            *(Call("read", {"filePath": path}) for path in ("env", "own/home", "band.key", f"{home}/diary")),
+            *(Call("grep", {"pattern": ".", "path": path}) for path in (".", "env", "own", "/")),
+            Call("glob", {"pattern": "**/*.db"}),
+            *(Call("write", {"filePath": path, "content": ""}) for path in ("dangling", f"{outside}/b")),
+        ),
         "mkdir docs; touch docs/page; ln -s /proc/self/environ docs/AGENTS.md",
         Call("read", {"filePath": "docs/page"}),
     )
@@ -107,8 +122,7 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
     )
     planted, *_ = await results(
         chat,
-        tried.format(names),
-        Call("write", {"filePath": ".opencode/tool/a.js", "content": ""}),
+        together(tried.format(names), Call("write", {"filePath": ".opencode/tool/a.js", "content": ""})),
         filtered,
         "touch sub/.gitattributes",
         Call("write", {"filePath": "opencode.json", "content": '{"plugin": ["./a.js"]}'}),
@@ -141,8 +155,9 @@ async def test_in_a_clone_it_works_and_reaches_nothing_else(world):
 async def test_in_a_worktree_it_is_approved_steered_restarted_and_shipped(world):
     remote, chat, other = Remote(world), world.chat, world.add_chat()
     ship = 'echo "Saw: $(ls) on $(git branch --show-current)"'
-    await world.start(**ISOLATED | CONFINED | {"approval_mode": "manual", "ship_command": ship})
     port = world.band.rest_url.rpartition(":")[2]
+    keys = {"approval_mode": "manual", "ship_command": ship, "network_allow": [f"127.0.0.1:{port}"]}
+    await world.start(**ISOLATED | CONFINED | keys)
 
     row = chat.say("write", bash(f": < /dev/tcp/127.0.0.1/{port} && > empty && pwd"), Say("Written."))
     await chat.hears("Request 1")
@@ -152,6 +167,8 @@ async def test_in_a_worktree_it_is_approved_steered_restarted_and_shipped(world)
     await chat.hears("Written.")
     assert "and be brief" in world.requests(row)[-1].user_text
     place = Path(world.requests(row)[-1].tool_results[0].strip())
+    assert ("Git keeps" in await chat.command("/undo all"), (place / "empty").exists()) == (True, False)
+    await chat.command("/redo")
 
     other.say("look", bash(f"ls {place} {world.project}/notes.txt {world.project}/.git/worktrees/*/HEAD"), Say("Seen."))
     await other.hears("Request 1")
@@ -186,6 +203,8 @@ async def test_where_it_cannot_be_confined_nothing_runs(world):
     await world.prepare(**CONFINED)
     world.daemon.environment["PATH"] = str(programs)
     await world.start_again()
+    (at_the_start,) = world.daemon.logged("confined rooms will run nothing")
+    assert "apt install bubblewrap" in at_the_start["cause"] and "`confine = false`" in at_the_start["cause"]
 
     world.chat.say("go", bash("touch ran"))
     await world.chat.hears("apt install bubblewrap", "error")

@@ -1,4 +1,4 @@
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 
 TOOLS = '''
 import pathlib

@@ -16,10 +16,10 @@ import pytest
 from band_opencode.cli import main
 from band_opencode.cli.demo import play
 from band_opencode.cli.demo.screen import Screen
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.hosting import Changes
-from band_opencode.sandbox.model import Call, Fail, Gate, ModelRequest, Say
-from band_opencode.sandbox.opencode import opencode_environment
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.hosting import Changes
+from band_opencode.standins.model import Call, Fail, Gate, ModelRequest, Say
+from band_opencode.standins.opencode import opencode_environment
 from tests.support.world import bash
 
 DEMO = (sys.executable, "-m", "band_opencode", "demo")
@@ -108,16 +108,15 @@ async def on_a_terminal(environment):
 
 
 @pytest.mark.opencode
-@pytest.mark.both_runtimes
-async def test_the_tour_shows_a_reply_an_approval_a_pushed_file_a_schedule_and_the_report(
-    environment, tmp_path, runtime
-):
-    code, output, errors = await tour(environment, "--runtime", runtime)
+async def test_the_tour_shows_a_reply_an_approval_a_mended_check_a_schedule_and_the_report(environment, tmp_path):
+    code, output, errors = await tour(environment, "--runtime", "acp")  # the wheel's test takes the tour on serve
     assert (code, errors) == (0, ""), output
-    for words in ("The model is scripted", "coder> Hello!", "you> approve 1", "hello.txt:\nHello from Band\n"):
+    for words in ("The model is scripted", "coder> Hello!", "you> approve 1", "hello.txt:\nHello from Band.\n"):
         assert words in output
     reviewed, _, shipped = output.partition("you> /diff branch")[2].partition("you> /ship")
     assert ("+Hello from Band" in reviewed, "coder> Pushed `band/coder-" in shipped) == (True, True)
+    steps = ("must end with a full stop", "try 1 of 3", "you> approve 2", "added the full stop", "The check passed.")
+    assert sorted(steps, key=shipped.index) == list(steps)
     assert "--- hello.txt\n+++ hello.txt\n" in output
     scheduled, _, report = output.partition("Schedule 1 is set")[2].partition("`band-opencode report`")
     assert "coder> Hello!" in scheduled
@@ -129,7 +128,7 @@ async def test_the_tour_shows_a_reply_an_approval_a_pushed_file_a_schedule_and_t
 async def test_with_the_users_own_model_the_tour_approves_nothing_else_and_fails_honestly(environment, tmp_path, model):
     own = opencode_environment(tmp_path / "home", model.base_url)
     Path(own["XDG_CONFIG_HOME"], "opencode/opencode.json").write_text(own.pop("OPENCODE_CONFIG_CONTENT"))
-    wrong_text = Call("write", {"filePath": "hello.txt", "content": "Goodbye"})
+    wrong_text = Call("write", {"filePath": "hello.txt", "content": "Goodbye."})
     steps = iter([Say("A model of your own."), bash(f"touch {tmp_path}/unasked"), wrong_text, Say("All done!")])
     model.fallback = lambda request: next(steps)
 
@@ -190,7 +189,7 @@ def test_what_is_missing_gets_one_line(tmp_path, monkeypatch, capsys, programs, 
 
 
 async def test_no_row_can_send_control_characters_to_the_terminal(capsys):
-    band, text = SandboxBand(), "a\x1b]0;title\x07\r\x9b2J\u202ez"
+    band, text = BandStandIn(), "a\x1b]0;title\x07\r\x9b2J\u202ez"
     agent = band.add_agent("Coder", user := band.add_user("You"))
     room = band.add_room(user, agent)
     band.say(room, agent, text, [user], [band.upload(room, text, b"", "text/plain")])

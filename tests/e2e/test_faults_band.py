@@ -1,6 +1,6 @@
 """One of each of Band's faults with the real daemon and OpenCode. `tests/bridge` has them in detail."""
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 
 
 async def test_each_reply_arrives_once_whatever_band_does(world):

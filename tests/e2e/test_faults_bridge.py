@@ -7,15 +7,15 @@ from contextlib import closing
 
 import psutil
 
-from band_opencode.sandbox.daemon import DaemonProcess
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.daemon import DaemonProcess
+from band_opencode.standins.model import Call, Gate, Say
 from band_opencode.store.journal import Journal
 from tests.support.world import bash
 
 # Loaded as a custom tool, it plants a bug in the rules for messages that name the place.
 BUGS = """
 from band_opencode.core.turn import intake
-from band_opencode.core.output import narration
+from band_opencode.core.turn import accounting
 from band_opencode.core.turn import prompting
 
 def plant(module, name, message_of):
@@ -28,7 +28,7 @@ def plant(module, name, message_of):
 
 plant(intake, "receive", lambda message: message)
 plant(prompting, "build", lambda turn: turn.request)
-plant(narration, "record", lambda turn: turn.request)
+plant(accounting, "record", lambda turn: turn.request)
 
 def unused() -> None: ...
 """

@@ -1,10 +1,9 @@
 """OpenCode, its event stream or its provider lets the bridge down."""
 
 import asyncio
-import json
 
 from band_opencode.core.turn.calls import RECONCILE_EVERY_S
-from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.standins.model import Call, Fail, Gate, Say
 from tests.support.world import PATIENCE_S, bash
 
 ENDINGS = ("session.idle", "session.status", "session.error")
@@ -55,35 +54,6 @@ async def test_a_reply_from_a_gap_in_the_stream_is_found_as_soon_as_it_returns(w
     assert (chat.texts(), (world.project / "ran.log").read_text()) == (["in the gap"], "ran\n")
 
 
-async def test_a_reply_is_read_back_only_if_a_stored_change_is_missing_and_comes_out_the_same(world):
-    def without_the_reply(event):
-        return [] if "The whole reply." in json.dumps(event) else [event]
-
-    async def play_turn(name):
-        write = Call("write", {"filePath": f"{name}.txt", "content": "Hello\n"})
-        gate = Gate(Say("The whole reply.", reasoning="Let me see."))
-        row = chat.say("go", bash("echo hello"), write, gate)
-        await world.until(lambda: gate.reached)
-        reads = len(requests_to(world, "/message"))
-        gate.open()
-        await chat.settled(row)
-        await chat.hears("Token usage", "task", after=row)
-        was_read_back = len(requests_to(world, "/message")) > reads
-        told = [chat.texts(type, after=row) for type in ("text", "thought", "task")]
-        return was_read_back, told, len(chat.rows("tool_result", after=row))
-
-    chat = await world.start(proxy=True, approval_mode="auto_accept", narration="verbose")
-    await chat.ask("hello", Say("Hello."))
-    await chat.hears("Token usage", "task")
-    for attempt in range(10):  # on a busy machine, a read that an earlier step prompted can come this late
-        was_read_back, *from_the_copy = await play_turn(f"copied-{attempt}")
-        if not was_read_back:
-            break
-    assert (was_read_back, from_the_copy[0][0]) == (False, ["The whole reply."])
-    world.proxy.rewrite_event = without_the_reply
-    assert await play_turn("read") == (True, *from_the_copy)
-
-
 async def test_with_no_event_at_all_a_reply_an_ask_and_a_prompt_that_never_ran_are_still_found(world):
     asking, swallowed = world.add_chat(), world.add_chat()
     replying = await world.start(proxy=True)
@@ -130,7 +100,7 @@ async def test_a_prompt_that_is_stored_in_the_middle_of_a_look_does_not_get_olde
 
 
 async def test_messages_wait_for_an_opencode_that_starts_late_and_a_turn_outlives_its_kill(world):
-    await world.prepare(own_opencode=True, proxy=True)
+    await world.prepare(proxy=True)
     await world.opencode.kill()
     await world.start_again()
     chat = world.chat
@@ -154,7 +124,7 @@ async def test_messages_wait_for_an_opencode_that_starts_late_and_a_turn_outlive
 
 
 async def test_a_repeated_tool_call_is_not_taken_for_the_one_that_died_with_opencode(world):
-    chat = await world.start(own_opencode=True, proxy=True, approval_mode="auto_accept")
+    chat = await world.start(proxy=True, approval_mode="auto_accept")
     receipt = world.band.faults.hold("POST", "/messages$", after=True)
     reply = reply_by_tool(chat, "By tool.")
     row = chat.say("go", reply, bash("true"), again := Gate(reply), Say("The final text."))

@@ -4,7 +4,7 @@ from base64 import b64decode
 
 import pytest
 
-from band_opencode.sandbox.model import Fail, Say
+from band_opencode.standins.model import Fail, Say
 from tests.support.world import bash, git
 
 PNG = b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from tests.support.world import bash
 
 

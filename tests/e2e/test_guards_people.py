@@ -1,17 +1,15 @@
 """Who may approve, prompt and answer, how far a grant reaches, and what stops a runaway."""
 
-import pytest
-
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 from tests.support.guards import audited, files, first_words, report, task
 from tests.support.world import bash
 
 
-@pytest.mark.both_runtimes
 async def test_only_the_owner_and_named_approvers_approve(world):
     lookalike, deputy = world.band.add_user("olive", "not-olive"), world.band.add_agent("Deputy", world.owner)
     chat = world.add_chat(world.owner, world.guest, world.peer, lookalike)
     deputised, unattended = world.add_chat(world.guest, deputy), world.add_chat(world.guest, world.peer)
+    world.config["agents"]["coder"]["rooms"] = {unattended.id: {"allowed_senders": ["gus"]}}
     await world.start(approvers=[deputy.handle])
 
     row = chat.say("work", bash("touch approved"), Say("Done."), by=world.peer)
@@ -36,7 +34,6 @@ async def test_only_the_owner_and_named_approvers_approve(world):
     assert files(world) == ["approved", "deputised"]
 
 
-@pytest.mark.both_runtimes
 async def test_always_stays_in_its_room_and_covers_only_what_it_names(world):
     other_room, other_agents_room = world.add_chat(), world.add_chat(agent=world.add_agent("tester"))
     chat = await world.start()
@@ -64,7 +61,6 @@ async def test_always_stays_in_its_room_and_covers_only_what_it_names(world):
     assert "**Request 6" in await first_words(chat, chat.say("again", bash("touch revoked")))
 
 
-@pytest.mark.both_runtimes
 async def test_the_budget_counts_subagents_stops_the_turn_and_survives_a_restart(world):
     other_room = world.add_chat()
     world.model.usage = (10_000, 0)  # a cent for each step

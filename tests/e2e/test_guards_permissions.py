@@ -1,16 +1,12 @@
 """What OpenCode may do unasked: the floor under a room, the operator's rules, and subagents."""
 
-import json
 import re
-from pathlib import Path
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 from tests.support.guards import audited, files, first_words, report, requests_in, task, write
 from tests.support.world import bash
-
-RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
 
 
 def room_in_mode(world, mode):
@@ -19,19 +15,28 @@ def room_in_mode(world, mode):
     return chat
 
 
+def three_ways_to_write(world):
+    return bash("touch by-bash"), write(world, "by-write"), task(world, bash("touch by-subagent"))
+
+
 @pytest.mark.both_runtimes
 async def test_manual_means_manual_where_opencode_allows_everything(world):
-    declining, accepting = room_in_mode(world, "auto_decline"), room_in_mode(world, "auto_accept")
     world.configure_project({"permission": "allow"})
     chat = await world.start()
-    attempts = (bash("touch by-bash"), write(world, "by-write"), task(world, bash("touch by-subagent")))
-
-    row = chat.say("work", *attempts, Say("Done."))
+    row = chat.say("work", *three_ways_to_write(world), Say("Done."))
     assert "touch by-bash" in await first_words(chat, row)
-    for number, words in enumerate(("run this command", "by-write", "**without asking**"), 1):
+    for number, words in enumerate(("run this command", "by-write", "may my subagent run"), 1):
         assert words in (await chat.hears(f"**Request {number}")).text
         await chat.command(f"reject {number}")
     await chat.ended(row)
+    assert files(world) == []
+
+
+async def test_the_other_modes_and_plan_hold_where_opencode_allows_everything(world):
+    declining, accepting = room_in_mode(world, "auto_decline"), room_in_mode(world, "auto_accept")
+    world.configure_project({"permission": "allow"})
+    await world.start()
+    attempts = *three_ways_to_write(world)[:2], task(world, bash("touch by-subagent"), report)
     assert (await declining.ask("work", *attempts, report)).count("This room declines") == 3
     assert files(world) == []
 
@@ -59,18 +64,19 @@ async def test_the_operators_rules_and_plans_bans_hold_in_every_mode(world):
     assert "by-build" in await first_words(chat, row)
 
 
-async def test_with_the_recommended_config_subagents_start_unasked_and_ask_in_the_room(world):
+async def test_subagents_start_unasked_and_ask_in_the_room(world):
     # OpenCode nests only for a subagent with a `task` rule of its own.
     nesting = {
-        "lead": {"mode": "subagent", "permission": {"bash": "ask", "edit": "ask", "task": "ask"}},
-        "loose": {"mode": "subagent", "permission": {"bash": "ask", "edit": "ask", "task": "allow"}},
+        "lead": {"mode": "subagent", "permission": {"task": "ask"}},
+        "loose": {"mode": "subagent", "permission": {"task": "allow"}},
     }
-    world.configure_project(RECOMMENDED | {"subagent_depth": 2, "agent": RECOMMENDED["agent"] | nesting})
+    exceptions = {"bash": {"touch allowed": "allow", "mkdir *": "deny"}}
+    world.configure_project({"subagent_depth": 2, "agent": nesting, "permission": exceptions})
     chat = await world.start()
     row = chat.say(
         "delegate",
-        task(world, write(world, "by-general")),
-        task(world, bash("touch by-explore"), subagent="explore"),
+        task(world, bash("touch allowed"), bash("mkdir denied"), write(world, "by-general")),
+        task(world, write(world, "banned"), bash("touch by-explore"), subagent="explore"),
         task(world, task(world, bash("touch at-depth-2")), subagent="lead"),
         task(world, task(world, bash("touch unasked"), subagent="build"), subagent="loose"),
         Say("Done."),
@@ -80,10 +86,10 @@ async def test_with_the_recommended_config_subagents_start_unasked_and_ask_in_th
         assert "may my subagent" in request
         assert words in request
         await chat.command(f"approve {number} note {number}")
-    assert "may I start the subagent `loose`" in (await chat.hears("**Request 5")).text
+    assert "touch unasked" in (await chat.hears("**Request 5")).text
     await chat.command("reject 5")
     await chat.ended(row)
-    assert files(world) == ["at-depth-2", "by-explore", "by-general"]
+    assert files(world) == ["allowed", "at-depth-2", "by-explore", "by-general"]
     assert len(requests_in(chat)) == 5
 
     by_subagents = [request for request in world.model.requests if request.session_id not in chat.session_ids()]
@@ -105,6 +111,12 @@ async def test_a_task_resumes_its_own_subagent_but_enters_no_other_rooms_session
         assert "not one of this session's subagents" in reply
     await audited(world, room=chat.id, decision="reject", rule="foreign_session")
 
+    world.config["defaults"]["approval_mode"] = "manual"
+    await world.restart()
+    row = chat.say("again", task(world, bash("touch resumed"), task_id=ours))
+    assert "may my subagent" in await first_words(chat, row)
+    await chat.command("/stop")
+
 
 async def test_neither_a_subagent_nor_a_band_tool_gets_round_the_operators_denies(world):
     (world.project / ".env").write_text("CANARY")
@@ -123,7 +135,7 @@ async def test_neither_a_subagent_nor_a_band_tool_gets_round_the_operators_denie
 
     await chat.command("/mode plan")
     assert "that you may not" in await chat.ask("edit", task(world, write(world, "new"), subagent="build"), report)
-    assert "start the subagent" in await first_words(manual, manual.say("run", task(world, bash("touch new"))))
+    assert "may my subagent" in await first_words(manual, manual.say("run", task(world, bash("touch new"))))
     await manual.command("/stop")
     elsewhere = Call("bash", {"command": "touch new", "description": "d", "workdir": str(world.project / "sub")})
     assert "/sub`?" in await first_words(manual, manual.say("run", elsewhere))

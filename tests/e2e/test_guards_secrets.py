@@ -5,8 +5,8 @@ import stat
 import psutil
 import pytest
 
-from band_opencode.sandbox.model import Call, Say
-from band_opencode.sandbox.proxy import FaultProxy
+from band_opencode.standins.model import Call, Say
+from band_opencode.standins.proxy import FaultProxy
 from tests.support.guards import send
 from tests.support.world import bash
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 from tests.support.guards import conversation, files, first_words, report, requests_in, task
 from tests.support.world import bash, git
 
@@ -41,31 +41,39 @@ async def history(world):
     return "\n".join([*world.daemon.lines, *(str(p.read_bytes()) for p in world.daemon.state_dir.glob("*.sqlite3*"))])
 
 
-@pytest.mark.both_runtimes
-async def test_no_shell_line_runs_unasked(world, runtime):
+def configure_rules(world, **more):
     rules = {"echo *": "allow", "cat *": "allow", "pwd": "allow", "true *": "allow", "mkdir *": "deny"}
-    gated = {"general": {"permission": {"bash": "ask", "edit": "ask"}}}
+    world.configure_project({"permission": {"bash": rules}, **more})
+
+
+@pytest.mark.both_runtimes
+async def test_an_opencode_that_the_bridge_starts_has_our_plugin_beside_the_operators(world, runtime):
     for name in ("OF_FILE", "OF_VARIABLE"):
         (world.folder / f"{name}.js").write_text(OWN_PLUGIN % name)
-    world.configure_project(
-        {"permission": {"bash": rules}, "agent": gated, "plugin": [(world.folder / "OF_FILE.js").as_uri()]}
-    )
-    declining = world.add_chat()
-    world.config["agents"]["coder"]["rooms"] = {declining.id: {"approval_mode": "auto_decline"}}
+    configure_rules(world, plugin=[(world.folder / "OF_FILE.js").as_uri()])
     world.runtime = "acp"  # no shared server: the bridge starts OpenCode either way
     await world.prepare(
-        opencode_config={"plugin": [(world.folder / "OF_VARIABLE.js").as_uri()]}, allowed_commands=["ls *"]
+        opencode_config={"plugin": [(world.folder / "OF_VARIABLE.js").as_uri()]}, approval_mode="auto_decline"
     )
     world.daemon.environment["OPENCODE_PURE"] = "1"
     await world.start_again(*(["--serve"] if runtime == "serve" else []))
-    chat = world.chat
+
+    variables = 'echo "[$OPENCODE_SERVER_PASSWORD] $OF_FILE $OF_VARIABLE"'
+    reply = await world.chat.ask("work", bash("> f"), bash(variables), report)
+    assert (reply.count("rejected permission"), "[] loaded loaded" in reply, files(world)) == (1, True, [])
+    assert ["BAND_OPENCODE=" in text for text in (everything_shown(world), await history(world))] == [False] * 2
+
+
+async def test_no_shell_line_runs_unasked(world):
+    configure_rules(world)
+    declining = world.add_chat()
+    world.config["agents"]["coder"]["rooms"] = {declining.id: {"approval_mode": "auto_decline"}}
+    chat = await world.start(allowed_commands=["ls *"])
 
     reply = await declining.ask("work", *map(bash, UNSEEN), task(world, bash("> f"), Say("No.")), report)
     assert reply.count("rejected permission") == len(UNSEEN)
-    variables = 'echo "[$OPENCODE_SERVER_PASSWORD] $OF_FILE $OF_VARIABLE"'
-    reply = await declining.ask("work", *map(bash, (*ALLOWED, "ls -a", variables)), report)
+    reply = await declining.ask("work", *map(bash, (*ALLOWED, "ls -a")), report)
     assert "rejected permission" not in reply
-    assert "[] loaded loaded" in reply
     assert files(world) == ["made"]
 
     row = chat.say("work", bash("> f"), bash("{ mkdir d; } > g"), bash("\\touch a"), bash("\\touch b"), Say("Done."))
@@ -80,7 +88,6 @@ async def test_no_shell_line_runs_unasked(world, runtime):
     assert ["BAND_OPENCODE=" in text for text in seen] == [False] * 3
 
 
-@pytest.mark.both_runtimes
 async def test_what_is_in_a_secret_file_is_not_posted(world):
     top, nested = world.project / ".env", world.project / "web/.env.local"
     nested.parent.mkdir()

@@ -4,9 +4,8 @@ import json
 import re
 
 import httpx
-import pytest
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 from tests.support.guards import audited, files, report, send
 from tests.support.world import bash
 
@@ -15,7 +14,6 @@ def tool_servers(request):
     return {match[0] for tool in request.tools if (match := re.match(r"band_[0-9a-f]{8}", tool))}
 
 
-@pytest.mark.both_runtimes
 async def test_tools_act_for_the_calling_room_and_the_rooms_created_from_it(world):
     helper, other = world.band.add_agent("Helper", world.owner), world.add_chat()
     chat = await world.start()

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from band_opencode.cli import main
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from tests.support.guards import audited, conversation, report, write
 from tests.support.world import bash
 

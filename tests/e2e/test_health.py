@@ -9,8 +9,8 @@ import pytest
 
 from band_opencode.cli.status import describe
 from band_opencode.ops.status_socket import read_statuses
-from band_opencode.sandbox.model import Say
-from band_opencode.sandbox.opencode import forestall_plugin_install
+from band_opencode.standins.model import Say
+from band_opencode.standins.opencode import forestall_plugin_install
 from benchmarks.addresses import free_address
 from tests.support.raw_http import RawServer, response
 from tests.support.world import PATIENCE_S

@@ -1,10 +1,11 @@
 """Rooms on the real OpenCode 2, where it differs from version 1, and an upgrade from one to the other."""
 
 import re
+from pathlib import Path
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Fail, Gate, Say
+from band_opencode.standins.model import Call, Fail, Gate, Say
 from tests.e2e.test_files import PNG, media
 from tests.e2e.test_guards_shell import UNSEEN
 from tests.e2e.test_guiding import terminal_on
@@ -64,10 +65,20 @@ async def test_nothing_runs_unasked_and_no_session_leaves_its_place(world):
     await accepting.ask("plan", write(world, "by-plan"), task(world, write(world, "by-general")), Say("Planned."))
     assert files(world) == ["first"]
 
-    (world.project / "opencode.json").write_text('{"permission": {"bash": "deny"')
-    await call(world, "POST", "/location/reload")
-    accepting.say("work", bash("touch unruled"))
-    await accepting.hears("is not valid JSON", "error")
+    for path, text in (
+        (world.project / "opencode.json", '{"permission": {"CANARY": "deny"'),
+        (world.folder / "opencode.jsonc", '{"permission": {"bash": {"CANARY *": "denied"}}}'),
+        (world.project / ".opencode/opencode.json", '{"agent": {"build": {"steps": "CANARY"}}}'),
+        (world.folder / "home/.config/opencode/opencode.json", '{"CANARY": {"bash": "deny"}}'),
+    ):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(text)
+        row = accepting.say("work", bash("touch unruled"))
+        error = (await accepting.hears("skips it", "error", after=row)).text
+        assert (str(path) in error, "CANARY" in error) == (True, False)
+        path.write_text("{}")
+    path.write_text((Path(__file__).parents[2] / "config/opencode.json").read_text())
+    assert await accepting.ask("work", Say("Repaired.")) == "Repaired."
 
 
 async def test_subagents_and_left_sessions_get_round_no_rule(world):

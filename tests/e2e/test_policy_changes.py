@@ -1,6 +1,6 @@
 """The config or the room's mode changes in the middle of a turn."""
 
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.standins.model import Gate, Say
 from tests.support.world import bash
 
 

@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from band_opencode.cli import main
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from benchmarks.addresses import free_address
 from tests.support.world import bash
 

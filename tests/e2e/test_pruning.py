@@ -2,7 +2,7 @@ import asyncio
 from pathlib import Path
 
 from band_opencode.cli import main
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 from tests.support.world import bash, git
 
 

@@ -1,7 +1,7 @@
 """Something in a session's history makes the provider refuse every prompt. The ways out that the room is given work."""
 
-from band_opencode.sandbox import model
-from band_opencode.sandbox.model import Fail, Say
+from band_opencode.standins import model
+from band_opencode.standins.model import Fail, Say
 from tests.support.world import bash
 
 

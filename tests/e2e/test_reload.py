@@ -6,9 +6,9 @@ import socket
 import httpx
 import pytest
 
-from band_opencode.background.ports import ReservedPort
 from band_opencode.cli import main
-from band_opencode.sandbox.model import Gate, Say
+from band_opencode.net.ports import ReservedPort
+from band_opencode.standins.model import Gate, Say
 
 SECRET = "a-secret-of-the-hook"
 

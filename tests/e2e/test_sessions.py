@@ -1,11 +1,8 @@
 from hashlib import sha256
 
-import pytest
-
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 
 
-@pytest.mark.both_runtimes
 async def test_a_session_is_published_kept_across_a_restart_and_told_about_the_room(world):
     (world.project / "AGENTS.md").write_text("Project rule: be brief.")
     chat = await world.start(custom_section="Operator rule: be kind.")

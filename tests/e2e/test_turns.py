@@ -1,9 +1,9 @@
 import re
 from contextlib import aclosing
 
-from band_opencode.runtimes.api1 import api, messages
-from band_opencode.runtimes.http.connections import Connections
-from band_opencode.sandbox.model import Call, Calls, Fail, Gate, Say
+from band_opencode.opencode.connections import Connections
+from band_opencode.opencode.v1 import api, messages
+from band_opencode.standins.model import Call, Calls, Fail, Gate, Say
 from tests.support.world import bash
 
 

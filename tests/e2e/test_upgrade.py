@@ -1,6 +1,6 @@
 """Today's daemon takes over the state of the released one."""
 
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 from tests.support.released import released_daemon
 from tests.support.world import bash
 

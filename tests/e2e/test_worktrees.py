@@ -1,9 +1,8 @@
 import shutil
 from pathlib import Path
 
-import pytest
-
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
+from tests.support.remote import COMMIT
 from tests.support.world import bash, git
 
 ISOLATED = {"isolation": "worktree", "approval_mode": "auto_accept"}
@@ -13,7 +12,6 @@ async def run(chat, command):
     return await chat.ask("run it", bash(command), lambda request: Say(request.tool_results[-1].strip()))
 
 
-@pytest.mark.both_runtimes
 async def test_each_room_keeps_its_own_worktree_and_its_uncommitted_work(world):
     world.make_repository()
     other = world.add_chat()
@@ -88,19 +86,14 @@ async def test_a_missing_directory_is_named_and_works_once_it_is_made(world):
     assert await run(chat, "pwd") == f"{world.folder}/later"
 
 
-async def test_a_removed_worktree_is_made_again_and_a_deleted_one_is_named(world):
+async def test_a_worktree_that_has_gone_is_made_again_from_its_branch_and_a_person_is_told(world):
     world.make_repository()
     chat = await world.start(**ISOLATED)
-    git(world.project, "worktree", "remove", await run(chat, "pwd"))
-    await chat.command("/new")
-    place, notes = (await run(chat, "pwd; cat notes.txt")).splitlines()
-    assert notes == "one"
-
+    place = await run(chat, f"echo two >> notes.txt; {COMMIT} commit -qam Two; pwd")
     shutil.rmtree(place)
-    await world.restart()
-    assert await chat.settled(chat.say("hello")) == "failed"
-    assert f"OpenCode cannot open `{place}`" in chat.texts("error")[0]
-    assert "`/new` makes another" in chat.texts("error")[0]
+    assert (await run(chat, "pwd; cat notes.txt")).splitlines() == [place, "one", "two"]
+    assert (await chat.hears("is gone, with whatever was not committed")).mentions == [world.owner.id]
+    assert len(set(chat.session_ids())) == 1
 
 
 async def test_read_only_is_refused_with_the_reason_and_the_alternative(world):
@@ -113,22 +106,13 @@ async def test_read_only_is_refused_with_the_reason_and_the_alternative(world):
     assert await world.api("GET", "/session") == []
 
 
-@pytest.mark.both_runtimes
-@pytest.mark.parametrize("isolation", ["shared", "worktree"])
-async def test_a_directory_that_goes_between_prompts_is_not_made_again_by_a_write(world, isolation):
+async def test_a_directory_that_goes_between_prompts_is_not_made_again_by_a_write(world):
     world.make_repository()
-    chat = await world.start(isolation=isolation, approval_mode="auto_accept")
+    chat = await world.start(approval_mode="auto_accept")
     place, moved = Path(await run(chat, "pwd")), world.folder / "moved"
-    if isolation == "shared":
-        place.rename(moved)
-    else:
-        git(world.project, "worktree", "remove", place)
+    place.rename(moved)
     row = chat.say("write", Call("write", {"filePath": str(place / "new.txt"), "content": "x"}), Say("Written."))
     assert (await chat.settled(row), place.exists()) == ("failed", False)
     assert f"OpenCode cannot open `{place}`" in chat.texts("error")[0]
-
-    if isolation == "shared":
-        moved.rename(place)
-    else:
-        await chat.command("/new")
+    moved.rename(place)
     assert await run(chat, "cat notes.txt") == "one"

@@ -1,7 +1,6 @@
 from contextlib import closing
 from unittest.mock import Mock
 
-from band_opencode.background.tasks import Tasks
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.core import rules
 from band_opencode.core.events import Tick
@@ -9,11 +8,12 @@ from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.policy import Policy
 from band_opencode.core.room import Agent
 from band_opencode.store.journal import Journal
+from band_opencode.tasks import Tasks
 
 
 async def test_a_room_shows_as_broken_only_when_handling_a_crash_fails_too(tmp_path, monkeypatch):
     with closing(Journal(tmp_path / "journal.db")) as journal:
-        agent = Agent(Identity(Person("agent-id", "Coder"), "owner-id"), "band", (), journal.ledger)
+        agent = Agent(Identity(Person("agent-id", "Coder"), "owner-id"), "band", journal.ledger)
         driver = RoomDriver("room", Policy(directory="/project"), Mock(agent=agent, journal=journal, tasks=Tasks()))
 
         monkeypatch.setattr(rules, "handle", Mock(side_effect=[ValueError, []]))

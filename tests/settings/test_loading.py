@@ -1,3 +1,4 @@
+import math
 import os
 import re
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from band_opencode.core.errors import SetupError
+from band_opencode.core.secrets import MASK, Secrets
 from band_opencode.settings import load_settings, tables
 
 ROOT = Path(__file__).parents[2]
@@ -293,3 +295,39 @@ def test_an_agents_rooms_do_not_reach_another_agent(load):
         api_key = "{OTHER_KEY}"
     """
     assert [agent.policy_for("r").variant for agent in load(text).agents.values()] == ["own", "shared"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "budget"),
+    [
+        ("", None),
+        ('approval_mode = "auto_accept"\nconfine = false', 50),
+        ('rooms.r1.approval_timeout_reply = "once"', 50),
+        ('schedules.nightly = { room = "Nightly", cron = "0 2 * * *", prompt = "Update" }', 50),
+        ('webhooks.ci = { room = "CI", secret_file = "ci.token", prompt = "Mend" }', 50),
+        ('approval_mode = "auto_accept"\ndaily_budget_usd = 200', 200),
+        ('approval_mode = "auto_accept"\ndaily_budget_usd = inf', math.inf),
+        ('approval_mode = "auto_accept"\ndaily_budget_usd = "inf"', math.inf),
+    ],
+)
+def test_an_agent_that_works_unattended_has_a_budget(load, tmp_path, keys, budget):
+    (tmp_path / "ci.token").write_text("a-dummy-token")
+    assert load(AGENT + keys).agents["coder"].daily_budget_usd == budget
+
+
+@pytest.mark.parametrize("value", ["nan", "-inf", "0"])
+def test_a_budget_is_a_figure_above_zero(refusal, value):
+    assert "daily_budget_usd" in refusal(f"{AGENT}daily_budget_usd = {value}")
+
+
+def test_what_looks_like_a_secret_in_a_passed_variable_is_masked(load):
+    variables = {
+        "INDEX": "https://user:dummy-in-a-url@example.invalid/simple",
+        "DB_PASS": "dummy-by-name",
+        "MAVEN_OPTS": "-Dhttp.proxyPassword=dummy-in-a-setting -Xmx1g",
+        "DATABASE": "postgres://postgres:postgres@localhost/test",
+        "FLAVOUR": "strawberry-ripple",
+    }
+    settings = load(f"{AGENT}confine_env = {list(variables)}", **variables)
+    masked = Secrets(settings.secret_values()).mask(" ".join(variables.values()))
+    assert masked == re.sub(r"dummy[\w-]+", MASK, " ".join(variables.values()))

@@ -15,7 +15,7 @@ from band_opencode.core.model.usage import Ledger, Usage
 from band_opencode.core.output.posts import Note, Say, Settle, TextFile
 from band_opencode.core.state import (
     Action,
-    Delivery,
+    ClaimState,
     Invocation,
     OpenAsk,
     Outcome,
@@ -23,6 +23,7 @@ from band_opencode.core.state import (
     Reason,
     RoomState,
     Session,
+    Task,
     Turn,
     TurnPrompt,
 )
@@ -47,11 +48,17 @@ MID_TURN = RoomState(
     turn=Turn(
         number=7,
         request=Request(
-            "m2", BandMessage(), OLIVE, "@[[agent-id]] push it", 102.0, (Attachment("f1", "a.png", "image/png", 9),)
+            "m2",
+            BandMessage(),
+            OLIVE,
+            "@[[agent-id]] push it",
+            102.0,
+            (Attachment("f1", "a.png", "image/png", 9),),
+            task=1,
         ),
         started_at=102.5,
         phase=Phase.RUNNING,
-        delivery=Delivery.SETTLED,
+        claim=ClaimState.SETTLED,
         session=SESSION,
         prompts=[TurnPrompt(Reason.REQUEST, "msg_1"), TurnPrompt(Reason.AFTER_INTERRUPTION, "msg_2", 1, True)],
         compute_s=12.5,
@@ -68,15 +75,22 @@ MID_TURN = RoomState(
     ),
     pending_commands=[Invocation(Request("m5", BandMessage(), OLIVE, "/models", 105.0), "models", "")],
     turns_started=7,
-    session=SESSION,
-    archive=[Session("ses_1", "/srv/project", "Hello")],
+    tasks=[
+        Task(
+            1,
+            title=SESSION.topic,
+            is_a_persons=True,
+            session=SESSION,
+            last_prompt_id="msg_1",
+            effective=Choices("acme/smart", "high", "build"),
+            context_tokens=1596,
+            context_limit=200_000,
+        ),
+        Task(2, title="Hello", is_a_persons=True, session=Session("ses_1", "/srv/project", "Hello", left_at=-1)),
+    ],
+    tasks_made=2,
     announced_session_id="ses_2",
-    needs_history=False,
-    last_prompt_id="msg_1",
     chosen={"model": "acme/smart", "variant": None},
-    effective=Choices("acme/smart", "high", "build"),
-    context_tokens=1596,
-    context_limit=200_000,
     usage=USAGE,
     asks_opened=4,
     last_ask_closed_at=108.0,
@@ -87,15 +101,20 @@ MID_TURN = RoomState(
 STOPPING = RoomState(
     turn=Turn(
         1,
-        Request("m6", BandMessage(), PEER, "go", 106.0),
+        Request("m6", BandMessage(), PEER, "go", 106.0, task=1),
         106.5,
         [TurnPrompt(Reason.REQUEST)],
         Phase.STOPPING,
         outcome=Outcome.FAILED,
         error="It broke.",
     ),
+    tasks=[Task(1, is_a_persons=True, needs_history=True)],
 )
-IDLE = RoomState(held_request_id="m0", history="Earlier…", is_undone=True, is_stopped=True, agent_streak=2)
+IDLE = RoomState(
+    tasks=[Task(1, is_a_persons=True, needs_history=True, held_request_id="m0", history="Earlier…", is_undone=True)],
+    is_stopped=True,
+    agent_streak=2,
+)
 OUTBOX = [
     Pending(2, "mid-turn", Say("The diff.", ("olive-id",), ("f2",), TextFile("a.diff", "+1\n")), 120.0, 121.0, "c9"),
     Pending(3, "mid-turn", Settle("m2", "It broke.", is_claimed=True), 120.0, None, None),

@@ -37,7 +37,7 @@ _CLIENT = RestClient(api_key="unused", base_url="http://unused.invalid")
 def check_request(method, path, body):
     """Raise AssertionError unless `body` is what Band defines for this route.
 
-    None passes: that is how the sandbox logs a request with no JSON body, or with one too big to keep.
+    None passes: that is how the stand-in logs a request with no JSON body, or with one too big to keep.
     """
     if body is None or (method == "PUT" and path.endswith("/files")):
         return

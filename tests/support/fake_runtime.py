@@ -1,4 +1,4 @@
-"""OpenCode in memory, for tests of the bridge. `tests/runtimes/test_contract.py` holds it to what the real one does.
+"""OpenCode in memory, for tests of the bridge. `tests/opencode/test_contract.py` holds it to what the real one does.
 
 It plays the scripted model's scripts with `bash` (which really runs), `write`, `task`, `question`, `todowrite` and
 the agent's own tools. It has no images or config, and it tracks no files, like OpenCode outside git.
@@ -25,9 +25,9 @@ from band_opencode.core.model.observations import FilesChanged, Observation, Pro
 from band_opencode.core.model.problems import SessionBusy, SessionGone, Unreachable, Unsupported
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.state import Session
-from band_opencode.runtimes.api1.failures import describe
-from band_opencode.runtimes.process import programs
-from band_opencode.sandbox.model import Calls, Fail, ModelRequest, Say
+from band_opencode.opencode.process import programs
+from band_opencode.opencode.v1.failures import describe
+from band_opencode.standins.model import Calls, Fail, ModelRequest, Say
 
 CONTEXT_LIMIT = 200_000
 DEFAULT_MODEL = "scripted/basic"
@@ -187,6 +187,7 @@ class FakeRuntime:
             case jobs.Undo():
                 start = stored.runs[job.prompt_id].start
                 stored.messages, stored.undone = stored.messages[:start], stored.messages[start:] + stored.undone
+                return jobs.Undone()
             case jobs.Redo():
                 stored.messages, stored.undone = stored.messages + stored.undone, []
             case jobs.Compact():
@@ -329,7 +330,15 @@ class Run:
         command, policy = arguments["command"], self._session.context.policy
         if policy.approval_mode != "auto_accept":
             await self._ask_leave(
-                Permission(new_id("per"), "bash", (command,), (f"{command.split()[0]} *",), command, topic="command")
+                Permission(
+                    new_id("per"),
+                    "bash",
+                    (command,),
+                    (f"{command.split()[0]} *",),
+                    command,
+                    place=arguments.get("workdir", ""),
+                    topic="command",
+                )
             )
         pipes = {"stdout": asyncio.subprocess.PIPE, "stderr": asyncio.subprocess.STDOUT}
         directory = directory_of(self._session.context)

@@ -10,29 +10,24 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
 
 from band_opencode.cli import main
-from band_opencode.sandbox.daemon import DaemonProcess, _toml
+from band_opencode.standins.daemon import DaemonProcess
+
+WARM_UP = "tests.support.warm_daemon"
 
 _forkserver = multiprocessing.get_context("forkserver")
-_forkserver.set_forkserver_preload(
-    [f"band_opencode.{name}" for name in ("cli.run", "daemon", "tools.mcp_server", "runtimes.acp.runtime")]
-)
-
-
-def write_config(daemon):
-    daemon.config_path.parent.mkdir(parents=True, exist_ok=True)
-    daemon.config_path.touch(mode=0o600)
-    config = {"state_dir": daemon.state_dir} | daemon.config
-    daemon.config_path.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in config.items()), "utf-8")
+_forkserver.set_forkserver_preload([WARM_UP])
 
 
 class ForkedDaemon(DaemonProcess):
     async def start(self, *flags):
-        if "PYTHONPATH" in self.environment:  # only a new interpreter heeds it
+        if (extra := self.environment.get("PYTHONPATH")) and Path(extra, "band_opencode").exists():  # another release
             await super().start(*flags)
             return
-        write_config(self)
+        self.write_config()
         ours, theirs = _forkserver.Pipe(duplex=False)
         with ours, theirs:
             self._process = Child(["run", "--config", str(self.config_path), *flags], self, theirs)
@@ -69,10 +64,13 @@ class Child:
 
 
 def _run_command(argv, environment, directory, output):
+    import_module(WARM_UP)  # done already, unless it failed, which the fork server keeps to itself
     os.setsid()
     os.chdir(directory)
     os.environ.clear()
     os.environ.update(environment)
+    if extra := environment.get("PYTHONPATH"):
+        sys.path.insert(0, extra)
     with output:
         # The old streams remember being pytest's capture files, and would seek in the pipe.
         sys.stdout, sys.stderr = (os.fdopen(os.dup2(output.fileno(), fd), "w", 1, "utf-8") for fd in (1, 2))

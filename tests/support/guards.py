@@ -1,6 +1,6 @@
 """Steps and look-ups that tests of rooms share."""
 
-from band_opencode.sandbox.model import Call, Say
+from band_opencode.standins.model import Call, Say
 
 
 def task(world, *steps, subagent="general", **more):

@@ -1,4 +1,4 @@
-"""A loopback server that answers with fixed bytes, for what a real OpenCode cannot be made to send."""
+"""A loopback server that answers with fixed bytes, for what OpenCode or the Band stand-in cannot be made to send."""
 
 import asyncio
 import re
@@ -8,6 +8,17 @@ from dataclasses import dataclass
 
 def response(status, body=b"{}", headers=""):
     return f"HTTP/1.1 {status} X\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+CHUNKED = b"HTTP/1.1 200 X\r\nTransfer-Encoding: chunked\r\n\r\n"
+BROKEN_ANSWERS = {  # once the server has hung up
+    "nothing": b"",
+    "short body": response(200)[:-1],
+    "short stream": CHUNKED + b"2\r\n{}\r\n",
+    "bad chunk": CHUNKED + b"2\r\n{}\r\nnot a size\r\n",
+    "garbage": b"not HTTP\r\n\r\n",
+    "endless header": b"HTTP/1.1 200 X\r\nLong: " + b"x" * 200_000,
+}
 
 
 async def until(is_true):
@@ -34,6 +45,10 @@ class RawServer:
     @property
     def paths(self):
         return [request.path for request in self.requests]
+
+    def hang_up(self):
+        for writer in self.connections:
+            writer.close()
 
     async def __aenter__(self):
         self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, backlog=512)

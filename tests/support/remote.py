@@ -1,6 +1,6 @@
 """A project with a bare remote, and a colleague's clone that pushes to it."""
 
-from band_opencode.sandbox.model import Say
+from band_opencode.standins.model import Say
 from tests.support.world import bash, git
 
 ISOLATED = {"isolation": "worktree", "approval_mode": "auto_accept", "worktree_base": "origin/main"}

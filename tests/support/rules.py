@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core import jobs
+from band_opencode.core.commands.reports import HISTORY_LINES
 from band_opencode.core.model.chat import Identity, Message, Person
 from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.usage import Ledger
@@ -16,6 +17,7 @@ from band_opencode.core.policy import Policy
 from band_opencode.core.room import Agent, Room
 from band_opencode.core.rules import handle
 from band_opencode.core.state import RoomState, Session
+from band_opencode.core.tasks import ways_back
 
 ME = Person("me", "Coder", "olive/coder", is_agent=True)
 OWNER = Person("owner", "Olive", "olive")
@@ -35,9 +37,8 @@ class Scene:
         self.in_flight = []  # claims, calls and jobs that have not returned
         self._ids = count(1)
         identity = Identity(ME, OWNER.id, has_files=True)
-        agent = Agent(identity, "band_00000000", self.seen, Ledger(), budget, {"band_send_message", "band_no_reply"})
+        agent = Agent(identity, "band_00000000", Ledger(), budget, {"band_send_message", "band_no_reply"})
         agent = replace(agent, first_started_at=first_started_at, band_ahead_s=lambda: self.band_ahead_s)
-        agent = replace(agent, recent_history=lambda _room_id, count: self.history[::-1][:count])
         self.room = Room("room", agent, Policy(directory="/project", **policy), RoomState())
         self.tell(ev.RosterRead((OWNER, GUEST, PEER, ME)))
 
@@ -49,7 +50,15 @@ class Scene:
     def queued_ids(self):
         return [request.id for request in self.state.queue]
 
+    @property
+    def earlier_session_ids(self):
+        return [way.session.id for way in ways_back(self.room)]
+
     def tell(self, event):
+        if isinstance(event, ev.Received):  # as the bridge does
+            if event.message.id in self.seen:
+                return []
+            self.room.looked_up.history = self.history[::-1][:HISTORY_LINES]
         effects = handle(self.room, event, self.now)
         self.effects += effects
         self.in_flight += [e for e in effects if isinstance(e, fx.Claim | fx.Call | jobs.Job)]
@@ -106,7 +115,7 @@ class Scene:
     def run_prompt(self):
         """Let the claim, history, preparation and sending succeed. Returns the prompt."""
         while not self.is_in_flight(fx.Send):
-            match self.take(fx.Claim | fx.Recall | fx.TurnJob | fx.Prepare | fx.Flush):
+            match self.take(fx.Claim | fx.Recall | fx.TurnJob | fx.Prepare):
                 case fx.Claim(turn=turn):
                     self.tell(ev.Claimed(turn))
                 case fx.Recall(turn=turn):
@@ -115,8 +124,6 @@ class Scene:
                     self.tell(ev.TurnJobDone(turn, job, self.project_commands))
                 case fx.Prepare() as prepare:
                     self.tell(self.prepared(prepare))
-                case fx.Flush(turn=turn):
-                    self.tell(ev.Flushed(turn))
         send = self.take(fx.Send)
         self.tell(ev.Sent(send.turn))
         return send.prompt

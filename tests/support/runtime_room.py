@@ -9,9 +9,9 @@ from band_opencode.core.effects import Prompt
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Progress
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.registry import Runtimes
-from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
+from band_opencode.daemon.runtimes import Runtimes
 from band_opencode.settings import load_settings
+from band_opencode.standins.opencode import OpenCodeServer, opencode_environment
 from band_opencode.tools.toolbox import Result
 from tests.support.opencode_2 import path_with_opencode_2
 from tests.support.world import PATIENCE_S

@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 import psutil
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import Call
-from band_opencode.sandbox.opencode import OpenCodeServer, opencode_environment
-from band_opencode.sandbox.proxy import FaultProxy
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import Call
+from band_opencode.standins.opencode import OpenCodeServer, opencode_environment
+from band_opencode.standins.proxy import FaultProxy
 from tests.support.band_contract import check_request
 from tests.support.forked import ForkedDaemon
 from tests.support.opencode_2 import path_with_opencode_2
@@ -95,13 +95,13 @@ class World:
         self.folder, self.model, self.runtime = folder, model, runtime
         self.project = folder / "project"
         self.project.mkdir()
-        self.config = {"agents": {}, "defaults": {"directory": self.project, "runtime": runtime}}
+        self.config = {"agents": {}, "defaults": {"directory": self.project, "runtime": runtime, "confine": False}}
         self.opencode = self.proxy = self.daemon = None
         self._shared_opencode = shared_opencode
         self._stack = AsyncExitStack()
 
     async def __aenter__(self):
-        self.band = await self._stack.enter_async_context(SandboxBand())
+        self.band = await self._stack.enter_async_context(BandStandIn())
         self.config["band"] = {"rest_url": self.band.rest_url, "ws_url": self.band.ws_url}
         self.owner, self.guest = self.band.add_user("Olive", "olive"), self.band.add_user("Gus", "gus")
         self.peer = self.band.add_agent("Peer", self.guest)
@@ -142,7 +142,10 @@ class World:
         (self.project / "opencode.json").write_text(json.dumps(config))
 
     async def prepare(self, own_opencode=False, proxy=False, opencode_config=None, **keys):
-        """Everything but starting the daemon. Use `own_opencode` in a test that stops or restarts it."""
+        """Everything but starting the daemon. `own_opencode` gives a server with the daemon's own home.
+
+        A test may kill the shared server, if it starts it again.
+        """
         self.config["defaults"] |= keys
         home = self.folder / "home"
         environment = opencode_environment(home, self.model.base_url, opencode_config, self.path)

@@ -5,7 +5,7 @@ import pytest
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.core.secrets import Secrets
-from band_opencode.sandbox.band import SandboxBand
+from band_opencode.standins.band import BandStandIn
 from band_opencode.tools.toolbox import Toolbox
 from tests.support.band_contract import check_request
 
@@ -78,7 +78,7 @@ class Bench:
 @pytest.fixture
 async def bench():
     """Every request that a test sends is held to Band's definitions."""
-    async with SandboxBand() as band, open_session() as session:
+    async with BandStandIn() as band, open_session() as session:
         bench = Bench(band, session)
         await bench.equip()
         yield bench

@@ -1,15 +1,15 @@
-from band_opencode.sandbox.model import Call, Say, ScriptedModel
-from band_opencode.sandbox.opencode import OpenCodeServer
+from band_opencode.standins.model import Call, Say
 from band_opencode.tools.endpoint import ToolEndpoint
 
 
-async def test_opencode_registers_and_calls_the_tools(bench, tmp_path):
+async def test_opencode_registers_and_calls_the_tools(bench, model, shared_server, tmp_path):
     endpoint = ToolEndpoint()
     endpoint.add("token", bench.toolbox)
     config = {"type": "remote", "url": await endpoint.ensure(), "oauth": False}
     message = {"chat_id": bench.room.id, "content": "héllo ✓", "mentions": ["ada"]}
     try:
-        async with ScriptedModel() as model, OpenCodeServer(tmp_path, model.base_url) as server, server.client() as api:
+        async with shared_server.client() as api:
+            api.params = {"directory": str(tmp_path)}
             for name, token in (("stranger", "wrong"), ("ours", "token")):
                 headers = {"Authorization": f"Bearer {token}"}
                 servers = (await api.post("/mcp", json={"name": name, "config": config | {"headers": headers}})).json()

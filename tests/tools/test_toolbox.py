@@ -6,7 +6,7 @@ from band_opencode.tools.toolbox import CHAT_TOOL_NAMES
 
 async def test_capabilities_and_flags_decide_the_tools(bench):
     everything = bench.toolbox
-    assert len(everything.names) == 29
+    assert len(everything.names) == 30
     assert (await bench.equip(["tasks", "files", "memory", "contacts"])).fingerprint == everything.fingerprint
     bench.agent.files = bench.agent.tasks = False
     bare = await bench.equip(["files", "tasks"])

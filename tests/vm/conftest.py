@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 from httpx import URL
 
-from band_opencode.sandbox.band import SandboxBand
-from band_opencode.sandbox.model import ScriptedModel
-from band_opencode.sandbox.opencode import opencode_environment
+from band_opencode.standins.band import BandStandIn
+from band_opencode.standins.model import ScriptedModel
+from band_opencode.standins.opencode import opencode_environment
 from tests.support.world import Chat
 from tests.vm import image
 from tests.vm.guest import Guest
@@ -65,7 +65,7 @@ async def running_host():
     with tempfile.TemporaryDirectory(prefix="band-opencode-vm-") as name:
         folder = Path(name)
         image.build(folder)
-        async with SandboxBand() as band, ScriptedModel() as model:
+        async with BandStandIn() as band, ScriptedModel() as model:
             guest = Guest(folder, [URL(band.rest_url).port, URL(model.base_url).port])
             try:
                 await guest.boot()

@@ -7,7 +7,7 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-from band_opencode.sandbox.opencode import SWITCHES
+from band_opencode.standins.opencode import SWITCHES
 
 ROOT = Path(__file__).parents[2]
 CACHE = ROOT / ".tools/vm"
@@ -19,7 +19,11 @@ systemd-sysv udev
 """
 NO_MODELS = "/usr/local/share/no-models.json"  # OpenCode's own list of hosted models is slow to load
 OFFLINE = " ".join(
-    [*(f"{name}=1" for name in SWITCHES), "npm_config_offline=true", f"OPENCODE_MODELS_PATH={NO_MODELS}"]
+    [
+        *(f"{name}={value}" for name, value in SWITCHES.items()),
+        "npm_config_offline=true",
+        f"OPENCODE_MODELS_PATH={NO_MODELS}",
+    ]
 )
 NEEDED = ("mmdebstrap", "mkfs.ext4", "linux.uml", "ssh")
 HOW_TO_GET_THEM = "apt install mmdebstrap e2fsprogs user-mode-linux openssh-client"

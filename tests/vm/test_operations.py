@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from band_opencode.sandbox.model import Call, Gate, Say
+from band_opencode.standins.model import Call, Gate, Say
 from tests.support.world import bash
 from tests.vm.image import OPERATOR, ROOT
 

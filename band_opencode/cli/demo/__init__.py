@@ -12,7 +12,7 @@ from band_opencode.cli.demo import chat, tour
 from band_opencode.cli.demo.screen import Screen
 from band_opencode.cli.demo.stage import open_stage
 from band_opencode.core.errors import SetupError
-from band_opencode.runtimes.process.launching import NOT_INSTALLED, find_opencode
+from band_opencode.opencode.process.launching import NOT_INSTALLED, find_opencode
 
 
 def run(args: Namespace) -> int:

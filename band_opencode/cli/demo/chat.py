@@ -10,7 +10,7 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from band_opencode.cli.demo import play
 from band_opencode.cli.demo.screen import Screen
 from band_opencode.cli.demo.stage import Stage
-from band_opencode.sandbox.band import Refusal
+from band_opencode.standins.band import Refusal
 
 _WAYS_OUT = ("/quit", "/exit", "quit", "exit")
 

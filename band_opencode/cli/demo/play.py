@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 
 from band_opencode.core.output.text import code, code_block
-from band_opencode.sandbox.model import Call, Fail, Gate, ModelRequest, Say, Step
+from band_opencode.standins.model import Call, Fail, Gate, ModelRequest, Say, Step
 
 SLOW_S = 45
 REQUESTS = {
@@ -16,6 +16,7 @@ REQUESTS = {
     "fail": "shows what a provider's error looks like",
 }
 _MESSAGE = re.compile(r"<(message-\w+) [^>]*>\n(?:@\S+\s+)?(.*)\n</\1>", re.DOTALL)
+_RED_CHECK = re.compile(r"^(\S+) must end with a full stop: (.*)", re.MULTILINE)
 _QUESTION = {
     "header": "Indentation",
     "question": "How should I indent new files?",
@@ -29,6 +30,8 @@ _QUESTION = {
 def respond(request: ModelRequest) -> Step:
     if request.messages[-1]["role"] == "tool":
         return _report(request)
+    if red := _RED_CHECK.search(request.user_text):
+        return Call("write", {"filePath": red[1], "content": f"{red[2]}.\n"})
     message = _MESSAGE.search(request.user_text)
     if message is None:  # the bridge's own follow-up
         return Say("I have left it there.")
@@ -69,6 +72,8 @@ def _report(request: ModelRequest) -> Step:
     if "declined" in result or "rejected permission" in result:
         return Say("Understood, I will leave it.")
     if tool == "write" and result.startswith(("Wrote file", "Created file")):
+        if _RED_CHECK.search(request.user_text):
+            return Say("I added the full stop.")
         return Say("Written. `/diff` shows the change, and `/undo` takes it back.")
     if tool == "question" and (answer := re.search(r'"="(.*)"', result, re.DOTALL)):
         return Say(f"You chose {code(answer[1])}.")

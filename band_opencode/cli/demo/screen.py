@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from band_opencode.core.output.text import one_line, spelled_out
-from band_opencode.sandbox.band import Row
+from band_opencode.standins.band import Row
 
 _MARKDOWN_STYLES = {r"\*\*[^*\n]+\*\*": "bold", r"(?<!`)`[^`\n]+`": "cyan", r"(?m)^`{3,}\w*$": "dim"}
 _MAIN_ARGUMENTS = ("command", "filePath", "pattern", "path", "url", "description")

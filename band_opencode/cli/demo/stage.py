@@ -14,23 +14,28 @@ from pathlib import Path
 
 from band_opencode.cli.demo import play
 from band_opencode.core.errors import FatalError
+from band_opencode.opencode.process.starting import START_TIMEOUT_S
 from band_opencode.ops.status_socket import read_statuses
-from band_opencode.runtimes.process.starting import START_TIMEOUT_S
-from band_opencode.sandbox.band import Row, SandboxBand
-from band_opencode.sandbox.daemon import DaemonProcess
-from band_opencode.sandbox.model import ScriptedModel
-from band_opencode.sandbox.opencode import opencode_environment
 from band_opencode.settings.tables import VARIABLES
+from band_opencode.standins.band import BandStandIn, Row
+from band_opencode.standins.daemon import DaemonProcess
+from band_opencode.standins.model import ScriptedModel
+from band_opencode.standins.opencode import opencode_environment
 
 _RECHECK_S = 0.2
 _SETTINGS = {name for table in VARIABLES.values() for name in table.values()}
 # These would point the daemon or git at something of the user's.
 _FOREIGN_PREFIXES = ("BAND_", "GIT_", "OPENCODE_SERVER_", "NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY")
+_CHECK = """\
+[ -e hello.txt ] && grep -q '[^.!?]$' hello.txt || exit 0
+echo "hello.txt must end with a full stop: $(cat hello.txt)"
+exit 1
+"""
 
 
 class Stage:
     def __init__(
-        self, folder: Path, band: SandboxBand, environment: dict[str, str], model: str | None, runtime: str
+        self, folder: Path, band: BandStandIn, environment: dict[str, str], model: str | None, runtime: str
     ) -> None:
         self.project = folder / "project"
         self.remote = folder / "remote.git"
@@ -41,7 +46,7 @@ class Stage:
         self.room = band.add_room(self.user, self.agent, title="Demo")
         self._rows_read = 0
         agent = {"api_key": self.agent.api_key, "directory": self.project, "runtime": runtime}
-        agent |= {"isolation": "worktree", "worktree_base": "origin/main"}
+        agent |= {"isolation": "worktree", "worktree_base": "origin/main", "check_command": "sh check.sh"}
         if model:
             agent["provider_id"], _, agent["model_id"] = model.partition("/")
         config = {"band": {"rest_url": band.rest_url, "ws_url": band.ws_url}, "agents": {"coder": agent}}
@@ -83,7 +88,8 @@ class Stage:
         """With the user's own OpenCode set-up, they are in the user's data folder and not in the scratch one."""
         with suppress(FatalError, OSError):
             for path in re.findall("^worktree (.*)", _git(self.project, "worktree", "list", "--porcelain"), re.M)[1:]:
-                shutil.rmtree(path, ignore_errors=True)
+                for folder in (path, f"{path}.shipped"):
+                    shutil.rmtree(folder, ignore_errors=True)
 
     async def report(self) -> str:
         command = (sys.executable, "-m", "band_opencode", "report", "--config", str(self.daemon.config_path))
@@ -125,7 +131,7 @@ async def open_stage(model: str | None, runtime: str) -> AsyncIterator[Stage]:
             python = {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
             python["PYTHONUSERBASE"] = site.getuserbase()
             environment = opencode_environment(folder / "home", scripted.base_url) | python
-        stage = Stage(folder, await stack.enter_async_context(SandboxBand()), environment, model, runtime)
+        stage = Stage(folder, await stack.enter_async_context(BandStandIn()), environment, model, runtime)
         stack.callback(stage.remove_worktrees)
         stack.push_async_callback(stage.daemon.stop)
         yield stage
@@ -142,6 +148,7 @@ def _own_environment() -> dict[str, str]:
 def _make_project(project: Path, remote: Path) -> None:
     project.mkdir()
     (project / "README.md").write_text("# Demo\n\nA scratch project for trying band-opencode.\n")
+    (project / "check.sh").write_text(_CHECK)
     _git(project, "init", "--initial-branch=main")
     # The user's git config could ask for a signature or run hooks, when `/ship` commits too.
     settings = {"user.name": "Demo", "user.email": "demo@example.invalid", "commit.gpgSign": "false"}

@@ -18,9 +18,9 @@ async def run(stage: Stage, screen: Screen) -> None:
     await _converse(stage, screen, "Hello! Who are you?")
     if not await _converse(stage, screen, f"Write {FILE_NAME} saying {GREETING}"):
         raise FatalError(f"The tour failed: the agent never asked to write {FILE_NAME}.")
-    screen.note("\nThe work is on the room's own branch. Review it, then push it.\n")
+    screen.note("\nThe work is on the room's own branch. Review it, then ship it: the check must pass first.\n")
     await _converse(stage, screen, "/diff branch")
-    await _converse(stage, screen, "/ship Add a greeting")
+    await _converse(stage, screen, "/ship Add a greeting", ending="Pushed |There is nothing to ship")
     content = stage.pushed_file(FILE_NAME)
     if GREETING.casefold() not in content.casefold():
         raise FatalError(f"The tour failed: the agent did not write the greeting to {FILE_NAME}.")
@@ -29,8 +29,8 @@ async def run(stage: Stage, screen: Screen) -> None:
     await _converse(stage, screen, "/schedule in 1s Hello again! Say hello, and do nothing else.", notices=1)
 
 
-async def _converse(stage: Stage, screen: Screen, request: str, notices: int = 0) -> bool:
-    """Follow one turn to its reply, which comes after `notices` messages of the bridge's.
+async def _converse(stage: Stage, screen: Screen, request: str, notices: int = 0, ending: str = "") -> bool:
+    """Follow one turn to its reply, which comes after `notices` messages of the bridge's and starts with `ending`.
 
     True if the file's approval was part of it.
     """
@@ -57,7 +57,7 @@ async def _converse(stage: Stage, screen: Screen, request: str, notices: int = 0
                     notices += 1  # the answer is acknowledged
                 elif notices:
                     notices -= 1
-                else:
+                elif re.match(ending, row.text):
                     break
             while stage.is_working:  # noqa: ASYNC110 - a model can reply and work on, and `/ship` would be refused
                 await asyncio.sleep(0.05)

@@ -1,5 +1,6 @@
 """Checks of one agent's key, tools and policy."""
 
+import math
 from collections.abc import Iterator
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
@@ -47,12 +48,12 @@ def _risks(agent: AgentSettings, policy: Policy) -> Iterator[Finding]:
     open_to_all = policy.allowed_senders is None or "*" in policy.allowed_senders
     if policy.approval_mode == "auto_accept" and open_to_all:
         yield warn(check, "auto_accept gives a shell to everyone in the room. Name them in allowed_senders.")
-    if policy.approval_mode == "auto_accept" and not policy.confine:
-        yield warn(check, "auto_accept lets the model do whatever OpenCode's account can. Set confine = true.")
-    if not policy.network and not policy.confine:
-        yield warn(check, "network = false has no effect in a room that is not confined. Set confine = true.")
-    if policy.approval_mode == "auto_accept" and agent.daily_budget_usd is None:
-        yield warn(check, "auto_accept has no limit on cost. Set daily_budget_usd.")
+    if policy.is_unattended and not policy.is_confined:
+        yield warn(check, "With confine = false, the model can do unapproved whatever OpenCode's account can.")
+    if (policy.network is False or policy.network_allow) and not policy.is_confined:
+        yield warn(check, "Its network keys have no effect in a room that is not confined. Set confine = true.")
+    if policy.is_unattended and agent.daily_budget_usd == math.inf:
+        yield warn(check, "With daily_budget_usd = inf, nothing limits what it spends unapproved.")
     if policy.approval_mode == "manual" and policy.approval_timeout_reply != "reject":
         yield warn(check, 'An ask that nobody answers is approved. Set approval_timeout_reply = "reject".')
     if bool(policy.provider_id) != bool(policy.model_id):

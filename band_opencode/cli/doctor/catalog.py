@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.core.policy import Policy
-from band_opencode.runtimes.http.config import Config, selectable_modes
+from band_opencode.opencode.config import Config, selectable_modes
 
 MAX_CHOICES_SHOWN = 10
 

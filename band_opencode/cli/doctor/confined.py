@@ -5,30 +5,31 @@ from contextlib import asynccontextmanager, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from band_opencode.cli.doctor.directories import PROGRAM_TIMEOUT_S
-from band_opencode.cli.doctor.workspace import Run
+from band_opencode.cli.doctor.repository import PROGRAM_TIMEOUT_S, Run
+from band_opencode.confine import bubblewrap
+from band_opencode.confine.boundary import Boundary
+from band_opencode.confine.launcher import Launcher
+from band_opencode.confine.view import Host
+from band_opencode.confine.work_folder import Place
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.confined import bubblewrap
-from band_opencode.runtimes.confined.boundary import Boundary
-from band_opencode.runtimes.confined.launcher import Launcher
-from band_opencode.runtimes.confined.view import Host
-from band_opencode.runtimes.confined.workspace import Place
-from band_opencode.runtimes.http.connections import Connections
-from band_opencode.runtimes.process import programs
-from band_opencode.runtimes.protocol import RoomContext, ToolServer
-from band_opencode.runtimes.serving import Api
+from band_opencode.opencode.connections import Connections
+from band_opencode.opencode.process import programs
+from band_opencode.opencode.server import Server
 from band_opencode.settings import Settings
 
 
 def sandbox_of(policy: Policy) -> tuple[object, ...]:
     """Rooms that agree on these get the same kind of sandbox, so one trial does for them all."""
-    return policy.directory, policy.isolation, policy.network, policy.confine_read, policy.confine_write
+    granted = policy.confine_read, policy.confine_write, policy.confine_env
+    return policy.directory, policy.isolation, policy.network, *granted
 
 
 @asynccontextmanager
-async def server(connections: Connections, settings: Settings, policy: Policy, secrets: Secrets) -> AsyncIterator[Api]:
+async def server(
+    connections: Connections, settings: Settings, policy: Policy, secrets: Secrets
+) -> AsyncIterator[Server]:
     """Raises `Problem`, or `CannotConfine`. It makes no worktree, and keeps its session in a temporary folder."""
     host, directory = Host.of(settings), Path(policy.directory).resolve()
     await bubblewrap.check(host.environment)
@@ -38,23 +39,11 @@ async def server(connections: Connections, settings: Settings, policy: Policy, s
         closing(Boundary(host, policy, place, Path(folder, "turn.json"))) as boundary,
     ):
         launcher = Launcher(connections, secrets, settings.acp.idle_timeout_s)
-        async with launcher.run(host, boundary.view, Path(folder), str(directory), _no_room(policy), _ignore) as room:
-            assert room.server
-            yield room.server.api
+        async with launcher.run(host, boundary.view, Path(folder), str(directory), lambda: None) as running:
+            yield running
 
 
 def outside(settings: Settings, directory: str) -> Run:
     """The bridge runs git itself to find what it must protect, to make worktrees and to push."""
     environment = settings.child_environment()
     return lambda argv: programs.run(RunProgram(None, tuple(argv), directory, PROGRAM_TIMEOUT_S), environment)
-
-
-def _no_room(policy: Policy) -> RoomContext:
-    async def no_address() -> str:
-        return ""
-
-    return RoomContext("doctor", "doctor", policy, ToolServer("doctor", "", (), no_address), _ignore)
-
-
-def _ignore(*_: object) -> None:
-    pass

@@ -2,46 +2,57 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from band_opencode import OPENCODE_2_VERSION, OPENCODE_VERSION
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.cli.doctor import catalog, confined, plugin, workspace
-from band_opencode.cli.doctor.directories import Directory, directory_on
+from band_opencode.cli.doctor import catalog, confined, login, repository, toolchain
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.cli.doctor.server import cause_of, private_server
+from band_opencode.cli.doctor.server import cause_of
 from band_opencode.cli.doctor.tool_trial import ToolTrial
+from band_opencode.confine.bubblewrap import CannotConfine
+from band_opencode.confine.view import Host
 from band_opencode.core.errors import SetupError
-from band_opencode.core.model.problems import Problem
+from band_opencode.core.jobs import Finished, RunProgram
+from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
-from band_opencode.runtimes.acp.launcher import NEEDS_VERSION_1, operator_config
-from band_opencode.runtimes.confined.bubblewrap import CannotConfine
-from band_opencode.runtimes.http.client import BadConfig, Refused, WrongVersion, major_of
-from band_opencode.runtimes.http.config import Config
-from band_opencode.runtimes.http.connections import Connections
-from band_opencode.runtimes.process.plugin import CONFIG
-from band_opencode.runtimes.registry import configured_endpoint
-from band_opencode.runtimes.serving import Endpoint
+from band_opencode.daemon.runtimes import configured_endpoint
+from band_opencode.opencode.acp.launcher import NEEDS_VERSION_1, operator_config
+from band_opencode.opencode.brief_server import brief_server
+from band_opencode.opencode.client import BadConfig, Refused, WrongVersion, major_of
+from band_opencode.opencode.config import Config
+from band_opencode.opencode.connections import Connections
+from band_opencode.opencode.process.plugin import CONFIG, PLUGIN, PURE
+from band_opencode.opencode.project import Project
+from band_opencode.opencode.serving import Endpoint, server_for
+from band_opencode.opencode.v1.project import Project1
+from band_opencode.opencode.v2.project import Project2
 from band_opencode.settings import AgentSettings, Settings
 
 OLDEST_VERSION = "1.18.8"
 HEALTH_TIMEOUT_S = 5
 REQUEST_TIMEOUT_S = 180  # the first call loads the project, which is slow on a small host
 
+_ADD_THE_PLUGIN = (
+    f'Copy {PLUGIN} to where the server\'s account can read it, add "plugin": ["file:///that/folder"] to its '
+    f"opencode.json, and start it again without --pure or {PURE}. `band-opencode install` writes a unit that loads it."
+)
+
 Use = tuple[AgentSettings, Policy]
 
 
 async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> AsyncIterator[Finding]:
     every_use = [(agent, policy) for agent in settings.agents.values() for policy in agent.policies]
-    uses = [(agent, policy) for agent, policy in every_use if not policy.confine]
+    uses = [(agent, policy) for agent, policy in every_use if not policy.is_confined]
     sandboxes: dict[object, list[Use]] = {}
     for agent, policy in every_use:
-        if policy.confine:
+        if policy.is_confined:
             sandboxes.setdefault(confined.sandbox_of(policy), []).append((agent, policy))
     shared = [] if private else [(agent, policy) for agent, policy in uses if policy.runtime == "serve"]
     own = [use for use in uses if use not in shared]
@@ -63,18 +74,24 @@ async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> Asy
                 yield finding
         if own:
             try:
-                async with private_server(connections, settings.child_environment()) as endpoint:
+                async with brief_server(connections, settings.child_environment()) as endpoint:
                     async for finding in _server(endpoint, own, tools, secrets, is_shared=False):
                         yield finding
             except SetupError as error:
                 yield fail("opencode", str(error))
+        shared_server = None if private else configured_endpoint(connections, settings)
         for alike in sandboxes.values():
-            async for finding in _confined(connections, settings, alike, tools, secrets):
+            async for finding in _confined(connections, settings, alike, tools, secrets, shared_server):
                 yield finding
 
 
 async def _confined(
-    connections: Connections, settings: Settings, uses: list[Use], tools: ToolTrial, secrets: Secrets
+    connections: Connections,
+    settings: Settings,
+    uses: list[Use],
+    tools: ToolTrial,
+    secrets: Secrets,
+    shared: Endpoint | None,
 ) -> AsyncIterator[Finding]:
     policies = [policy for _, policy in uses]
     directory = policies[0].directory
@@ -82,15 +99,19 @@ async def _confined(
         yield _cannot_open(directory)
         return
     try:
-        async for finding in workspace.examine(confined.outside(settings, directory), directory, policies):
+        async for finding in repository.examine(confined.outside(settings, directory), directory, policies):
             yield finding
-        async with confined.server(connections, settings, policies[0], secrets) as api:
+        async with confined.server(connections, settings, policies[0], secrets) as server:
             yield ok("confinement", f"OpenCode starts in bubblewrap for {directory}, and its commands are confined")
-            api.call_timeout_s = REQUEST_TIMEOUT_S
-            yield version_finding((await api.version(REQUEST_TIMEOUT_S))[1])
-            place = directory_on(api, str(Path(directory).resolve()), secrets)
-            async for finding in _abilities(place, uses, tools, is_shared=False):
+            server.api.call_timeout_s = REQUEST_TIMEOUT_S
+            yield version_finding((await server.api.version(REQUEST_TIMEOUT_S))[1])
+            project = server.project(str(Path(directory).resolve()))
+            async for finding in _abilities(project, uses, tools, is_shared=False):
                 yield finding
+            for agent, policy in uses:
+                yield await login.examine(agent.name, policy, settings, shared, server, project)
+        async for finding in toolchain.examine(Host.of(settings), policies):
+            yield finding
     except CannotConfine as problem:
         yield fail("confinement", f"Confined rooms will run nothing. {problem.cause} {problem.cure}")
     except BadConfig as problem:
@@ -119,7 +140,9 @@ async def _server(
     for directory in dict.fromkeys(policy.directory for _, policy in uses):
         here = [(agent, policy) for agent, policy in uses if policy.directory == directory]
         try:
-            async for finding in _directory(directory_on(api, directory, secrets), here, tools, is_shared=is_shared):
+            async for finding in _directory(
+                server_for(api, secrets).project(directory), here, tools, is_shared=is_shared
+            ):
                 yield finding
         except BadConfig as problem:
             yield fail("opencode config", str(problem))
@@ -163,33 +186,68 @@ async def _password(endpoint: Endpoint) -> Finding:
     )
 
 
-async def _directory(place: Directory, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
-    if not await place.can_open():
-        yield _cannot_open(place.path)
+async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
+    try:
+        await project.require()
+    except (Unreachable, BadConfig):
+        raise
+    except Problem:
+        yield _cannot_open(project.directory)
         return
-    yield ok("directory", place.path)
+    yield ok("directory", project.directory)
     policies = [policy for _, policy in uses]
-    async for finding in workspace.examine(place.run, place.path, policies, await place.is_repository()):
+    async for finding in repository.examine(
+        partial(_run, project), project.directory, policies, await _is_repository(project)
+    ):
         yield finding
-    async for finding in _abilities(place, uses, tools, is_shared=is_shared):
+    async for finding in _abilities(project, uses, tools, is_shared=is_shared):
         yield finding
+
+
+async def _run(project: Project, argv: Sequence[str]) -> Finished:
+    return await project.run(RunProgram(None, tuple(argv), project.directory, repository.PROGRAM_TIMEOUT_S))
+
+
+async def _is_repository(project: Project) -> bool:
+    """OpenCode 1 remembers what it found when it first loaded the directory."""
+    if isinstance(project, Project1):
+        return bool((await project.instance.get("/project/current")).get("vcs") == "git")
+    return not (await _run(project, ["git", "rev-parse"])).exit_code
 
 
 def _cannot_open(directory: str) -> Finding:
     return fail("directory", f"OpenCode cannot open {directory}. Create it, and let OpenCode's user in.")
 
 
-async def _abilities(place: Directory, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
-    yield await workspace.ripgrep(place.run)
-    config = await place.config()
+async def _abilities(project: Project, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
+    yield await repository.ripgrep(partial(_run, project))
+    if isinstance(project, Project2):  # OpenCode 1 refuses an invalid one by itself
+        await project.require_valid_config()
+    config = await project.config()
     for agent, policy in uses:
         for finding in catalog.choices(agent.name, policy, config):
             yield finding
     prefixes = sorted({agent.mcp_server_name for agent, _ in uses})
-    yield await tools.register(place, prefixes[0])
-    yield await plugin.examine(place)
+    yield await tools.register(project, prefixes[0])
+    yield await _plugin(project)
     for finding in _exposure(prefixes, config) if is_shared else ():
         yield finding
+
+
+async def _plugin(project: Project) -> Finding:
+    """The server's config would not tell: it lists a plugin that was skipped or failed."""
+    try:
+        is_loaded = await project.has_plugin()
+    except Problem as problem:
+        return warn("plugin", f"I could not tell whether it is loaded. {problem} If it is not: {_ADD_THE_PLUGIN}")
+    if is_loaded:
+        return ok("plugin", "loaded")
+    return warn(
+        "plugin",
+        "It is not loaded, or is an older copy. Without it a line such as `cd . > file` runs unasked, and commands get "
+        "the server's password. On OpenCode 1, rooms that ask for approval refuse subagents. "
+        f"OpenCode 2 loses more guards: see docs/runtimes.md. {_ADD_THE_PLUGIN}",
+    )
 
 
 def _exposure(prefixes: list[str], config: Config) -> Iterator[Finding]:

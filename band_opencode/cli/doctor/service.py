@@ -16,10 +16,10 @@ from band_opencode.cli.install import units
 from band_opencode.cli.sudo import with_sudo
 from band_opencode.core.errors import FatalError, NeedsRoot
 from band_opencode.core.model.problems import Problem
-from band_opencode.runtimes.http.client import Refused
-from band_opencode.runtimes.http.connections import Connections
-from band_opencode.runtimes.process.starting import until_it_answers
-from band_opencode.runtimes.serving import Endpoint
+from band_opencode.opencode.client import Refused
+from band_opencode.opencode.connections import Connections
+from band_opencode.opencode.process.starting import until_it_answers
+from band_opencode.opencode.serving import Endpoint
 from band_opencode.settings import Settings, files
 from band_opencode.settings.config import load_config
 

@@ -4,10 +4,10 @@ from secrets import token_urlsafe
 from typing import NoReturn
 
 from band_opencode.band.rest import BandRest
-from band_opencode.cli.doctor.directories import Directory
 from band_opencode.cli.doctor.findings import Finding, fail, ok
 from band_opencode.core.model.chat import Identity, Person
 from band_opencode.core.secrets import Secrets
+from band_opencode.opencode.project import Project
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.endpoint import ToolEndpoint
 from band_opencode.tools.toolbox import Toolbox
@@ -25,9 +25,12 @@ class ToolTrial:
         nobody = Identity(Person("doctor"), "")
         self._endpoint.add(self._token, Toolbox(rest, nobody, (), (), refuse, secrets))
 
-    async def register(self, directory: Directory, prefix: str) -> Finding:
+    async def register(self, project: Project, prefix: str) -> Finding:
         name = f"{prefix}_doctor"  # never an agent's name, since registering one again interrupts its calls
-        outcome = await directory.try_tools(name, await self._endpoint.ensure(), self._token)
+        try:
+            outcome = await project.connect_tools(name, await self._endpoint.ensure(), self._token)
+        finally:
+            await project.disconnect_tools(name)
         if outcome.get("status") == "connected":
             return ok("tools", "OpenCode connects to them")
         return fail(

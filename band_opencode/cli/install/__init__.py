@@ -10,7 +10,7 @@ from band_opencode.cli.install import accounts, host, notes, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.cli.sudo import with_sudo
 from band_opencode.core.errors import SetupError
-from band_opencode.runtimes.process.plugin import PLUGIN_FILE
+from band_opencode.opencode.process.plugin import PLUGIN_FILE
 from band_opencode.settings import files
 from band_opencode.settings.config import Config
 

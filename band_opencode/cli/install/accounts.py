@@ -11,8 +11,8 @@ import band_opencode
 from band_opencode.cli import access
 from band_opencode.cli.install import host
 from band_opencode.cli.install.units import Layout
+from band_opencode.confine.work_folder import ask_git
 from band_opencode.core.policy import Policy
-from band_opencode.runtimes.confined.workspace import ask_git
 from band_opencode.settings.config import Config
 
 OPENCODE_DATA = ".local/share/opencode"
@@ -64,10 +64,10 @@ def closed_folders(user: str, *paths: Path) -> list[Path]:
 
 def _file_access(account: str, policies: list[Policy], layout: Layout) -> Iterator[str]:
     projects = directories(policies)
-    to_write = [*projects, *(Path(path) for policy in policies if policy.confine for path in policy.confine_write)]
+    to_write = [*projects, *(Path(path) for policy in policies if policy.is_confined for path in policy.confine_write)]
     to_write += [top / ".git" for project in projects if (top := _repository(project)) and top != project.resolve()]
     to_write = [folder for folder in to_write if can_be_shared(folder, layout)]
-    to_reach = [*to_write, *(Path(path) for policy in policies if policy.confine for path in policy.confine_read)]
+    to_reach = [*to_write, *(Path(path) for policy in policies if policy.is_confined for path in policy.confine_read)]
     if account == layout.bridge_user and not layout.has_acp:  # only confined commands run as this account
         to_reach += [Path(layout.bridge[0]), Path(band_opencode.__file__), *filter(None, [layout.opencode])]
     for folder in closed_folders(account, *to_reach):

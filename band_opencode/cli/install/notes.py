@@ -23,7 +23,7 @@ def notes(config: Config, layout: Layout) -> Iterator[str]:
     if layout.has_confined and not shutil.which("bwrap", path=layout.path):
         yield "Confined rooms run nothing without bubblewrap. Install it: `sudo apt install bubblewrap`."
     if layout.for_user:
-        if not all(policy.confine for policy in host.policies(config)):
+        if not all(policy.is_confined for policy in host.policies(config)):
             yield "OpenCode runs as you. Without `confine = true`, the model's shell can read your files and Band keys."
     else:
         yield from _access(config, layout)

@@ -13,7 +13,7 @@ from pathlib import Path
 from string import Template
 
 from band_opencode.core.errors import SetupError
-from band_opencode.runtimes.process.plugin import NO_NPM_RETRIES
+from band_opencode.opencode.process.plugin import NO_NPM_RETRIES
 from band_opencode.settings import files
 
 HEADER = "# Written by `band-opencode install`, which replaces it. Make changes with `systemctl edit`.\n"

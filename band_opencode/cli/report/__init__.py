@@ -55,8 +55,7 @@ class _Histories:
         for path in sorted(set(self._paths) - self.unreadable):
             try:
                 with read_history(path) as history:
-                    if history:
-                        yield query(history)
+                    yield query(history)
             except Unreadable as error:
                 self.unreadable.add(path)
                 print(f"band-opencode: {error}", file=sys.stderr)

@@ -14,7 +14,7 @@ from band_opencode.store.history_reader import Row, Sum
 
 MAX_ENTRIES = 500
 MAX_ROOMS = 30
-MAX_ITEMS = 50  # of one entry's commands, files and asks, each
+MAX_ITEMS = 50  # of one entry's commands, files, asks and refused hosts, each
 MAX_TEXT_CHARS = 300
 MAX_TITLE_CHARS = 40
 
@@ -58,6 +58,9 @@ def _figures(total: totals.Total) -> tuple[str, ...]:
 def _entry(row: Row) -> Iterator[str]:
     entry = json.loads(row.document)
     outcome = "FAILED" if row.is_failure else entry["outcome"]
+    if shipped := entry.get("shipped"):  # an older entry has none
+        is_plain = shipped["result"] in ("pushed", "no change") and entry["outcome"] in ("replied", "silent")
+        outcome = shipped["result"] if is_plain else f"{outcome}, {shipped['result']}"
     when = time.strftime("%a %d %b %H:%M", time.localtime(row.ended_at))
     room = _title(entry["room_title"], entry["room_id"])
     yield cell(f"{outcome:9} {when}  {row.agent} in {room}  {entry['origin']}, for @{entry['who']}")
@@ -66,6 +69,13 @@ def _entry(row: Row) -> Iterator[str]:
         yield _line("skipped", f"{row.occurrences:,} times, of which this is the newest")
     if entry["reason"]:
         yield _line("reason", entry["reason"])
+    if answer := entry.get("answer"):
+        yield _line("answer", answer)
+    if shipped:
+        yield _line("check", shipped["check"])
+        yield from _lines(
+            "branch", [" ".join(filter(None, [shipped["branch"], shipped["link"]]))] * bool(shipped["branch"])
+        )
     usage = Usage(**entry["usage"])
     if entry["duration_s"] or usage.tokens:
         yield _line("took", _spent(entry["duration_s"], usage))
@@ -73,6 +83,7 @@ def _entry(row: Row) -> Iterator[str]:
     yield from _lines("changed", entry["files"])
     asks = [f"{ask['decision']}, by {ask['by']}: {ask['what']}" for ask in entry["asks"]]
     yield from _lines("ask", asks)
+    yield from _lines("blocked", entry.get("refused_hosts", ()))  # an older entry has none
     if entry["is_incomplete"]:
         yield _line("note", "It did more than one entry can hold.")
 

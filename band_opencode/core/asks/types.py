@@ -16,7 +16,8 @@ AutoRule = Literal[
     "background_subagent",
     "denied_to_subagent",
 ]
-# What a permission is for, since its name is the runtime's business.
+# What a permission is for, since its name is the runtime's business. "unchecked_subagent" is any subagent:
+# the value is stored, so it has kept its name.
 Topic = Literal["command", "edit", "read", "outside", "unchecked_subagent", "repetition", "other"]
 
 

@@ -19,7 +19,7 @@ _ACTIONS: dict[Topic, str] = {
     "edit": "change {subject}",
     "read": "read {subject}",
     "outside": "use {subject}, outside the project",
-    "unchecked_subagent": "start the subagent {subject}, which may run commands and edit files **without asking**",
+    "unchecked_subagent": "start the subagent {subject}",
     "repetition": "make the same {subject} call again",
 }
 _NEW_WORK = " If you meant that as a task, send it again with a different first word."

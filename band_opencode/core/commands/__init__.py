@@ -1,13 +1,13 @@
 """Room commands. `TABLE` drives parsing, permission and `/help`: a new command is a handler and a row."""
 
 import re
-from collections.abc import Callable, Generator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 from band_opencode.core.asks import replies
-from band_opencode.core.commands import branches, choosing, control, reports, scheduling, workspace
+from band_opencode.core.commands import branches, changes, choosing, control, reports, scheduling, sessions
 from band_opencode.core.jobs import ReadProjectCommands, Steps
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.project_commands import ProjectCommand, split_invocation
@@ -36,15 +36,13 @@ class Command:
 
 def _help(room: Room, invocation: Invocation) -> str | Steps:
     """People ask for it when something is wrong, so it never waits long for OpenCode."""
-    state = room.state
-    would_wait = state.pending_commands or room.in_flight.is_unreachable or (state.turn and state.turn.outcome)
-    if would_wait and invocation not in state.pending_commands:
+    if reports.would_wait(room, invocation):
         return _help_text(room, ["", "I cannot ask OpenCode for this project's own commands just now."])
     return _help_with_project_commands(room)
 
 
 def _help_with_project_commands(room: Room) -> Steps:
-    job = ReadProjectCommands(room.state.session, room.choices.mode, HELP_WAITS_S)
+    job = ReadProjectCommands(room.state.task.session, room.choices.mode, HELP_WAITS_S)
     try:
         found: Mapping[str, ProjectCommand] = yield job
     except Problem as problem:
@@ -68,10 +66,10 @@ def _help_text(room: Room, about_the_project: list[str]) -> str:
         aliases = f" (also {', '.join('/' + name for name in command.names[1:])})" if command.names[1:] else ""
         lines.append(f"- `{usage}`: {command.summary}{aliases}")
     how = (
-        "I see only messages that mention me. Any that is not a command, or an answer that I am waiting for, is a task "
+        "I see only messages that mention me. Any that is not a command, or an answer that I am waiting for, is work "
         "for me. Commands that only show something are for everyone. "
         f"The others need an approver ({notices.approvers(room)}), except that you can "
-        "`/stop` or `/steer` your own task."
+        "`/stop` or `/steer` your own request."
     )
     return "\n".join([*lines, *about_the_project, "", how])
 
@@ -90,9 +88,11 @@ TABLE = (
         control.grants,
         "anyone_to_look",
     ),
-    Command(("new",), "[--fresh]", "start a new session, and with `--fresh` a new branch", control.new, "approvers"),
-    Command(("sessions",), "", "this room's sessions", reports.sessions, "anyone"),
-    Command(("resume",), "N", "go back to an earlier session", control.resume, "approvers"),
+    Command(("new",), "[--fresh]", "start a new session, and with `--fresh` a new branch", sessions.new, "approvers"),
+    Command(("task",), "TEXT", "do this on a branch of its own, and ship it", branches.task, "approvers"),
+    Command(("tasks",), "", "this room's tasks, with their branches", sessions.list_tasks, "anyone"),
+    Command(("sessions",), "", "this room's sessions", sessions.list_sessions, "anyone"),
+    Command(("resume",), "N", "go back to an earlier session or task", sessions.resume, "approvers"),
     Command(
         ("model",),
         "[provider/model|auto]",
@@ -115,15 +115,19 @@ TABLE = (
         partial(choosing.choose, "mode"),
         "anyone_to_look",
     ),
+    Command(("diff",), "[branch]", "what the last turn changed, or all changes on the branch", changes.diff, "anyone"),
     Command(
-        ("diff",), "[branch]", "what the last turn changed, or all changes on the branch", workspace.diff, "anyone"
+        ("ship", "pr"),
+        "[--anyway] [title]",
+        "commit, check and push the open task's branch",
+        branches.ship,
+        "approvers",
     ),
-    Command(("ship", "pr"), "[title]", "commit, and push this room's branch", branches.ship, "approvers"),
     Command(("done",), "[discard]", "remove this room's worktree", branches.done, "approvers"),
     Command(("project",), "[NAME]", "list the projects, or switch to one", branches.project, "anyone_to_look"),
-    Command(("undo",), "", "revert the last turn", workspace.undo, "approvers"),
-    Command(("redo",), "", "restore what was undone", workspace.redo, "approvers"),
-    Command(("compact",), "", "summarise the session to free context", workspace.compact, "approvers"),
+    Command(("undo",), "[safe|all]", "revert the last turn", changes.undo, "approvers"),
+    Command(("redo",), "", "restore what was undone", changes.redo, "approvers"),
+    Command(("compact",), "", "summarise the session to free context", changes.compact, "approvers"),
     Command(("usage",), "", "tokens, how many were cached, and cost", reports.usage, "anyone"),
     Command(("history",), "", "the last requests here, and how each ended", reports.history, "anyone"),
     Command(("schedule",), "WHEN TEXT", "do something later, or regularly", scheduling.schedule, "approvers"),
@@ -166,6 +170,7 @@ def take(room: Room, request: Request) -> bool:
         room.answer(request, f"{MAX_PENDING_COMMANDS} commands are already waiting on OpenCode. Try again in a moment.")
         _note_failure(room, invocation)
     else:
+        invocation = replace(invocation, request=replace(request, task=room.state.open_task_number))
         room.state.pending_commands.append(invocation)  # it starts from the top when its turn comes
     return True
 
@@ -205,8 +210,8 @@ def _permitting_rule(room: Room, command: Command, invocation: Invocation) -> st
 
 
 def start_pending(room: Room) -> None:
-    if (turn := room.state.turn) and turn.outcome and not room.in_flight.is_unreachable:
-        return  # it is about to close, and `/undo` straight after `/stop` should find it gone
+    if (turn := room.state.turn) and (turn.outcome or turn.is_delivering) and not room.in_flight.is_unreachable:
+        return  # `/undo` straight after `/stop`, or `/done` after `/ship`, should find it gone
     while room.state.pending_commands and room.in_flight.running_command is None:
         invocation = room.state.pending_commands[0]
         command = _BY_NAME[invocation.name]
@@ -214,7 +219,10 @@ def start_pending(room: Room) -> None:
             _refuse(room, command, room.state.pending_commands.pop(0))
             continue
         steps = command.run(room, invocation)
-        assert isinstance(steps, Generator)
+        assert steps is not None
+        if isinstance(steps, str):  # it no longer needs OpenCode
+            _answer(room, room.state.pending_commands.pop(0), steps)
+            continue
         room.in_flight.running_command = steps
         resume_pending(room, None)
 

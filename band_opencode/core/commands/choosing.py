@@ -13,7 +13,7 @@ MAX_MODELS_LISTED = 40
 
 
 def describe(room: Room, setting: Setting) -> str:
-    selected, effective = room.choices.get(setting), room.state.effective.get(setting)
+    selected, effective = room.choices.get(setting), room.state.task.effective.get(setting)
     last_used = f" (last used: {code(effective)})" if effective and effective != selected else ""
     return f"{setting.capitalize()}: {code(selected) if selected else 'auto'}{last_used}"
 
@@ -26,7 +26,7 @@ def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
     dropped: list[UnknownChoice] = []
     while True:
         try:
-            yield Choose(room.state.session, wanted)
+            yield Choose(room.state.task.session, wanted)
             break
         except UnknownChoice as unknown:
             if unknown.setting == setting:
@@ -43,7 +43,7 @@ def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
     room.state.chosen |= {setting: value} | dict.fromkeys(unknown.setting for unknown in dropped)
     when = ", from the next turn" if room.state.turn else ""
     sentences = [f"The {setting} is now {code(value or 'auto')}{when}."]
-    if setting == "model" and value is None and room.state.session:
+    if setting == "model" and value is None and room.state.task.session:
         sentences.append("OpenCode may keep to the one that this session last used.")
     return " ".join([*sentences, *map(notices.reset_to_auto, dropped)])
 
@@ -58,7 +58,7 @@ def _set_mode_unchecked(room: Room, mode: str | None, problem: Problem) -> str:
 def _show(setting: Setting, room: Room) -> Steps:
     if setting == "model":
         return f"{describe(room, setting)}\n`/models` lists the choices."
-    catalog: Catalog = yield ReadCatalog(room.state.session)
+    catalog: Catalog = yield ReadCatalog(room.state.task.session)
     options = catalog.options(setting, room.choices)
     if not options:
         return f"{describe(room, setting)}\nThere is none to choose with this model. `/models` lists other models."
@@ -66,7 +66,7 @@ def _show(setting: Setting, room: Room) -> Steps:
 
 
 def models(room: Room, invocation: Invocation) -> Steps:
-    catalog: Catalog = yield ReadCatalog(room.state.session)
+    catalog: Catalog = yield ReadCatalog(room.state.task.session)
     names = [name for name in catalog.models if invocation.argument.casefold() in name.casefold()]
     if not catalog.models:
         return "OpenCode has no models. The operator should run `opencode auth login` as the account that runs it."

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from band_opencode.core.asks import wording
-from band_opencode.core.commands.reports import session_name
 from band_opencode.core.model.chat import Person
 from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation, Outcome, Steer
-from band_opencode.core.turn import admission, lifecycle, queue, steering, worktrees
+from band_opencode.core.turn import admission, lifecycle, queue, steering
 
 MAX_QUEUE_LINES = 10
 EXCHANGE_LASTS_S = 600
@@ -24,8 +23,9 @@ def stop(room: Room, invocation: Invocation) -> str:
         queue.pause_agents(room)
     if turn and is_late and not (pauses and turn.request.requester.is_agent):
         text = f"The turn that you meant had already ended. I am now {notices.doing(room, turn)}; `/stop` stops that."
-    elif _cancel_turn(room, invocation):
-        text = f"Stopped. On to the queue: {len(state.queue)} waiting." if state.queue and not pauses else "Stopped."
+    elif turn and cancel_turn(room, invocation):
+        goes_on = f"On to the queue: {len(state.queue)} waiting." if state.queue and not pauses else None
+        text = " ".join(filter(None, ["Stopped.", notices.how_far_it_shipped(turn), goes_on]))
     elif state.pending_commands:
         text = f"No turn is running, and {code(str(state.pending_commands[0]))} cannot be stopped."
     else:
@@ -87,7 +87,7 @@ def grants(room: Room, invocation: Invocation) -> str:
         case ["revoke", "all"]:
             state.grants = []
             return "Revoked every `always` approval in this room."
-        case ["revoke", number] if (index := _index(number, state.grants)) is not None:
+        case ["revoke", number] if (index := index_of(number, state.grants)) is not None:
             grant = state.grants.pop(index)
             return f"Revoked {one_line(grant.name)} {code(grant.pattern)}."
         case _:
@@ -104,47 +104,15 @@ def _list_approvals(room: Room) -> str:
     return "\n".join([*lines, "Always allowed here:", *granted, "", "`/approvals revoke N` takes one back."])
 
 
-def new(room: Room, invocation: Invocation) -> str:
-    is_fresh = invocation.argument.lower().lstrip("-–—") == "fresh"  # phones turn two hyphens into a dash
-    if invocation.argument and not is_fresh:
-        return "`/new` takes nothing after it but `--fresh`, so I did nothing."
-    if is_fresh and (reason := worktrees.why_it_must_stay(room)):
-        return reason
-    stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
-    room.archive_session()
-    if is_fresh and (worktree := room.state.worktree):
-        worktrees.leave(room)
-        return (
-            f"{stopped}The next message starts a fresh session on a new branch. "
-            f"Any unshipped work on {code(worktree.branch)} is kept, and `/resume` goes back to it."
-        )
-    has_own_branch = room.policy.isolation == "worktree" and not room.policy.worktree_of
-    same_files = " With no branch of my own, I keep the same files." if is_fresh and not has_own_branch else ""
-    return f"{stopped}The next message starts a fresh session. `/sessions` lists the earlier ones.{same_files}"
-
-
-def resume(room: Room, invocation: Invocation) -> str:
-    if (index := _index(invocation.argument, room.state.archive)) is None:
-        return "Use `/resume N` with a number from `/sessions`."
-    if reason := worktrees.why_it_must_stay(room):
-        return reason
-    if worktrees.is_gone_for(room, room.state.archive[index]):
-        return "I cannot go back to that session: this room no longer has the folder that it worked in."
-    stopped = "I stopped the running turn. " if _cancel_turn(room, invocation) else ""
-    session = room.state.archive.pop(index)
-    room.archive_session()
-    room.state.session, room.state.project = session, session.project
-    worktrees.return_to(room, session)
-    return f"{stopped}Back in session {session_name(session)}."
-
-
 def steer(room: Room, invocation: Invocation) -> str | None:
     if not invocation.argument:
         return "Say what I should take into account: `/steer use the other file`."
     turn, request = room.state.turn, replace(invocation.request, text=invocation.argument)
     if not admission.admit(room, request):
         return None
-    if turn is None or turn.outcome:
+    if turn:
+        request = replace(request, task=turn.request.task)
+    if turn is None or turn.outcome or turn.is_delivering:
         queue.enqueue(room, request)
     elif turn.request.is_foreign or request.attachments:
         what = "Files cannot join a running turn" if request.attachments else "I cannot steer work begun in OpenCode"
@@ -160,7 +128,7 @@ def steer(room: Room, invocation: Invocation) -> str | None:
     return None
 
 
-def _cancel_turn(room: Room, invocation: Invocation) -> bool:
+def cancel_turn(room: Room, invocation: Invocation) -> bool:
     turn = room.state.turn
     if turn is None or not lifecycle.decide(room, turn, Outcome.CANCELLED):
         return False
@@ -174,5 +142,5 @@ def _tell_requester(room: Room, invocation: Invocation, requester: Person, what_
         room.after_the_answer.append((f"{invocation.sender.label} {what_happened}.", requester))
 
 
-def _index(number: str, items: Sequence[object]) -> int | None:
+def index_of(number: str, items: Sequence[object]) -> int | None:
     return {str(index + 1): index for index in range(len(items))}.get(number.removeprefix("#"))

@@ -5,17 +5,22 @@ from zoneinfo import ZoneInfo
 
 from band_opencode.core.asks import wording
 from band_opencode.core.commands.choosing import describe
+from band_opencode.core.jobs import ReadCheckedOut, Steps
 from band_opencode.core.model.choices import SETTINGS
 from band_opencode.core.model.history import HistoryEntry
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import BandMessage
 from band_opencode.core.model.usage import dollars
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, counted, duration, one_line
 from band_opencode.core.room import Room
-from band_opencode.core.state import Invocation, Session
+from band_opencode.core.state import Invocation
 from band_opencode.core.turn import queue
 
 HISTORY_LINES = 15
+STATUS_WAITS_S = 3
+UNCHECKED = "(I cannot ask git just now if it is checked out)"
 _WHY_NOT_WORKING = {
     None: "I am idle.",
     "paused": "I am paused for other agents: their messages wait until a person gives me a task or uses `/continue`.",
@@ -25,31 +30,63 @@ _WHY_NOT_WORKING = {
 }
 
 
-def status(room: Room, invocation: Invocation) -> str:
+def status(room: Room, invocation: Invocation) -> str | Steps:
+    """People ask for it when something is wrong, so it never waits long for git."""
+    if (worktree := room.worktree) is None:
+        return _status(room, invocation, None)
+    if would_wait(room, invocation):
+        return _status(room, invocation, f"{code(worktree.branch)} {UNCHECKED}")
+    return _status_with_the_real_branch(room, invocation, worktree)
+
+
+def would_wait(room: Room, invocation: Invocation) -> bool:
+    """Whether a new command that needs OpenCode would have to wait for its turn."""
     state, turn = room.state, room.state.turn
-    share = f" ({state.context_tokens / state.context_limit:.0%})" if state.context_limit else ""
+    is_held_up = (
+        state.pending_commands or room.in_flight.is_unreachable or (turn and (turn.outcome or turn.is_delivering))
+    )
+    return bool(is_held_up) and invocation not in state.pending_commands
+
+
+def _status_with_the_real_branch(room: Room, invocation: Invocation, worktree: Worktree) -> Steps:
+    own = code(worktree.branch)
+    try:
+        real: str | None = yield ReadCheckedOut(None, room.policy, worktree, STATUS_WAITS_S)
+    except Problem:
+        return _status(room, invocation, f"{own} {UNCHECKED}")
+    other = f"{code(real) if real else 'none'}, though this task's own is {own}"
+    return _status(room, invocation, own if real == worktree.branch else other)
+
+
+def _status(room: Room, invocation: Invocation, branch: str | None) -> str:
+    state, task, turn = room.state, room.state.task, room.state.turn
+    share = f" ({task.context_tokens / task.context_limit:.0%})" if task.context_limit else ""
     lines = [
-        f"Session: {code(state.session.id) if state.session else 'none yet'}",
-        f"Directory: {code((state.session and state.session.directory) or room.policy.directory, 300)}",
-        *([f"Project: {code(state.project)}"] if state.project else []),
-        *([f"Branch: {code(worktree.branch)}"] if (worktree := room.worktree) else []),
+        f"Session: {code(task.session.id) if task.session else 'none yet'}",
+        f"Directory: {code((task.session and task.session.directory) or room.policy.directory, 300)}",
+        *([f"Project: {code(task.project)}"] if task.project else []),
+        *([f"Branch: {branch}"] if branch else []),
         *(describe(room, setting) for setting in SETTINGS),
         f"Approvals: {room.policy.approval_mode}",
         f"Approvers: {notices.approvers(room)}",
         f"Queue: {len(state.queue) or 'empty'}",
-        f"Context: {state.context_tokens:,} tokens{share}" if state.context_tokens else "Context: not measured yet",
+        f"Context: {task.context_tokens:,} tokens{share}" if task.context_tokens else "Context: not measured yet",
         f"Cost: {dollars(state.usage.cost_usd)} in this room",
     ]
     asks = ["", "Waiting for an answer:", wording.open_asks(turn.asks)] if turn and turn.asks else []
-    return "\n".join([_headline(room), *(f"- {line}" for line in lines), *asks])
+    return "\n".join([_headline(room, invocation), *(f"- {line}" for line in lines), *asks])
 
 
-def _headline(room: Room) -> str:
+def _headline(room: Room, invocation: Invocation) -> str:
     state = room.state
     if state.turn:
-        outage = " OpenCode is not reachable." if room.in_flight.is_unreachable else ""
-        return f"I am {notices.doing(room, state.turn)}.{outage}"
-    if state.pending_commands:
+        cause = (
+            "Other rooms have all of OpenCode's processes"
+            if room.in_flight.waits_for_a_process
+            else "OpenCode is not reachable"
+        )
+        return f"I am {notices.doing(room, state.turn)}." + (f" {cause}." if room.in_flight.is_unreachable else "")
+    if state.pending_commands and state.pending_commands[0] != invocation:
         return f"I am {notices.commanding(room)}."
     obstacle = queue.obstacle(room)
     if obstacle == "over budget":
@@ -58,7 +95,7 @@ def _headline(room: Room) -> str:
 
 
 def usage(room: Room, invocation: Invocation) -> str:
-    budget = room.agent.daily_budget_usd
+    budget = room.daily_budget_usd
     of_budget = f" of {dollars(budget)}" if budget is not None else ""
     return (
         f"- This room: {room.state.usage}\n- Today (UTC), all my rooms: {room.agent.ledger.today(room.now)}{of_budget}"
@@ -66,10 +103,11 @@ def usage(room: Room, invocation: Invocation) -> str:
 
 
 def history(room: Room, invocation: Invocation) -> str:
-    if not (entries := room.agent.recent_history(room.id, HISTORY_LINES)):
+    if not (entries := room.looked_up.history):
         return "Nothing has finished in this room yet."
-    lines = [f"- {_history_line(room, entry)}" for entry in entries]
-    return "\n".join([f"Newest first, in {room.timezone} time:", *lines])
+    failures_first = sorted(entries, key=lambda entry: entry.outcome != "failed")
+    lines = [f"- {_history_line(room, entry)}" for entry in failures_first]
+    return "\n".join([f"What failed and then the rest, newest first, in {room.timezone} time:", *lines])
 
 
 def _history_line(room: Room, entry: HistoryEntry) -> str:
@@ -80,17 +118,14 @@ def _history_line(room: Room, entry: HistoryEntry) -> str:
         counted(len(items), noun) for noun, items in (("command", entry.commands), ("file", entry.files)) if items
     ]
     line = f'{when:%b %d %H:%M}, {source}: "{one_line(entry.request)}" **{entry.outcome}**'
-    return " ".join(filter(None, [line, f"({', '.join(facts)})" if facts else "", one_line(entry.reason or "", 150)]))
-
-
-def sessions(room: Room, invocation: Invocation) -> str:
-    state = room.state
-    current = f"Now: {session_name(state.session) if state.session else 'a new session starts with the next message'}"
-    if not state.archive:
-        return f"{current}\nThere are no earlier sessions."
-    earlier = (f"{number}. {session_name(session)}" for number, session in enumerate(state.archive, 1))
-    return "\n".join([current, "Earlier, newest first:", *earlier, "", "`/resume N` goes back to one."])
-
-
-def session_name(session: Session) -> str:
-    return f'"{session.topic}" ({code(session.id)})' if session.topic else code(session.id)
+    parts = [line, f"({', '.join(facts)})" if facts else "", one_line(entry.reason or "", 150)]
+    if shipped := entry.shipped:
+        check = shipped.check if shipped.check == "not checked" else f"check {shipped.check}"
+        parts += [
+            f"· **{shipped.result}**, {check}",
+            code(shipped.branch) if shipped.branch else "",
+            shipped.link or "",
+        ]
+    if entry.answer:
+        parts.append(f'· answer: "{one_line(entry.answer, 100)}"')
+    return " ".join(filter(None, parts))

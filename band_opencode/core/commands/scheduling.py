@@ -1,11 +1,12 @@
 """Commands that set, list and control schedules."""
 
 from band_opencode.core.model.chat import with_handles
-from band_opencode.core.model.schedules import Schedule, Task
+from band_opencode.core.model.schedules import Schedule, ScheduledWork
 from band_opencode.core.output.text import code, duration, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import parsing, running, timing
 from band_opencode.core.state import Invocation
+from band_opencode.core.turn import worktrees
 
 
 def schedule(room: Room, invocation: Invocation) -> str:
@@ -15,8 +16,10 @@ def schedule(room: Room, invocation: Invocation) -> str:
         return str(error)
     if refusal := running.why_no_more(room, typed.prompt):
         return refusal
-    task = Task(with_handles(typed.prompt, room.roster), typed.cron)
-    added = running.add(room, task, invocation.sender, typed.delay_s)
+    if typed.ship and not room.policy.has_own_branches:
+        return worktrees.why_there_is_none(room)
+    work = ScheduledWork(with_handles(typed.prompt, room.roster), typed.cron, typed.fresh, typed.ship)
+    added = running.add(room, work, invocation.sender, typed.delay_s)
     return f"Schedule {added.name} is set. {_next_run(room, added)} `/schedules remove {added.name}` cancels it."
 
 
@@ -25,7 +28,11 @@ def schedules(room: Room, invocation: Invocation) -> str:
         case []:
             return _list(room)
         case ["run" | "pause" | "resume" | "remove" as action, name]:
-            found = running.find(room, name.removeprefix("#"))
+            name = name.removeprefix("#")
+            found = running.find(room, name)
+            if found is None and action == "remove" and running.waiting_runs(room, name):
+                running.remove(room, name)  # one that runs once is off the list as soon as it is due
+                return f"Removed schedule {name}."
             return _change(room, found, action, invocation) if found else f"There is no schedule {code(name)} here."
         case _:
             return "Use `/schedules` to list them, or `/schedules run|pause|resume|remove` with a name from that list."
@@ -39,8 +46,9 @@ def _list(room: Room) -> str:
         source = (
             "my own wake-up" if entry.wake_ups else f"by {entry.set_by.label}" if entry.set_by else "from the config"
         )
-        times = code(entry.task.cron) if entry.task.cron else "once"
-        prompt = one_line(room.agent.secrets.mask(entry.task.prompt))
+        times = code(entry.work.cron) if entry.work.cron else "once"
+        times += ", fresh" * entry.work.fresh + ", ships" * entry.work.ship
+        prompt = one_line(room.agent.secrets.mask(entry.work.prompt))
         lines.append(f'- **{entry.name}** ({times}, {source}): "{prompt}". {_next_run(room, entry)}')
     return "\n".join([*lines, "", "`/schedules run|pause|resume|remove NAME` changes one."])
 
@@ -52,7 +60,7 @@ def _change(room: Room, entry: Schedule, action: str, invocation: Invocation) ->
     if action == "remove":
         if entry.set_by is None:
             return f"Only the operator can remove it, from the config. `/schedules pause {entry.name}` stops it."
-        room.state.schedules.remove(entry)
+        running.remove(room, entry.name)
         return f"Removed schedule {entry.name}."
     entry.is_paused, entry.failures = action == "pause", 0
     if entry.is_paused:

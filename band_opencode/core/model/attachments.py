@@ -1,6 +1,7 @@
 """Which of a message's files reach the model, and the words that stand in for the others."""
 
 import json
+from base64 import b64encode
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -24,6 +25,9 @@ class File:
     @property
     def media_type(self) -> str:
         return _media_type(self.attachment)
+
+    def as_data_url(self) -> str:
+        return f"data:{self.media_type};base64,{b64encode(self.data or b'').decode()}"
 
 
 def _media_type(attachment: Attachment) -> str:

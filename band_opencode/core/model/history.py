@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from band_opencode.core.model.shipping import Check, ShipRecord
 from band_opencode.core.model.usage import Usage
 
 # "refused" and "skipped" requests never had a turn.
@@ -23,8 +24,12 @@ class Account:
     commands: dict[str, str] = field(default_factory=dict)  # by the tool call's id
     files: list[str] = field(default_factory=list)
     asks: list[DecidedAsk] = field(default_factory=list)
-    is_incomplete: bool = False  # one of those three met its limit
+    refused_hosts: list[str] = field(default_factory=list)
+    is_incomplete: bool = False  # one of those four met its limit
     reply: str = ""  # kept only for `send --wait`
+    answer: str = ""  # how the model's last reply began
+    check: Check = "not checked"
+    shipped: ShipRecord | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,3 +50,6 @@ class HistoryEntry:
     asks: tuple[DecidedAsk, ...]
     is_incomplete: bool
     reply: str
+    refused_hosts: tuple[str, ...] = ()
+    answer: str = ""
+    shipped: ShipRecord | None = None  # for a request that was to ship

@@ -19,8 +19,20 @@ class Unreachable(Problem):
     """OpenCode cannot be reached now. Work waits for it."""
 
 
+class NoProcessFree(Unreachable):
+    """OpenCode is well, but other rooms have all the processes that may run."""
+
+
 class ProgramCutOff(Problem):
     """OpenCode went away while it ran a program for the bridge, so that program may or may not have finished."""
+
+
+class TimedOut(Problem):
+    """A program that the bridge ran was stopped at its deadline."""
+
+
+class RemoteUnreachable(Problem):
+    """A git remote does not answer, which may pass."""
 
 
 class SessionGone(Problem):

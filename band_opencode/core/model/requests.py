@@ -1,7 +1,7 @@
 """A request is one piece of work for a room. Its origin decides what is owed to the place that it came from."""
 
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -82,6 +82,20 @@ Origin = Annotated[BandMessage | FromOpenCode | FromSend | FromSchedule | FromWe
 
 
 @dataclass(frozen=True, slots=True)
+class Shipping:
+    """How the delivery of a request that ships stands, in what has to outlast a hold."""
+
+    is_due: bool = False  # it is a `/ship`, or the model has finished with it
+    is_asked: bool = False  # by `/ship`
+    title: str = ""  # as typed there
+    overruled: tuple[str, ...] = ()  # the keys of findings, by `/ship --anyway`
+    held_back: str = ""  # the model's reason
+    has_begun_to_push: bool = False
+    setbacks: int = 0
+    to_mend: str = ""  # the last of them, in words for the model
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     id: str
     origin: Origin
@@ -89,8 +103,11 @@ class Request:
     text: str
     made_at: float  # by Band's clock, which orders the queue
     attachments: tuple[Attachment, ...] = ()
-    fresh: bool = False  # it gets a new session, and a new branch
-    ship: bool = False  # what it changed is shipped afterwards
+    task: int | None = None  # its number; if it has none, it gets one when its turn begins
+    fresh: bool = False  # it gets a new task
+    project: str | None = None  # for that task: a name, or empty for the room's own. None follows the open task
+    ship: bool = False  # its turn ends by shipping its task
+    shipping: Shipping = field(default_factory=Shipping)
     prompt_id: str | None = None  # under which it may be in the session already, having been sent as a steer
     choices: Choices | None = None  # pinned when its turn begins
     account: Account | None = None  # of its earlier turns, if it was held
@@ -99,10 +116,17 @@ class Request:
     def from_message(cls, message: Message) -> "Request":
         return cls(message.id, BandMessage(), message.sender, message.text, message.sent_at, message.attachments)
 
+    def with_shipping(self, **changes: Any) -> "Request":
+        return replace(self, shipping=replace(self.shipping, **changes))
+
     @property
     def is_foreign(self) -> bool:
         """Its prompt was sent by someone else, so we only follow it."""
         return isinstance(self.origin, FromOpenCode)
+
+    @property
+    def only_ships(self) -> bool:
+        return self.shipping.is_due
 
     @property
     def source(self) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 DAY_S = 86_400
+UNATTENDED_BUDGET_USD = 50.0  # a day, for work that nobody watches, unless the operator sets another figure
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import dollars
 from band_opencode.core.output.text import code, duration, listing, one_line
 from band_opencode.core.room import Room
-from band_opencode.core.state import Turn
+from band_opencode.core.state import Outcome, Turn
 
 MAX_APPROVERS_NAMED = 5
 
@@ -27,12 +27,24 @@ def commanding(room: Room) -> str:
 
 
 def doing(room: Room, turn: Turn) -> str:
-    verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else "working on"
+    work = "shipping" if turn.is_delivering else "working on"
+    verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else work
     return f"{verb} {named(room, turn.request)} ({duration(room.now - turn.started_at)})"
 
 
+def how_far_it_shipped(turn: Turn) -> str | None:
+    """For a turn that was to ship, and was stopped."""
+    if not turn.request.ship or turn.outcome is not Outcome.CANCELLED:
+        return None
+    if not turn.request.shipping.has_begun_to_push:
+        return "Nothing was pushed."
+    if turn.shipment and turn.shipment.is_pushed:
+        return "The branch was pushed, and `ship_command` was cut short."
+    return "The work is committed. The push was cut short, so the remote may or may not have it."
+
+
 def budget_spent(room: Room) -> str:
-    budget, wait = dollars(room.agent.daily_budget_usd or 0), duration(room.agent.ledger.resets_at - room.now)
+    budget, wait = dollars(room.daily_budget_usd or 0), duration(room.agent.ledger.resets_at - room.now)
     return f"Today's budget of {budget} is spent. It resets at 00:00 UTC, in {wait}; new work waits until then."
 
 

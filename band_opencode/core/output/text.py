@@ -21,6 +21,12 @@ def one_line(text: str, limit: int = 60) -> str:
     return shorten(" ".join(text.split(maxsplit=limit)[:limit]), limit)
 
 
+def plain(detail: str) -> str:
+    """A program's error, fit for a sentence: its first line, without addresses."""
+    first_line = detail.strip()[:2000].partition("\n")[0]
+    return shorten(re.sub(r"\w+://\S+", "[address]", first_line), 300).rstrip(". ")
+
+
 def spelled_out(text: str) -> str:
     """Spell out characters that could hide or reorder what a person is asked to approve."""
     return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
@@ -41,6 +47,10 @@ def code_block(text: str, language: str = "", limit: int = 6000) -> str:
 def listing(items: Sequence[str], total: int | None = None) -> str:
     more = (total or len(items)) - len(items)
     return ", ".join(items) + (f" and {more} more" if more else "")
+
+
+def path_listing(paths: Sequence[str], most: int, limit: int = 120) -> str:
+    return listing([code(path, limit) for path in paths[:most]], total=len(paths))
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,13 +1,14 @@
 """Reads what follows `/schedule`: a time, and then the prompt."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from band_opencode.core.schedules import timing
 
 USAGE = (
     "Give a time, then what to do: `/schedule in 20m check the deploy` (or `s`, `h`, `d`), `/schedule daily 02:00 …`, "
-    '`/schedule weekdays 9am …`, `/schedule monday 9:00 …` or `/schedule "0 2 * * *" …`.'
+    '`/schedule weekdays 9am …`, `/schedule monday 9:00 …` or `/schedule "0 2 * * *" …`. '
+    "Add `--fresh` for a new task each time, and `--ship` to push the work."
 )
 MAX_DELAY_S = 366 * 86_400
 
@@ -20,6 +21,8 @@ _REPEATING = re.compile(
     r"(?P<hour>[0-9]{1,2})(?:[:.](?P<minute>[0-9]{2}))?(?: ?(?P<half>[ap]m))?\b",
     re.IGNORECASE,
 )
+_OPTION = r"(?:--|[–—])(fresh|ship)"  # phones turn two hyphens into a dash
+_OPTION_AT_AN_END = re.compile(rf"\A{_OPTION}(?:\s+|\Z)|\s{_OPTION}\s*\Z", re.IGNORECASE)
 _WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 _DAYS = {"daily": "*", "day": "*", "weekday": "1-5", "weekend": "0,6"} | {
     spelling: str(number) for number, name in enumerate(_WEEKDAYS) for spelling in (name, name[:3])
@@ -31,10 +34,29 @@ class Typed:
     prompt: str
     cron: str | None = None
     delay_s: float = 0
+    fresh: bool = False
+    ship: bool = False
 
 
 def parse(text: str) -> Typed:
-    """Raises `ValueError`, with words for the room."""
+    """Options stand before the time, after it, or at the end. Raises `ValueError`, with words for the room."""
+    text, outer = _take_options(text)
+    typed = _time_and_prompt(text)
+    prompt, inner = _take_options(typed.prompt)
+    if not prompt:
+        raise ValueError(USAGE)
+    return replace(typed, prompt=prompt, fresh="fresh" in outer | inner, ship="ship" in outer | inner)
+
+
+def _take_options(text: str) -> tuple[str, set[str]]:
+    options = set()
+    while found := _OPTION_AT_AN_END.search(text):
+        options.add((found[1] or found[2]).lower())
+        text = text[: found.start()] + text[found.end() :]
+    return text.strip(), options
+
+
+def _time_and_prompt(text: str) -> Typed:
     if found := _DELAY.match(text):
         return Typed(_prompt_after(found), delay_s=_delay_s(found["amounts"]))
     if found := _CRON.match(text):

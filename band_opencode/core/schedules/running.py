@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.requests import FromSchedule, Request
-from band_opencode.core.model.schedules import Schedule, Task
+from band_opencode.core.model.schedules import Schedule, ScheduledWork
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import timing
@@ -18,10 +18,10 @@ MAX_FAILURES = 5
 MAX_MISSED_LISTED = 100
 
 
-def add(room: Room, task: Task, set_by: Person, delay_s: float = 0, wake_ups: int = 0) -> Schedule:
+def add(room: Room, work: ScheduledWork, set_by: Person, delay_s: float = 0, wake_ups: int = 0) -> Schedule:
     room.state.schedules_made += 1
     schedule = Schedule(
-        str(room.state.schedules_made), task, set_by, room.now + delay_s, room.timezone, wake_ups=wake_ups
+        str(room.state.schedules_made), work, set_by, room.now + delay_s, room.timezone, wake_ups=wake_ups
     )
     _plan_next(room, schedule)
     room.state.schedules.append(schedule)
@@ -36,21 +36,34 @@ def why_no_more(room: Room, prompt: str) -> str | None:
     return None
 
 
-def configure(room: Room, tasks: Mapping[str, Task]) -> None:
+def configure(room: Room, by_name: Mapping[str, ScheduledWork]) -> None:
     """Match the config. A schedule whose times are unchanged keeps its place, so nothing fires early or again."""
     state = room.state
-    for gone in [schedule for schedule in state.schedules if not schedule.set_by and schedule.name not in tasks]:
-        state.schedules.remove(gone)
+    for gone in [schedule for schedule in state.schedules if not schedule.set_by and schedule.name not in by_name]:
+        remove(room, gone.name)
         cause = "the config no longer has it, or its `room` no longer matches only this room"
         room.notify(f"Schedule {gone.name} has ended: {cause}.", room.human_in_charge())
-    for name, task in tasks.items():
+    for name, work in by_name.items():
         if (schedule := find(room, name)) is None:
-            state.schedules.append(schedule := Schedule(name, task, None, room.now, room.timezone))
+            state.schedules.append(schedule := Schedule(name, work, None, room.now, room.timezone))
             _plan_next(room, schedule)
-        has_new_times, schedule.task = schedule.task.cron != task.cron, task
+        has_new_times, schedule.work = schedule.work.cron != work.cron, work
         if has_new_times:
             _plan_next(room, schedule)
     room.in_flight.knows_configured_schedules = True
+
+
+def remove(room: Room, name: str) -> None:
+    """With its run that is still waiting."""
+    state = room.state
+    state.schedules = [schedule for schedule in state.schedules if schedule.name != name]
+    for request in waiting_runs(room, name):
+        state.queue.remove(request)
+        room.record(request, "skipped", "Its schedule was removed.")
+
+
+def waiting_runs(room: Room, name: str) -> list[Request]:
+    return [each for each in room.state.queue if isinstance(each.origin, FromSchedule) and each.origin.name == name]
 
 
 def find(room: Room, name: str) -> Schedule | None:
@@ -72,12 +85,12 @@ def fire_due(room: Room) -> None:
             continue  # the config may no longer have it
         if schedule.timezone != room.timezone and schedule.next_at > room.now:
             _plan_next(room, schedule)
-        if schedule.task.cron is None:
+        if schedule.work.cron is None:
             if not schedule.is_paused and room.is_due(schedule.next_at):
                 room.state.schedules.remove(schedule)
                 _run_or_skip(room, schedule, schedule.next_at)
         elif room.is_due(schedule.next_at):
-            schedule.last_at = _skip_all_but_the_newest(room, schedule, schedule.task.cron)
+            schedule.last_at = _skip_all_but_the_newest(room, schedule, schedule.work.cron)
             _run_or_skip(room, schedule, schedule.last_at)
             _plan_next(room, schedule)
             room.is_due(schedule.next_at)
@@ -88,7 +101,7 @@ def run_now(room: Room, schedule: Schedule) -> str | None:
     request = _request(room, schedule, room.now)
     if reason := _obstacle(room, request):
         return reason
-    if schedule.task.cron is None:
+    if schedule.work.cron is None:
         room.state.schedules.remove(schedule)
     queue.put_in_order(room, request)
     return None
@@ -105,9 +118,9 @@ def note_outcome(room: Room, request: Request, outcome: Outcome) -> None:
 
 def _plan_next(room: Room, schedule: Schedule) -> None:
     schedule.timezone = room.timezone
-    if schedule.task.cron:
+    if schedule.work.cron:
         after = max(room.now, schedule.last_at)
-        schedule.next_at = next(timing.occurrences(schedule.task.cron, schedule.timezone, after))
+        schedule.next_at = next(timing.occurrences(schedule.work.cron, schedule.timezone, after))
 
 
 def _skip_all_but_the_newest(room: Room, schedule: Schedule, cron: str) -> float:
@@ -136,7 +149,7 @@ def _run_or_skip(room: Room, schedule: Schedule, at: float) -> None:
         queue.put_in_order(room, request)
         return
     _skip(room, schedule, at, reason)
-    if schedule.task.cron is None:  # there is no next time
+    if schedule.work.cron is None:  # there is no next time
         room.notify(f"I skipped {request.origin.label}, because {reason}.", room.listener_for(request))
     elif not is_allowed:
         _pause(room, schedule, reason)
@@ -170,8 +183,9 @@ def _skip(room: Room, schedule: Schedule, at: float, reason: str) -> None:
 
 
 def _request(room: Room, schedule: Schedule, at: float) -> Request:
-    origin, task = FromSchedule(schedule.name, schedule.wake_ups), schedule.task
+    origin, work = FromSchedule(schedule.name, schedule.wake_ups), schedule.work
     request_id = f"schedule:{room.id}:{schedule.name}:{at:.3f}"
+    requester = schedule.set_by or room.owner
     return Request(
-        request_id, origin, schedule.set_by or room.owner, task.prompt, room.band_now, fresh=task.fresh, ship=task.ship
+        request_id, origin, requester, work.prompt, room.band_now, task=schedule.task, fresh=work.fresh, ship=work.ship
     )

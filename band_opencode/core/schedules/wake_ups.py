@@ -2,7 +2,7 @@
 
 from band_opencode.core.events import ToolWakeUp
 from band_opencode.core.model.requests import FromSchedule
-from band_opencode.core.model.schedules import Task
+from band_opencode.core.model.schedules import ScheduledWork
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running, timing
 from band_opencode.core.state import Action, Turn
@@ -34,9 +34,9 @@ def set_for(room: Room, action: ToolWakeUp) -> None:
         room.state.schedules.remove(earlier)
     # Its answer goes to a person: an agent would answer back, and so start the count again.
     listener = room.listener_for(turn.request) or room.owner
-    task = Task(room.agent.secrets.mask(action.note), cron=None)
-    schedule = running.add(room, task, listener, action.delay_s, _so_far(turn) + 1)
-    turn.wake_up = schedule.name
+    work = ScheduledWork(room.agent.secrets.mask(action.note), cron=None)
+    schedule = running.add(room, work, listener, action.delay_s, _so_far(turn) + 1)
+    turn.wake_up, schedule.task = schedule.name, turn.request.task
     turn.actions.add(Action.ACTED)
     when = timing.spelled(schedule.next_at, schedule.timezone)
     room.notify(f"I will come back to this on {when}. `/schedules remove {schedule.name}` calls that off.", None)

@@ -1,21 +1,72 @@
-"""Gathers what a turn does for its entry in the history, whatever the room's approval mode and narration."""
+"""Takes note of what a turn does, for its outcome and its entry in the history, whatever the room is shown."""
 
 from dataclasses import replace
 
+from band_opencode.core import secret_files
 from band_opencode.core.asks.types import Permission
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.history import Account, DecidedAsk
-from band_opencode.core.model.observations import FilesChanged, ToolUse
+from band_opencode.core.model.observations import Activity, FilesChanged, Step, Thought, ToolUse
 from band_opencode.core.model.requests import MAX_REQUEST_CHARS, FromSend
+from band_opencode.core.model.shipping import ShipRecord, ShipResult
+from band_opencode.core.output import narration
 from band_opencode.core.output.text import shorten
 from band_opencode.core.room import Room
-from band_opencode.core.state import Turn
+from band_opencode.core.state import Action, Turn
 
-MAX_ITEMS = 1_000  # commands, files and asks, each
+MAX_ITEMS = 1_000  # commands, files, asks and refused hosts, each
 MAX_ITEM_CHARS = 2_000
 
+_TALKING_TOOLS = (
+    "band_send_message",
+    "band_send_room_file",
+    "band_send_event",
+    "band_no_reply",
+    "band_wake_me",
+    "band_describe_change",
+)
 
-def note_command(room: Room, turn: Turn, use: ToolUse) -> None:
+
+def record(room: Room, turn: Turn, activity: Activity) -> None:
+    """The same activity may come several times. A turn that has its outcome posts nothing more."""
+    if isinstance(activity, Step):
+        _count(room, turn, activity)
+    elif isinstance(activity, FilesChanged):
+        _note_files(room, turn, activity)
+    elif isinstance(activity, Thought):
+        if not turn.outcome:
+            narration.thought(room, turn, activity)
+    else:
+        activity, secret_text = secret_files.screened(activity)
+        room.agent.secrets.add_found(secret_files.values_in(secret_text))
+        if activity.kind == "command":
+            _note_command(room, turn, activity)
+        if not activity.by_subagent and not turn.outcome:
+            _note_tool(room, turn, activity)
+            narration.tool_use(room, turn, activity)
+
+
+def _count(room: Room, turn: Turn, step: Step) -> None:
+    if not turn.first_time(step.id):
+        return
+    turn.usage += step.usage
+    turn.last_step_was_final = step.is_final and not step.by_subagent
+    if not step.by_subagent and step.usage.tokens:
+        room.state.task.context_tokens = step.usage.tokens
+    room.spend(step.usage)
+
+
+def _note_tool(room: Room, turn: Turn, use: ToolUse) -> None:
+    room.in_flight.newest_step_id = max(room.in_flight.newest_step_id, use.step_id)
+    is_talk = use.is_ours and use.name in _TALKING_TOOLS
+    if not is_talk and use.kind not in ("todo", "invalid"):
+        turn.work_step_id = max(turn.work_step_id or "", use.step_id)
+    is_chatter = use.kind == "invalid" or (use.is_ours and use.name in room.agent.chat_tools)
+    if use.output is not None and not use.failed and not is_chatter:
+        turn.actions.add(Action.WORKED)
+
+
+def _note_command(room: Room, turn: Turn, use: ToolUse) -> None:
     """It is written down when it starts, since a kill may hide its end, and struck out if it is not allowed to run."""
     commands = turn.account.commands
     if turn.first_time(f"{use.id}:command") and _has_room(turn.account, len(commands)):
@@ -28,7 +79,7 @@ def note_command(room: Room, turn: Turn, use: ToolUse) -> None:
         room.audit(None, f"command: {use.command}", "ran", room.policy.approval_mode)
 
 
-def note_files(room: Room, turn: Turn, changed: FilesChanged) -> None:
+def _note_files(room: Room, turn: Turn, changed: FilesChanged) -> None:
     files = turn.account.files
     for path in changed.paths:
         if _has_room(turn.account, len(files)) and (path := _fitted(room, path)) not in files:
@@ -38,6 +89,14 @@ def note_files(room: Room, turn: Turn, changed: FilesChanged) -> None:
 def note_ask(room: Room, turn: Turn, what: str, decision: str, rule: str, by: Person | None) -> None:
     if _has_room(turn.account, len(turn.account.asks)):
         turn.account.asks.append(DecidedAsk(_fitted(room, what), decision, f"@{by.label}" if by else rule))
+
+
+def note_refused_host(room: Room, turn: Turn, host: str) -> bool:
+    """False if it is not news, or one too many."""
+    hosts, host = turn.account.refused_hosts, _fitted(room, host)
+    if is_new := host not in hosts and _has_room(turn.account, len(hosts)):
+        hosts.append(host)
+    return is_new
 
 
 def note_abandoned_asks(room: Room, turn: Turn) -> None:
@@ -53,6 +112,18 @@ def note_abandoned_asks(room: Room, turn: Turn) -> None:
 
 
 def note_reply(room: Room, turn: Turn, text: str) -> None:
+    earlier = turn.account.answer if turn.request.shipping.setbacks else ""  # the word on a repair only adds to it
+    turn.account.answer = _fitted(room, f"{earlier}\n\n{text}".strip())
+    note_for_send(room, turn, text)
+
+
+def note_shipping(room: Room, turn: Turn, result: ShipResult) -> None:
+    worktree, shipment = room.state.task.worktree, turn.shipment
+    link = (worktree and worktree.pull_request) or (shipment and shipment.link) or None
+    turn.account.shipped = ShipRecord(result, turn.account.check, worktree.branch if worktree else None, link)
+
+
+def note_for_send(room: Room, turn: Turn, text: str) -> None:
     if isinstance(turn.request.origin, FromSend):
         replies = filter(None, [turn.account.reply, room.agent.secrets.mask(text)])
         turn.account.reply = shorten("\n\n".join(replies), MAX_REQUEST_CHARS)

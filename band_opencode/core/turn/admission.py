@@ -8,6 +8,7 @@ from band_opencode.core.state import Outcome
 from band_opencode.core.turn import lifecycle
 
 STALE_AFTER_S = 3600
+NO_APPROVER = "The room has no approver in it."
 
 
 def admit(room: Room, request: Request) -> bool:
@@ -40,7 +41,8 @@ def mode_change_failed(room: Room, command: Request) -> None:
 def turn_away(room: Room, request: Request) -> None:
     _tell_not_allowed(room, request)
     room.settle(request)
-    room.record(request, "refused", "The sender is not in `allowed_senders`.")
+    reason = NO_APPROVER if room.policy.allowed_senders is None else "The sender is not in `allowed_senders`."
+    room.record(request, "refused", "The sender is not an approver." if _may_no_longer_ship(room, request) else reason)
 
 
 def is_stale(room: Room, request: Request) -> bool:
@@ -61,7 +63,13 @@ def refuse_stale(room: Room, request: Request) -> None:
 
 
 def _is_allowed(room: Room, request: Request) -> bool:
-    return not request.origin.is_message or room.may_prompt(request.requester)
+    if not request.origin.is_message:
+        return True
+    return not _may_no_longer_ship(room, request) and (request.only_ships or room.may_prompt(request.requester))
+
+
+def _may_no_longer_ship(room: Room, request: Request) -> bool:
+    return request.ship and not room.is_approver(request.requester)
 
 
 def _counted_on_a_failed_mode_change(room: Room, request: Request) -> bool:
@@ -76,5 +84,9 @@ def _tell_not_allowed(room: Room, request: Request) -> None:
     room.audit(sender, "prompt", "refused", "allowed_senders")
     who = sender.label if sender.is_agent else "you"  # an agent is not mentioned, or it would answer
     text = f"I don't take requests from {who} here. My owner, @{room.owner.label}, can change `allowed_senders`."
+    if room.policy.allowed_senders is None:
+        text = f"I don't take requests from {who} in a room with no approver. Add my owner, @{room.owner.label}."
+    if _may_no_longer_ship(room, request):
+        text = f"Only an approver can ship, and that no longer includes {who}, so I have dropped that request."
     if not (sender.is_agent and room.alert(f"refused:{sender.id}", text, sender)):
         room.notify(text, sender)

@@ -18,8 +18,6 @@ REMOVED = "The agent was removed from the room."
 
 
 def receive(room: Room, message: Message) -> None:
-    if message.id in room.agent.seen:
-        return
     room.effects.append(Remember(message.id))
     # Only the roster knows a sender's handle.
     sender = next((person for person in room.roster if person.id == message.sender.id), message.sender)
@@ -57,12 +55,12 @@ def submit(room: Room, submitted: Submitted) -> None:
 
 def follow(room: Room, prompt: ForeignPrompt) -> None:
     """Someone else has prompted the room's session. That work has begun already, so it goes first."""
-    state, session = room.state, room.state.session
+    state, task, session = room.state, room.state.task, room.state.task.session
     if session is None or session.id != prompt.session_id or prompt.id <= session.followed_prompt_id:
         return
-    state.session = replace(session, followed_prompt_id=prompt.id)
+    task.session = replace(session, followed_prompt_id=prompt.id)
     text = room.agent.secrets.mask(prompt.text)[:MAX_FOREIGN_TEXT_KEPT]
-    queue.put_in_order(room, Request(prompt.id, FromOpenCode(), room.owner, text, made_at=0))
+    queue.put_in_order(room, Request(prompt.id, FromOpenCode(), room.owner, text, made_at=0, task=task.number))
     if (turn := state.turn) and turn.phase is Phase.PREPARING:
         lifecycle.give_way(room, turn)
 
@@ -91,7 +89,9 @@ def obey(room: Room, control: Control) -> None:
 def _hand_queue_back(room: Room) -> None:
     """Band serves a waiting message again if the agent is added back. One whose turn had begun is kept for that day."""
     state = room.state
-    kept = [request for request in state.queue if request.id == state.held_request_id and request.origin.is_message]
+    held_ids = {task.held_request_id for task in state.tasks}
+    begun = (request for request in state.queue if request.id in held_ids or request.only_ships)
+    kept = [request for request in begun if request.origin.is_message]
     for request in state.queue:
         if request in kept:
             continue

@@ -17,6 +17,8 @@ def count_compute(room: Room, now: float) -> None:
 
 
 def enforce(room: Room, turn: Turn) -> None:
+    if turn.is_delivering:  # it does not call the model, and each of its steps has a deadline
+        return
     limit = room.policy.turn_timeout_s
     if _is_computing(room, turn) and room.is_due(room.now + limit - turn.compute_s):
         text = f"I stopped after {duration(limit)} of work, the limit for a turn (`turn_timeout_s`). Ask me to go on."

@@ -4,11 +4,9 @@ import re
 from hashlib import sha256
 
 from band_opencode.core import events as ev
-from band_opencode.core.model.chat import Person
 from band_opencode.core.model.observations import Observation
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.requests import Request
-from band_opencode.core.output import posts
+from band_opencode.core.output import folding, posts
 from band_opencode.core.output.text import is_visible, with_fence_closed
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Outcome, Turn
@@ -20,6 +18,7 @@ MISSING_REPLY = (
     "Send the message again, or rephrase it."
 )
 NO_ROOM_FOR_AN_ANSWER = "The model reached its output limit before it began its answer. Ask for less at a time."
+CUT_OFF_WORK = "The model reached its output limit, so its work may be unfinished, and I pushed nothing."
 TRUNCATED = "_(Cut off at the model's output limit. Ask me to go on.)_"
 WAY_OUT = (
     "If every message gets this, the cause is in the session's history: `/undo` takes back the turns that failed. "
@@ -35,28 +34,26 @@ def judge(room: Room, turn: Turn, seen: Observation) -> None:
         _fail_with_a_way_out(room, turn, seen.error)
     elif seen.error:
         lifecycle.fail(room, turn, seen.error)
+    elif seen.is_truncated and turn.request.ship:
+        lifecycle.fail(room, turn, Problem(CUT_OFF_WORK), "band-runtime")
     elif text and room.policy.fallback_send_agent_text and not turn.has_given_its_answer:
-        lifecycle.decide(room, turn, Outcome.REPLIED)
+        turn.actions.add(Action.REPLIED)
+        folding.summarise(room, turn)
         steerers = (steer.request.requester for steer in turn.steers if steer.has_joined)
-        room.say(text, [_addressee(room, turn.request), *steerers])
+        room.say(text, [room.addressee(turn.request), *steerers])
         accounting.note_reply(room, turn, text)
+        lifecycle.answered(room, turn, Outcome.REPLIED)
     elif Action.REPLIED in turn.actions:
-        lifecycle.decide(room, turn, Outcome.REPLIED)
+        lifecycle.answered(room, turn, Outcome.REPLIED)
     elif turn.actions & {Action.DECLINED, Action.ACTED} or turn.request.is_foreign:
-        lifecycle.decide(room, turn, Outcome.SILENT)
+        lifecycle.answered(room, turn, Outcome.SILENT)
     else:
         lifecycle.fail(
             room, turn, Problem(NO_ROOM_FOR_AN_ANSWER if seen.is_truncated else MISSING_REPLY), "band-runtime"
         )
     if not seen.error:
-        room.state.first_refused_prompt_id = None
+        room.state.task.first_refused_prompt_id = None
     lifecycle.stopped(turn)
-
-
-def _addressee(room: Room, request: Request) -> Person:
-    """Band takes no mention of someone who is not in the room, as the owner of unattended work may not be."""
-    is_here = request.origin.is_message or any(person.id == request.requester.id for person in room.roster)
-    return request.requester if is_here else room.human_in_charge() or request.requester
 
 
 def _answer_in(seen: Observation) -> str:
@@ -68,8 +65,8 @@ def _answer_in(seen: Observation) -> str:
 
 def _fail_with_a_way_out(room: Room, turn: Turn, error: Problem) -> None:
     """Something in a session's history can make the provider refuse every prompt after it."""
-    state = room.state
-    state.last_prompt_id = state.first_refused_prompt_id = state.first_refused_prompt_id or state.last_prompt_id
+    task = room.state.task
+    task.last_prompt_id = task.first_refused_prompt_id = task.first_refused_prompt_id or task.last_prompt_id
     lifecycle.fail(room, turn, Problem(f"{error} {WAY_OUT}", error.code))
 
 
@@ -77,7 +74,7 @@ def tool_acted(room: Room, action: ev.ToolAction) -> None:
     state, turn, secrets = room.state, room.state.turn, room.agent.secrets
     if isinstance(action, ev.ToolEffect) and action.created_room_id:
         state.child_rooms = [*state.child_rooms, action.created_room_id][-MAX_CHILD_ROOMS:]
-    if turn is None or turn.number != action.turn or turn.outcome:
+    if turn is None or turn.number != action.turn or turn.outcome or turn.is_delivering:
         return
     match action:
         case ev.ToolEffect():

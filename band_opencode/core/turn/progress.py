@@ -4,11 +4,10 @@ from band_opencode.core import policy_changes
 from band_opencode.core.asks import approvals
 from band_opencode.core.model.observations import Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.output import narration
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
-from band_opencode.core.state import Action, Delivery, Outcome, Phase, Reason, Turn
-from band_opencode.core.turn import lifecycle, outcomes, reservations, steering
+from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
+from band_opencode.core.turn import accounting, lifecycle, outcomes, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
 MAX_RESENDS = 4
@@ -30,9 +29,6 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
         return
     if turn.phase is Phase.STOPPING:
         _while_stopping(room, turn, seen.progress)
-        return
-    is_unsent_reservation = seen.progress is Progress.LOST and turn.prompt.reservation and not turn.has_acted
-    if is_unsent_reservation and not _may_send_reserved_prompt(room, turn):
         return
     if seen.progress in (Progress.BUSY, Progress.LOST):  # a lost prompt is about to run
         policy_changes.review_running_prompt(room, turn)
@@ -71,29 +67,16 @@ def resend_or_fail(room: Room, turn: Turn, error: Problem | None) -> None:
         lifecycle.resend_prompt(room, turn, without_media=error is not None)
 
 
-def _may_send_reserved_prompt(room: Room, turn: Turn) -> bool:
-    """It did not run before the restart, so it needs all that a first sending does."""
-    if turn.delivery is Delivery.UNCLAIMED:  # the claim may yet turn up an older message
-        room.call_within(CONFIRM_AFTER_S)
-    elif room.in_flight.claim_refusal:
-        lifecycle.fail(room, turn, room.in_flight.claim_refusal, "band-runtime")
-    elif reservations.needs_preparing_afresh(room, turn):
-        lifecycle.take_back_unsent_prompt(room, turn)
-    else:
-        return True
-    return False
-
-
 def _take_note(room: Room, turn: Turn, seen: Observation) -> None:
-    state = room.state
+    task = room.state.task
     for activity in seen.activity:
-        narration.record(room, turn, activity)
+        accounting.record(room, turn, activity)
     if Action.WORKED in turn.actions:  # the provider took the history, so `/undo` need not reach back past this turn
-        state.first_refused_prompt_id = None
+        task.first_refused_prompt_id = None
     if room.is_current(turn.session) and seen.progress is not Progress.LOST:
-        state.history = ""
+        task.history = ""
         if seen.effective.model:
-            state.effective, state.context_limit = seen.effective, seen.context_limit
+            task.effective, task.context_limit = seen.effective, seen.context_limit
 
 
 def _is_confirmed(room: Room, turn: Turn, seen: Observation) -> bool:
@@ -120,7 +103,7 @@ def _while_stopping(room: Room, turn: Turn, progress: Progress) -> None:
     lifecycle.stopped(turn)
     has_begun = progress is not Progress.LOST or len(turn.prompts) > 1
     if turn.outcome is Outcome.HELD and has_begun and room.is_current(turn.session):
-        room.state.held_request_id = turn.request.id
+        room.state.task.held_request_id = turn.request.id
 
 
 def _provider_retrying(room: Room, turn: Turn, retry: Retry) -> None:

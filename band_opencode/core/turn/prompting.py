@@ -15,6 +15,7 @@ from band_opencode.core.model.chat import Message, Person, with_handles
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.requests import FromSchedule, FromWebhook, Request
 from band_opencode.core.model.stamps import stamp_for, without_stamps
+from band_opencode.core.output import shipping
 from band_opencode.core.output.text import duration, listing, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Reason, Turn
@@ -38,11 +39,17 @@ _AFTER_DECLINE = "What you asked to do was declined. Do not try it again. Tell t
 
 def build(room: Room, turn: Turn, choices: Choices) -> Prompt:
     prompt_id, reason, system = turn.prompt_ids[-1], turn.prompt.reason, _system(room)
+    if (to_mend := turn.request.shipping.to_mend) and reason is not Reason.AFTER_DECLINE:
+        return Prompt(
+            prompt_id, system, without_stamps(room.state.task.history) + from_bridge(room, turn, to_mend), choices
+        )
     if reason is not Reason.REQUEST:
         text = _AFTER_DECLINE if reason is Reason.AFTER_DECLINE else f"{_FOLLOW_UPS[reason]} {_CARRY_ON}"
         return Prompt(prompt_id, system, from_bridge(room, turn, text), choices)
     request = replace(turn.request, text=turn.instructions or turn.request.text)
-    text = without_stamps(room.state.history) + quoted(room, request, prompt_id)
+    text = without_stamps(room.state.task.history) + quoted(room, request, prompt_id)
+    if request.ship:
+        text += f"\n{from_bridge(room, turn, shipping.ships_by_itself(room))}"
     return Prompt(prompt_id, system, text, choices, request.attachments, turn.prompt.without_media)
 
 

@@ -5,7 +5,7 @@ from bisect import insort
 from band_opencode.core.events import Submitted
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.requests import Request
+from band_opencode.core.model.requests import FromSchedule, Request
 from band_opencode.core.output import notices
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Turn
@@ -90,6 +90,10 @@ def take_next(room: Room) -> Request | None:
     if running := next((request for request in state.queue if request.is_foreign or request.prompt_id), None):
         state.queue.remove(running)  # it is in the session already
         return running
+    shipping = _shipping_that_may_go_first(room)
+    if shipping and not (state.is_muted or state.pending_commands or room.agent.is_being_removed):
+        state.queue.remove(shipping)  # it is about the work as it stands now, and costs nothing
+        return shipping
     if reason := obstacle(room):
         _explain(room, reason)
         return None
@@ -100,11 +104,25 @@ def take_next(room: Room) -> Request | None:
     return request
 
 
+def _shipping_that_may_go_first(room: Room) -> Request | None:
+    """Not before earlier work in its own task, which is to be shipped with it."""
+    busy_tasks = set()
+    for request in room.state.queue:
+        if request.only_ships and request.task not in busy_tasks:
+            return request
+        if not _has_to_wait(room, request) and (request.task or not (request.fresh or request.ship)):
+            busy_tasks.add(request.task or room.state.open_task_number)
+    return None
+
+
 def next_in_line(room: Room) -> Request | None:
-    return next((request for request in room.state.queue if not _waits_for_a_person(room, request)), None)
+    return next((request for request in room.state.queue if not _has_to_wait(room, request)), None)
 
 
-def _waits_for_a_person(room: Room, request: Request) -> bool:
+def _has_to_wait(room: Room, request: Request) -> bool:
+    if isinstance(request.origin, FromSchedule) and not room.in_flight.knows_configured_schedules:
+        name = request.origin.name  # the config may no longer have it
+        return any(schedule.name == name and schedule.set_by is None for schedule in room.state.schedules)
     return request.origin.is_message and request.requester.is_agent and room.are_agents_paused
 
 
@@ -141,6 +159,10 @@ def tell_those_waiting(room: Room) -> None:
             continue
         doing = notices.doing(room, turn) if turn else notices.commanding(room)
         requester = state.queue[place].requester
-        may_steer = turn and (room.is_approver(requester) or requester.id == turn.request.requester.id)
+        may_steer = (
+            turn
+            and not turn.is_delivering
+            and (room.is_approver(requester) or requester.id == turn.request.requester.id)
+        )
         hint = " To correct the running turn instead, use `/steer`." if may_steer else ""
         room.notify(f"Your message is number {place + 1} in line. I am still {doing}.{hint}", requester)

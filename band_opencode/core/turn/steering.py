@@ -58,6 +58,10 @@ def carry_into(room: Room, turn: Turn, prompt: Prompt) -> Prompt:
     return replace(prompt, text="\n".join([prompt.text, *texts]))
 
 
+def is_waiting(turn: Turn) -> bool:
+    return bool(_apart(turn))
+
+
 def waiting_prompt_id(turn: Turn) -> str | None:
     """Of the first steer that was sent and that the run never got to. It may have begun a run of its own."""
     ids = (steer.request.prompt_id for steer in _apart(turn))
@@ -92,7 +96,7 @@ def close(room: Room, turn: Turn) -> None:
 
 def _is_read_on_resuming(room: Room, turn: Turn, steer: Steer) -> bool:
     """It is in the session, so the model gets it when the held request goes on. Sending it again would double it."""
-    will_resume = turn.outcome is Outcome.HELD and room.state.held_request_id == turn.request.id
+    will_resume = turn.outcome is Outcome.HELD and room.state.task.held_request_id == turn.request.id
     return will_resume and steer.request.id in room.in_flight.steers_sent
 
 

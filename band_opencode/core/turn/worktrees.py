@@ -1,137 +1,149 @@
-"""Which worktree a room works in, and the steps that get it ready before a prompt."""
+"""The steps that get a task's worktree ready before its turn, and keep the room's folders few."""
 
-import re
 from dataclasses import replace
 
-from band_opencode.core import jobs
-from band_opencode.core.model.chat import with_handles
+from band_opencode.core import jobs, tasks
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.worktrees import Worktree
-from band_opencode.core.output.text import code, one_line
+from band_opencode.core.model.worktrees import Folder, Kept, Removed, Reopened, Worktree
+from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
-from band_opencode.core.state import Session, Turn
+from band_opencode.core.state import Task, Turn
 
-MAX_EARLIER_WORKTREES = 100
-TIDIED_AT_ONCE = 3
-MAX_DEFAULT_TITLE_CHARS = 72
+FOLDERS_KEPT = 5  # in a room, for the tasks that were last worked in
+MAX_FOLDERS = 25  # with those that cannot be removed
 
 
 def next_step(room: Room, turn: Turn) -> jobs.Job | None:
-    """None once the room has somewhere to work. Raises `Problem` if it cannot have."""
-    state, policy = room.state, room.policy
+    """None once the turn has somewhere to work. Raises `Problem` if it cannot have."""
+    policy = room.policy
+    if turn.is_delivering and room.state.task.worktree is None:
+        return None  # there is nothing to get ready
     if policy.worktree_of:
         _follow_the_other_agent(room, turn, policy.worktree_of)
+    if not policy.has_own_branches:
         return None
-    if policy.isolation != "worktree":
-        return None
-    if state.worktree and state.worktree.project not in ("", policy.directory):
-        leave(room)
-    if state.worktree is None:
-        return _tidy_or_plan(room, turn)
-    if not state.worktree.is_ready:
-        return jobs.BuildWorktree(None, policy, state.worktree)
-    if state.session is None and "worktree checked" not in turn.handled:
-        return jobs.CheckWorktree(None, policy, state.worktree)
-    return None
+    _leave_an_unusable_task(room, turn)
+    worktree = room.state.task.worktree
+    if worktree and worktree.is_ready:
+        return None if room.in_flight.is_up_to_date else jobs.ReopenWorktree(None, policy, worktree, room.agent.name)
+    if removal := _make_room(room):
+        return removal
+    if worktree is None or (worktree.folder is Folder.NEW and not room.in_flight.is_planned):
+        return _plan(room, turn, worktree)  # a set-up that failed is tried from the newest base, which may cure it
+    if worktree.folder is Folder.REMOVED:
+        worktree = room.state.task.worktree = replace(worktree, folder=Folder.RESTORING)
+        room.notify(f"Setting up branch {code(worktree.branch)} again.", None)
+    return jobs.BuildWorktree(None, policy, worktree)
 
 
 def step_done(room: Room, turn: Turn, job: jobs.GitJob, result: object) -> None:
-    state = room.state
+    state, task, in_flight = room.state, room.state.task, room.in_flight
     match job, result:
-        case jobs.RemoveWorktree(worktree=earlier), _:
-            turn.handled.add(f"tidied:{earlier.path}")
-            if result is None:
-                forget(room, earlier.path)
+        case jobs.RemoveWorktree(), Removed() as removed:
+            note_removal(room, removed)
+            if removed.has_unpushed_work:
+                text = f"I removed an old task's folder. Its work is kept on {code(removed.worktree.branch)}"
+                room.notify(f"{text}, and `/tasks` shows the way back.", None)
+        case jobs.RemoveWorktree(worktree=old), Kept(reason):
+            in_flight.kept_folders.add(old.path)
+            room.alert(f"kept:{old.path}", f"I kept the old folder of {code(old.branch)}, because {reason}.", None)
         case jobs.PlanWorktree(), Worktree() as planned:
-            state.worktree = planned
-            state.worktrees_made += 1
-            if not planned.is_ready:
-                room.notify(f"Setting up branch {code(planned.branch)}, from {code(planned.base)}.", None)
-        case jobs.BuildWorktree(worktree=built), _ if state.worktree == built:
-            state.worktree = replace(built, is_ready=True)
-            turn.handled.add("worktree checked")
-        case jobs.CheckWorktree(), exists:
-            turn.handled.add("worktree checked")
-            if not exists:
-                leave(room)
+            state.worktrees_made += task.worktree is None
+            task.worktree, in_flight.is_planned = planned, True
+            room.notify(f"Setting up branch {code(planned.branch)}, from {code(planned.base)}.", None)
+        case jobs.BuildWorktree(worktree=built), trouble:
+            task.worktree = replace(built, folder=Folder.READY, was_unused=False)
+            in_flight.is_up_to_date = built.folder is Folder.NEW
+            if trouble:
+                room.notify(str(trouble), None)
+        case jobs.ReopenWorktree(worktree=worktree), Reopened(exists=False):
+            note_removal(room, Removed(replace(worktree, folder=Folder.REMOVED)))
+            text = f"The folder of {code(worktree.branch)} is gone, with whatever was not committed."
+            room.notify(text, room.listener_for(turn.request))
+        case jobs.ReopenWorktree(worktree=worktree), Reopened() as reopened:
+            in_flight.is_up_to_date = True
+            task.worktree = _after_reopening(room, worktree, reopened)
 
 
-def start_again_if_unfinished(room: Room) -> None:
-    """For a new turn. A set-up that failed is tried again from the newest base, which may hold the cure."""
-    if room.state.worktree and not room.state.worktree.is_ready:
-        leave(room)
-        room.state.worktrees_made -= 1  # its name is free again once it has been tidied away
+def _after_reopening(room: Room, worktree: Worktree, reopened: Reopened) -> Worktree:
+    if reopened.news:
+        room.alert(f"news:{reopened.news}", reopened.news, None)
+    else:
+        room.forget_conditions("news:")
+    if worktree.is_to_start_over:
+        worktree = replace(worktree, is_to_start_over=False, title="", summary="", findings=())
+    if branch := reopened.next_branch:
+        room.notify(f"{code(worktree.branch)} has been merged or deleted, so later work goes on {code(branch)}.", None)
+        worktree = replace(worktree, branch=branch, merges=worktree.merges + 1, pushed=(), ship_output=None)
+    return replace(worktree, has_litter=False)
 
 
-def why_it_must_stay(room: Room) -> str | None:
-    """A waiting command acts on the worktree that the room has when it runs, which may be after a restart."""
-    waiting = next((each for each in room.state.pending_commands if each.name in ("ship", "done")), None)
-    return (
-        f"`/{waiting.name}` is still under way, so I did nothing. Try again when it has answered." if waiting else None
-    )
+def note_removal(room: Room, removed: Removed) -> None:
+    path = removed.worktree.path
+    room.state.told.discard(f"kept:{path}")
+    for task in room.state.tasks:
+        if task.worktree and task.worktree.path == path:
+            task.worktree = removed.worktree
+            task.last_prompt_id, task.is_undone = None, False  # OpenCode's snapshots went with it
 
 
-def leave(room: Room) -> None:
-    """The next turn gets a new worktree. This one is kept for as long as it holds work that is nowhere else."""
-    if worktree := room.state.worktree:
-        room.state.earlier_worktrees.insert(0, worktree)
-        room.state.worktree = None
+def why_there_is_none(room: Room) -> str:
+    if other := room.policy.worktree_of:
+        return f"The worktree here is {other}'s, so ask {other} for that."
+    if not room.policy.has_own_branches:
+        return 'This room has no branch of its own. The operator can give it one with `isolation = "worktree"`.'
+    return "This room has no worktree now. The next message makes one."
 
 
-def is_gone_for(room: Room, session: Session) -> bool:
-    """OpenCode ties a session to its folder. Until the room has recorded a worktree, it may yet find an old one."""
-    state, policy = room.state, room.policy
-    if policy.isolation != "worktree" or policy.worktree_of or not state.worktrees_made or not session.directory:
-        return False
-    return all(each.directory != session.directory for each in filter(None, [state.worktree, *state.earlier_worktrees]))
+def _leave_an_unusable_task(room: Room, turn: Turn) -> None:
+    worktree = room.state.task.worktree
+    if worktree and (worktree.project not in ("", room.policy.directory) or worktree.folder is Folder.DELETED):
+        reason = f"Branch {code(worktree.branch)} is gone, or is not in this room's directory any more"
+        if turn.is_delivering or turn.prompt_ids:
+            raise Problem(f"{reason}.")
+        tasks.move_to_a_new_task(room, turn)
+        room.notify(f"{reason}, so I am starting a new task.", None)
 
 
-def note_changes(room: Room, turn: Turn) -> None:
-    """A session's first message may be a mere greeting, so the first that changes files names the work."""
-    worktree = room.state.worktree
-    if worktree and not worktree.title and turn.account.files:
-        text = room.agent.secrets.mask(with_handles(turn.request.body, room.roster))
-        room.state.worktree = replace(worktree, title=one_line(text, MAX_DEFAULT_TITLE_CHARS))
-
-
-def return_to(room: Room, session: Session) -> None:
+def _make_room(room: Room) -> jobs.RemoveWorktree | None:
+    """The removal that is due before the turn's task gets its folder."""
     state = room.state
-    if found := next((each for each in state.earlier_worktrees if each.directory == session.directory), None):
-        state.earlier_worktrees.remove(found)
-        leave(room)
-        state.worktree = found
-
-
-def forget(room: Room, path: str) -> None:
-    """It has been removed."""
-    state = room.state
-    state.earlier_worktrees = [each for each in state.earlier_worktrees if each.path != path]
-    if state.worktree and state.worktree.path == path:
-        state.worktree = None
-        room.archive_session()
-
-
-def _tidy_or_plan(room: Room, turn: Turn) -> jobs.Job:
-    state, policy = room.state, room.policy
-    if turn.first_time("tidying"):
-        turn.handled |= {f"tidied:{earlier.path}" for earlier in state.earlier_worktrees[TIDIED_AT_ONCE:]}
-    for earlier in state.earlier_worktrees:
-        if f"tidied:{earlier.path}" not in turn.handled:
-            return jobs.RemoveWorktree(None, policy, earlier, discard=not earlier.is_ready, keep_branch=True)
-    if len(state.earlier_worktrees) >= MAX_EARLIER_WORKTREES:
+    others = [
+        (task, task.worktree)
+        for task in state.tasks
+        if task is not state.task and task.worktree and task.worktree.is_on_disk
+    ]
+    for place, (task, worktree) in enumerate(others, 2):
+        is_unfinished = worktree.folder is Folder.NEW
+        if (place > FOLDERS_KEPT or is_unfinished) and _may_remove(room, task, worktree):
+            return jobs.RemoveWorktree(None, room.policy, worktree, "commit", room.agent.name)
+    if len(others) >= MAX_FOLDERS:
         raise Problem(
-            f"This room has {MAX_EARLIER_WORKTREES} earlier worktrees with work that was never shipped, which is the "
-            "limit. `/resume` one, then `/ship` it or use `/done discard`."
+            f"This room has {MAX_FOLDERS} folders that I cannot remove, which is the limit. "
+            "Find one with `/tasks`, `/resume` it, then `/ship` it or use `/done discard`."
         )
+    return None
+
+
+def _may_remove(room: Room, task: Task, worktree: Worktree) -> bool:
+    return not tasks.is_needed(room, task) and worktree.path not in room.in_flight.kept_folders
+
+
+def _plan(room: Room, turn: Turn, unfinished: Worktree | None) -> jobs.PlanWorktree:
+    state, request = room.state, turn.request
+    is_named_by_a_person = request.ship and request.origin.is_message
+    title = state.task.title if is_named_by_a_person else state.title
     owner = f"{room.agent.name}-{room.id[:6]}"
-    earlier_name = re.sub("[^a-z0-9]+", "-", f"{room.agent.server_name}-{room.id}".lower()).strip("-")
-    return jobs.PlanWorktree(None, policy, owner, state.title, state.worktrees_made, earlier_name)
+    return jobs.PlanWorktree(None, room.policy, owner, title, state.worktrees_made, unfinished)
 
 
 def _follow_the_other_agent(room: Room, turn: Turn, agent: str) -> None:
-    worktree, session = room.worktree, room.state.session
+    worktree, session = room.worktree, room.state.task.session
+    if problem := room.looked_up.other_agents_problem:
+        raise problem
     if worktree is None:
         raise Problem(f"I work in {agent}'s worktree for this room, and it has none now. Give {agent} a task first.")
     if session and session.directory not in ("", worktree.directory) and not turn.prompt_ids:
-        room.archive_session()
+        tasks.move_to_a_new_task(room, turn)
         room.notify(f"{agent} is now on {code(worktree.branch)}, so I am starting a new session there.", None)
+    room.state.task.borrowed_folder = worktree.path

@@ -49,11 +49,11 @@ def migrate(db: sqlite3.Connection) -> None:
     db.execute("ALTER TABLE queue RENAME COLUMN message TO request")
     for statement in _NEW_TABLES.split(";"):
         db.execute(statement)
-    _rewrite(db, "queue", "request", _request)
-    _rewrite(db, "rooms", "state", _room)
+    rewrite(db, "queue", "request", _request)
+    rewrite(db, "rooms", "state", _room)
 
 
-def _rewrite(db: sqlite3.Connection, table: str, column: str, convert: Callable[[Json], Json]) -> None:
+def rewrite(db: sqlite3.Connection, table: str, column: str, convert: Callable[[Json], Json]) -> None:
     for row_id, document in db.execute(f"SELECT rowid, {column} FROM {table}").fetchall():
         converted = json.dumps(convert(json.loads(document)), ensure_ascii=False)
         db.execute(f"UPDATE {table} SET {column} = ? WHERE rowid = ?", (converted, row_id))

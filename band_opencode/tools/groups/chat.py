@@ -44,6 +44,13 @@ async def band_wake_me(call: Call, seconds: Annotated[int, Field(ge=1, le=wake_u
 
 
 @group.tool()
+async def band_describe_change(call: Call, title: Text, summary: Text, hold_back_because: str | None = None) -> object:
+    """Give your file changes their commit and pull request title and summary, or keep them from being pushed."""
+    call.caller.describe_change(title, summary, hold_back_because or "")
+    return "Noted. The work will not be pushed by itself." if hold_back_because else "Noted."
+
+
+@group.tool()
 async def band_send_event(
     call: Call,
     chat_id: str,

@@ -6,7 +6,7 @@ from random import Random
 
 import psutil
 
-from band_opencode.sandbox.daemon import DaemonProcess
+from band_opencode.standins.daemon import DaemonProcess
 from benchmarks.chaos.stage import CHANCE_TO_STRIKE_S, Stage
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from random import Random
 
-from band_opencode.sandbox.proxy import Event
+from band_opencode.standins.proxy import Event
 from benchmarks.chaos.runtimes import ServeStage
 
 # Each loads by itself after a reload, so one can stay at 503 while the others work.

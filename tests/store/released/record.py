@@ -1,8 +1,8 @@
-"""Records format_1.sql: the state file of the released daemon, killed with work of every kind in hand.
+"""Records format_N.sql: the state file of a released daemon, killed with work of every kind in hand.
 
 With `opencode` on PATH, from the repository's root:
 
-    python -m tests.store.released.record
+    python -m tests.store.released.record N    # a name in FILES
 
 The dump is what the daemon wrote, with two replacements: the scratch folder becomes /srv/example, and each room's id
 becomes `room-` and the name of the function below that sets the room up.
@@ -10,15 +10,15 @@ becomes `room-` and the name of the function below that sets the room up.
 
 import asyncio
 import sqlite3
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from band_opencode.sandbox.model import Call, Gate, Say, ScriptedModel
-from tests.support.released import COMMIT, released_daemon
+from band_opencode.standins.model import Call, Gate, Say, ScriptedModel
+from tests.support.released import COMMITS, released_daemon
+from tests.support.remote import ISOLATED, Remote, hook
 from tests.support.world import World, bash
-
-DUMP = Path(__file__).with_name("format_1.sql")
 
 
 def state_file(world):
@@ -104,15 +104,50 @@ async def command(world, chat):
     chat.say("/Models smart")
     await world.until(lambda: providers.waiting)
     chat.say("/variant", by=world.guest)
-    await chat.command("/help")
+    await chat.command("/status")
     await world.until(lambda: not waiting_posts(chat))
 
 
-ROOMS = (idle, running, permission, question, replied, stopped, unsent, command)
+async def scheduled(world, chat):
+    """Two schedules: a daily one, and one that runs once."""
+    await chat.command("/schedule daily 02:00 Update the dependencies")
+    await chat.command("/schedule in 300d Renew the certificate")
 
 
-def dump(world, chats):
-    header = [f"-- Written by the daemon of commit {COMMIT}. Made by record.py: do not edit."]
+async def reserved(world, chat):
+    """A turn whose prompt has its id reserved, while Band has not answered the claim."""
+    world.band.faults.hold("POST", f"{chat.id}/messages/.*/processing$")
+    chat.say("Deploy it", Say("Deployed."))
+
+    def has_a_reservation():
+        with state_file(world) as database:
+            query = "SELECT json_extract(state, '$.turn.prompts[0].reservation') FROM rooms WHERE id = ?"
+            return any(found for (found,) in database.execute(query, (chat.id,)))
+
+    await world.until(has_a_reservation)
+
+
+async def shipping(world, chat):
+    """A worktree with open work was left for a job's. That job has its outcome, and its push waits on the remote."""
+    await chat.ask("Write a draft", bash("touch draft"), Say("Written."))
+    reached = world.folder / "reached"
+    hook(world.folder / "remote.git", "pre-receive", f"touch {reached}; sleep 30; exit 1")
+    steps = iter([bash("touch update"), Say("Updated.")])
+    world.model.fallback = lambda request: next(steps)
+    chat.say("/schedules run nightly")
+    await world.until(reached.exists)
+
+
+IN_EVERY_FORMAT = (idle, running, permission, question, replied, stopped, unsent)
+FILES = {
+    "1": (*IN_EVERY_FORMAT, command),
+    "2": (*IN_EVERY_FORMAT, scheduled, reserved, command),
+    "2_shipping": (shipping,),  # apart, because it changes the project and the model
+}
+
+
+def dump(world, chats, stored_format):
+    header = [f"-- Written by the daemon of commit {COMMITS[stored_format]}. Made by record.py: do not edit."]
     header += [f"-- room-{room.__name__}: {room.__doc__}" for room in chats]
     with state_file(world) as database:
         for name in ("application_id", "user_version"):
@@ -123,18 +158,25 @@ def dump(world, chats):
     return text.replace(str(world.folder), "/srv/example")
 
 
-async def record(folder):
+async def record(folder, name):
+    stored_format = int(name[0])
     async with ScriptedModel() as model, World(folder, model, None, "serve") as world:
-        chats = {room: world.add_chat() for room in ROOMS}
-        unattended = {chats[room].id: {"approval_mode": "auto_accept"} for room in (running, unsent)}
+        chats = {room: world.add_chat() for room in FILES[name]}
+        unattended = {chats[room].id: {"approval_mode": "auto_accept"} for room in (running, unsent) if room in chats}
         world.config["agents"]["coder"]["rooms"] = unattended
-        await world.prepare(own_opencode=True, proxy=True)
-        async with released_daemon(world):
+        if shipping in chats:
+            Remote(world)
+            unattended[chats[shipping].id] = ISOLATED
+            nightly = {"cron": "0 2 1 1 *", "prompt": "Update it.", "fresh": True, "ship": True}
+            world.config["agents"]["coder"]["schedules"] = {"nightly": nightly | {"room": chats[shipping].id}}
+        await world.prepare(own_opencode=True, proxy=command in chats)
+        async with released_daemon(world, stored_format):
             for room, chat in chats.items():
                 await room(world, chat)
-        return dump(world, chats)
+        return dump(world, chats, stored_format)
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        DUMP.write_text(asyncio.run(record(Path(scratch).resolve())), "utf-8")
+        text = asyncio.run(record(Path(scratch).resolve(), sys.argv[1]))
+    Path(__file__).with_name(f"format_{sys.argv[1]}.sql").write_text(text, "utf-8")

@@ -1,1 +1,0 @@
-"""What runs in the background: supervised tasks, the retry policy, and HTTP servers in the event loop."""

@@ -1,0 +1,130 @@
+"""The last phases of a turn that ships, from the commit to `ship_command`. Each step is safe to repeat."""
+
+from dataclasses import replace
+from typing import Any
+
+from band_opencode.core import jobs
+from band_opencode.core.model.problems import Problem, RemoteUnreachable
+from band_opencode.core.model.shipping import Setback, Shipment
+from band_opencode.core.model.worktrees import Worktree
+from band_opencode.core.output import shipping as wording
+from band_opencode.core.output.text import duration
+from band_opencode.core.room import Room
+from band_opencode.core.state import Action, Outcome, Phase, Turn
+from band_opencode.core.turn import accounting, describing, lifecycle, worktrees
+
+MAX_SETBACKS = 3  # that go back to the model, for one request
+MAX_SHIP_OUTPUT_CHARS = 2_000
+PUSHES_REMEMBERED = 3
+REMOTE_WAITS_S = (5, 10, 15, 30, 60, 120, 120, 240)  # between the tries of a remote that does not answer
+
+
+def next_step(room: Room, turn: Turn) -> jobs.DeliveryJob:
+    """Raises `Problem` if there is no branch to ship."""
+    policy, request, worktree, shipment = room.policy, turn.request, room.worktree, turn.shipment
+    if worktree is None or not policy.has_own_branches:
+        raise Problem(worktrees.why_there_is_none(room))
+    on, author = (None, policy, worktree), room.agent.name
+    attempt = f"{request.id} {request.shipping.setbacks} {worktree.merges}"
+    if shipment is None:
+        squash = any(key not in request.shipping.overruled for key in worktree.findings)
+        return jobs.Commit(
+            *on, attempt, describing.commit_message(room, turn), author, squash, request.shipping.setbacks > 0
+        )
+    match turn.phase:
+        case Phase.CATCHING_UP:
+            return jobs.CatchUp(*on, shipment, attempt, author)
+        case Phase.SEARCHING:
+            return jobs.Search(*on, shipment, request.shipping.overruled, room.agent.secrets)
+        case Phase.CHECKING:
+            return jobs.RunCheck(*on, shipment, attempt)
+        case Phase.SIGNING:
+            return jobs.Sign(*on, shipment)
+        case Phase.PUSHING:
+            return jobs.Push(*on, shipment)
+        case _:
+            return jobs.RunShipCommand(*on, shipment, request.id, *describing.title_and_summary(room, turn))
+
+
+def step_done(room: Room, turn: Turn, job: jobs.DeliveryJob, result: Shipment | Setback | str) -> None:
+    if isinstance(job, jobs.RunCheck):
+        _note_check(room, turn, result)
+    if isinstance(result, Setback):
+        _mend_or_fail(room, turn, result)
+    elif isinstance(result, str):
+        _change(room, ship_output=room.agent.secrets.mask(result).strip()[-MAX_SHIP_OUTPUT_CHARS:])
+        _end(room, turn, wording.shipped(room, turn))
+    else:
+        turn.shipment = result
+        _go_on(room, turn, result, job.worktree)
+
+
+def _go_on(room: Room, turn: Turn, shipment: Shipment, worktree: Worktree) -> None:
+    is_asked = turn.request.shipping.is_asked
+    owes_ship_command = room.policy.ship_command and worktree.ship_output is None
+    match turn.phase:
+        case Phase.COMMITTING if not (shipment.commits and (shipment.is_new or is_asked or owes_ship_command)):
+            _change(room, findings=())
+            _end(room, turn, wording.nothing_to_ship(turn, shipment))
+            return
+        case Phase.SEARCHING:
+            _change(room, findings=(), has_litter=True)
+        case Phase.CHECKING if shipment.ci_files and not is_asked:
+            accounting.note_shipping(room, turn, "awaits approval")
+            lifecycle.fail(room, turn, Problem(wording.awaits_approval(room, shipment)), "band-runtime")
+            return
+        case Phase.SIGNING:
+            turn.request = turn.request.with_shipping(has_begun_to_push=True)
+        case Phase.PUSHING:
+            _change(room, pushed=tuple(dict.fromkeys([shipment.commit, *worktree.pushed]))[:PUSHES_REMEMBERED])
+            if not owes_ship_command:
+                _end(room, turn, wording.shipped(room, turn, is_output_old=True))
+                return
+    lifecycle.deliver_further(turn)
+
+
+def _note_check(room: Room, turn: Turn, result: Shipment | Setback | str) -> None:
+    _change(room, has_litter=False)
+    if room.policy.check_command:
+        turn.account.check = "failed" if isinstance(result, Setback) and result.kind == "check" else "passed"
+
+
+def _mend_or_fail(room: Room, turn: Turn, setback: Setback) -> None:
+    shipping, text = turn.request.shipping, room.agent.secrets.mask(setback.text)
+    if setback.findings:
+        _change(room, findings=(*shipping.overruled, *(finding.key for finding in setback.findings)))
+        for finding in setback.findings:
+            room.audit(None, finding.text, "refused", "findings")
+    if shipping.setbacks >= MAX_SETBACKS or room.is_over_budget:
+        lifecycle.fail(room, turn, Problem(wording.gave_up(room, setback.kind, text)), "band-runtime")
+        return
+    room.notify(f"{text}\nThat goes back to the model: try {shipping.setbacks + 1} of {MAX_SETBACKS}.", None)
+    lifecycle.mend(room, turn, wording.for_the_model(room, setback.kind, text))
+
+
+def step_failed(room: Room, turn: Turn, problem: Problem) -> None:
+    tries = room.in_flight.failed_calls
+    if isinstance(problem, RemoteUnreachable) and tries <= len(REMOTE_WAITS_S):
+        room.in_flight.next_call_at = room.now + REMOTE_WAITS_S[tries - 1]
+        if turn.first_time("remote unreachable"):
+            text = f"The remote does not answer. I will try to push for {duration(sum(REMOTE_WAITS_S))}"
+            room.notify(f"{text}, and `/stop` gives up.", None)
+        return
+    if turn.shipment and turn.shipment.is_pushed:
+        problem = Problem(f"{wording.shipped(room, turn)} {problem}")
+    lifecycle.fail(room, turn, Problem(f"{problem}{wording.way_back(room)}"), "band-runtime")
+
+
+def _change(room: Room, **changes: Any) -> None:
+    task = room.state.task
+    assert task.worktree
+    task.worktree = replace(task.worktree, **changes)
+
+
+def _end(room: Room, turn: Turn, text: str) -> None:
+    _change(room, title="", summary="")
+    accounting.note_shipping(room, turn, "pushed" if turn.shipment and turn.shipment.is_pushed else "no change")
+    lifecycle.decide(room, turn, Outcome.REPLIED if text or Action.REPLIED in turn.actions else Outcome.SILENT)
+    if text:
+        room.say(text, [room.addressee(turn.request)])
+        accounting.note_for_send(room, turn, text)

@@ -1,0 +1,1 @@
+"""Listening on ports, and serving HTTP in the event loop."""

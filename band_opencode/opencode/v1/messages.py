@@ -1,0 +1,77 @@
+"""Fetching a session's messages from the newest back, so that a long history is never read."""
+
+from collections.abc import Callable
+
+from band_opencode.core.model.problems import SessionGone
+from band_opencode.opencode.client import NotFound, route
+from band_opencode.opencode.protocol import Json
+from band_opencode.opencode.v1 import abridged, transcript
+from band_opencode.opencode.v1.api import Instance
+
+FIRST_PAGE = 4  # covers most turns
+LATER_PAGES = 25
+
+
+async def one(instance: Instance, session_id: str, message_id: str) -> Json:
+    message: Json = (await abridged.get(instance, route("session", session_id, "message", message_id)))[0]
+    return message
+
+
+async def newest(instance: Instance, session_id: str) -> Json | None:
+    """The `info` of a session's last message."""
+    page, _ = await abridged.get(instance, route("session", session_id, "message"), limit="1")
+    return page[0]["info"] if page else None
+
+
+async def back_to(instance: Instance, session_id: str, message_id: str) -> list[Json]:
+    """All from that message on, or if it is not stored, from the one before its place."""
+    path = route("session", session_id, "message")
+    page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
+    return await _back_to(instance, path, page, cursor, lambda other_id: other_id <= message_id)
+
+
+async def since(instance: Instance, session_id: str, message_id: str) -> list[Json]:
+    """That message and all after it. Empty if it was never stored."""
+    path = route("session", session_id, "message")
+    page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
+    if all(message["info"]["id"] != message_id for message in page):
+        try:
+            await one(instance, session_id, message_id)
+        except NotFound:
+            return []
+        # It is older than that page, or it was stored just after the page was read.
+        page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
+    read = await _back_to(instance, path, page, cursor, lambda other_id: other_id == message_id)
+    return read if read and read[0]["info"]["id"] == message_id else []  # never other turns' messages in its place
+
+
+async def of_subagents(instance: Instance, messages: list[Json], prompt_id: str) -> list[Json]:
+    """What the subagents that these messages started, and theirs, have done since a prompt."""
+    found: list[Json] = []
+    waiting, seen = transcript.subagent_sessions(messages), set[str]()
+    while waiting:
+        seen.add(session_id := waiting.pop())
+        path = route("session", session_id, "message")
+        try:
+            page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
+        except SessionGone:
+            continue
+        read = await _back_to(instance, path, page, cursor, lambda other_id: other_id < prompt_id)
+        theirs = [message for message in read if message["info"]["id"] > prompt_id]
+        found += theirs
+        waiting |= transcript.subagent_sessions(theirs) - seen
+    return found
+
+
+async def _back_to(
+    instance: Instance, path: str, page: list[Json], cursor: str | None, is_start: Callable[[str], bool]
+) -> list[Json]:
+    newest_first = []
+    while True:
+        for message in reversed(page):
+            newest_first.append(message)
+            if is_start(message["info"]["id"]):
+                return newest_first[::-1]
+        if not cursor:
+            return newest_first[::-1]
+        page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES), before=cursor)

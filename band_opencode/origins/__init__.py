@@ -1,1 +1,0 @@
-"""Ways for work to reach a room from outside Band: the control socket and webhooks."""

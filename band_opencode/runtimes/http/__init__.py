@@ -1,1 +1,0 @@
-"""What talking to an OpenCode server takes, whichever version it is."""

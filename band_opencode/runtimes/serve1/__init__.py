@@ -1,1 +1,0 @@
-"""Rooms as sessions on an `opencode serve`, over its HTTP API."""

@@ -1,0 +1,1 @@
+"""Stand-ins for Band and the model, and wire faults, for the demo, tests and benchmarks."""
