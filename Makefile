@@ -6,7 +6,7 @@ OPENCODE_DIR := .tools/opencode-$(OPENCODE_VERSION)
 OPENCODE_2_DIR := .tools/opencode-$(OPENCODE_2_VERSION)
 export OPENCODE_2_VERSION
 # What the tests run: `name`, or `name=package` where conda-forge calls it something else.
-PROGRAMS := bwrap=bubblewrap rg=ripgrep javac=openjdk ssh-keygen=openssh systemd-analyze
+PROGRAMS := bwrap=bubblewrap rg=ripgrep gitea javac=openjdk ssh-keygen=openssh systemd-analyze
 # Without cached bytecode, each of the tests' many Python processes compiles all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin

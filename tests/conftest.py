@@ -14,6 +14,7 @@ import pytest
 from band_opencode.standins import opencode
 from band_opencode.standins.model import Say, ScriptedModel
 from band_opencode.standins.opencode import OpenCodeServer
+from tests.support.forges.gitea import GiteaServer, GiteaSite
 
 # A test is marked if it uses `shared_opencode`, or is one of these. `@pytest.mark.opencode` does the same.
 OPENCODE_TESTS = (
@@ -70,6 +71,24 @@ async def shared_server(shared_opencode):
     yield server
     async with server.client() as client:
         await client.post("/global/dispose")  # each directory holds memory
+
+
+@pytest.fixture(scope="session")
+async def gitea(tmp_path_factory):
+    async with GiteaServer(tmp_path_factory.mktemp("gitea")) as server:
+        yield server
+
+
+@pytest.fixture
+async def gitea_site(gitea, tmp_path):
+    async with GiteaSite(tmp_path, gitea) as site:
+        yield site
+
+
+@pytest.fixture(params=["gitea"])
+def site(request):
+    """A repository on each kind of forge."""
+    return request.getfixturevalue(f"{request.param}_site")
 
 
 def starts_opencode(item):
