@@ -15,6 +15,7 @@ from band_opencode.standins import opencode
 from band_opencode.standins.model import Say, ScriptedModel
 from band_opencode.standins.opencode import OpenCodeServer
 from tests.support.forges.gitea import GiteaServer, GiteaSite
+from tests.support.forges.gitlab import GitLabSite
 
 # A test is marked if it uses `shared_opencode`, or is one of these. `@pytest.mark.opencode` does the same.
 OPENCODE_TESTS = (
@@ -85,7 +86,13 @@ async def gitea_site(gitea, tmp_path):
         yield site
 
 
-@pytest.fixture(params=["gitea"])
+@pytest.fixture
+async def gitlab_site(tmp_path):
+    async with GitLabSite(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(params=["gitea", "gitlab"])
 def site(request):
     """A repository on each kind of forge."""
     return request.getfixturevalue(f"{request.param}_site")
