@@ -15,6 +15,7 @@ from band_opencode.standins import opencode
 from band_opencode.standins.model import Say, ScriptedModel
 from band_opencode.standins.opencode import OpenCodeServer
 from tests.support.forges.gitea import GiteaServer, GiteaSite
+from tests.support.forges.github import GitHubSite
 from tests.support.forges.gitlab import GitLabSite
 
 # A test is marked if it uses `shared_opencode`, or is one of these. `@pytest.mark.opencode` does the same.
@@ -92,7 +93,13 @@ async def gitlab_site(tmp_path):
         yield site
 
 
-@pytest.fixture(params=["gitea", "gitlab"])
+@pytest.fixture
+async def github_site(tmp_path):
+    async with GitHubSite(tmp_path) as site:
+        yield site
+
+
+@pytest.fixture(params=["gitea", "github", "gitlab"])
 def site(request):
     """A repository on each kind of forge."""
     return request.getfixturevalue(f"{request.param}_site")
