@@ -22,6 +22,7 @@ MAX_PAGES = 40
 MAX_CACHED_BYTES = 10_000_000
 UNSTATED_PAUSE_S = 60
 MAX_PAUSE_S = 3600
+NOT_JSON = "not JSON"  # a problem's code
 
 Query = Mapping[str, str | int]
 
@@ -68,8 +69,11 @@ class Api:
             if page > MAX_PAGES:
                 raise ForgeRefused(f"The forge lists over {MAX_PAGES} pages for {path}, which is my limit.")
             answer, headers = await self.get_with_headers(path, {**query, "page": page})
-            items += (answer[key] if key else answer) or []
-            if 'rel="next"' not in headers.get("Link", ""):
+            items += (found := (answer[key] if key else answer) or [])
+            # Some of Gitea's lists say no more of further pages than their total.
+            total = headers.get("X-Total-Count", str(answer.get("total_count")) if key else "")
+            is_short = found and total.isdecimal() and len(items) < int(total)
+            if not is_short and 'rel="next"' not in headers.get("Link", ""):
                 break
         return items
 
@@ -169,7 +173,7 @@ def _parsed(body: bytes) -> Any:
     try:
         return json.loads(body or "null")
     except ValueError:
-        raise ForgeDown("The forge's answer is not JSON. If that lasts, check `url` and `kind`.") from None
+        raise ForgeDown("The forge's answer is not JSON. If that lasts, check `url` and `kind`.", NOT_JSON) from None
 
 
 def _message_in(body: bytes) -> str:

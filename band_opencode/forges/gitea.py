@@ -1,22 +1,30 @@
 """Gitea, and Forgejo, which began as a copy of it."""
 
+import asyncio
 import re
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import quote
 
 from band_opencode.core.model.forge import CiCheck, Feedback, Issue, Labelling, LineComment, PullRequest
-from band_opencode.forges.api import Api, ForgeDown, ForgeRefused, Query, ignoring
+from band_opencode.forges.api import NOT_JSON, Api, ForgeDown, ForgeRefused, Query, ignoring
 
 PAGE: Query = {"limit": 50}  # the most that it gives by default
 CLOSED_PAGES_SEARCHED = 2
+CONFLICT_PAUSES_S = (0.5, 1, 1, 1.5)
 
-_REVIEW_KINDS: dict[str, Literal["review", "approval", "changes requested"]] = {
+_ReviewKind = Literal["review", "approval", "changes requested"]
+_REVIEW_KINDS: dict[str, _ReviewKind] = {
     "COMMENT": "review",
     "APPROVED": "approval",
     "REQUEST_CHANGES": "changes requested",
 }
 _ACTIONS_EVENT = re.compile(r" \((?:push|pull_request\w*)\)$")  # Gitea Actions adds it to a job's name
+_ACTIONS_PAGE = re.compile(r"/actions/runs/\d+/jobs/\d+$")
+_WRITE = ("write", "admin", "owner")
+_TELL_WRITERS = "tell who can write, which takes an administrator of the repository once a team cannot"
+_WORST_LAST = ("passed", "pending", "failed")
 
 
 def api_url(url: str) -> str:
@@ -26,39 +34,73 @@ def api_url(url: str) -> str:
 class Gitea:
     def __init__(self, api: Api, name: str) -> None:
         self._api = api
-        self._name = quote(name)
-        self._path = f"/repos/{self._name}"
+        self._path = f"/repos/{quote(name)}"
+        self._pages = f"/../../{quote(name)}"  # the web pages take no token, so they serve only a public repository
 
     async def account(self) -> str:
         return str((await self._api.get("/user"))["login"])
 
     async def lacking_rights(self) -> list[str]:
         """A token's scopes are not shown, but a request that lacks one is refused before it is looked at."""
+        if not await self._is_allowed("GET", self._path):
+            return ["see the repository (`write:repository`)"]
         repository = await self._api.get(self._path)
-        lacking = [] if repository["permissions"]["push"] else ["write to the repository"]
-        tries = {"open pull requests (`write:repository`)": "/pulls", "comment (`write:issue`)": "/issues/0/comments"}
-        for right, path in tries.items():
-            try:
-                with ignoring("404", "422"):
-                    await self._api.send("POST", self._path + path, {})
-            except ForgeRefused:
-                lacking.append(right)
-        return lacking
+        rights = {
+            "read its own account (`read:user`)": await self._is_allowed("GET", "/user"),
+            "write to the repository": repository["permissions"]["push"],
+            "open pull requests (`write:repository`)": await self._is_allowed("POST", f"{self._path}/pulls"),
+            "comment (`write:issue`)": await self._is_allowed("POST", f"{self._path}/issues/0/comments"),
+            _TELL_WRITERS: repository["permissions"]["admin"] or not await self._has_team_of_readers(),
+        }
+        return [right for right, is_held in rights.items() if not is_held]
+
+    async def _is_allowed(self, method: str, path: str) -> bool:
+        with ignoring("403", "404", "423"):  # the last is for an archived repository
+            if method == "GET":
+                await self._api.get(path)
+            else:
+                with ignoring("422"):  # which the empty form earns
+                    await self._api.send(method, path, {})
+            return True
+        return False
 
     async def can_write(self, login: str) -> bool:
-        """Only an administrator may ask for another's permission."""
-        writers = await self._api.get(f"{self._path}/assignees")
-        return any(writer["login"].casefold() == login.casefold() for writer in writers)
+        """Assignees are the writers, and teams that only read too. To tell them apart takes an administrator."""
+        assignees = await self._api.get(f"{self._path}/assignees")
+        is_assignee = any(each["login"].casefold() == login.casefold() for each in assignees)
+        if not is_assignee or not await self._has_team_of_readers():
+            return is_assignee
+        with ignoring("403"):
+            return (await self._api.get(f"{self._path}/collaborators/{quote(login)}/permission"))[
+                "permission"
+            ] in _WRITE
+        raise ForgeRefused(f"My account cannot {_TELL_WRITERS}.", "403")
+
+    async def _has_team_of_readers(self) -> bool:
+        with ignoring("405"):  # it is a person's repository
+            teams = await self._api.get(f"{self._path}/teams")
+            return any((team["units_map"] or {}).get("repo.code", team["permission"]) not in _WRITE for team in teams)
+        return False
 
     async def pull_request(self, number: int) -> PullRequest:
-        return _pull_request(await self._api.get(f"{self._path}/pulls/{number}"))
+        """One that Gitea is still checking looks like one that conflicts. Reading it starts a delayed check."""
+        for pause_s in (0, *CONFLICT_PAUSES_S):
+            await asyncio.sleep(pause_s)
+            pull = await self._api.get(f"{self._path}/pulls/{number}")
+            is_up_to_date = pull["merge_base"] == pull["base"]["sha"]
+            if pull["mergeable"] or pull["draft"] or pull["state"] != "open" or is_up_to_date:
+                return _pull_request(pull)
+        return replace(_pull_request(pull), has_conflict=True)
 
     async def pull_requests_from(self, branch: str) -> list[PullRequest]:
         """It cannot filter by branch."""
         pulls = await self._api.get_all(f"{self._path}/pulls", {**PAGE, "state": "open"})
         for page in range(1, CLOSED_PAGES_SEARCHED + 1):
             query = {**PAGE, "state": "closed", "sort": "recentupdate", "page": page}
-            pulls += await self._api.get(f"{self._path}/pulls", query)
+            closed, headers = await self._api.get_with_headers(f"{self._path}/pulls", query)
+            pulls += closed
+            if 'rel="next"' not in headers.get("Link", ""):
+                break
         ours = [p for p in pulls if p["head"]["label"] == branch and p["head"]["repo_id"] == p["base"]["repo_id"]]
         return sorted(map(_pull_request, ours), key=lambda pull: -pull.number)
 
@@ -79,20 +121,13 @@ class Gitea:
             (each["created_at"], Feedback(f"comment {each['id']}", each["user"]["login"], "comment", each["body"]))
             for each in await self._api.get(f"{self._path}/issues/{number}/comments")
         ]
-        for review in await self._all(f"{self._path}/pulls/{number}/reviews"):
-            if (kind := _REVIEW_KINDS.get(review["state"])) and review["user"] and not review["dismissed"]:
-                author, lines = review["user"]["login"], await self._line_comments(number, review)
-                own = tuple(line for _, by, line in lines if by == author)
-                dated.append(
-                    (review["submitted_at"], Feedback(f"review {review['id']}", author, kind, review["body"], own))
+        for review in await self._api.get(f"{self._path}/pulls/{number}/reviews"):  # with no `page`, it gives all
+            if kind := _REVIEW_KINDS.get(review["state"]):
+                path = f"{self._path}/pulls/{number}/reviews/{review['id']}/comments"
+                dated += _review_and_replies(
+                    review, kind, await self._api.get(path) if review["comments_count"] else []
                 )
         return [feedback for _, feedback in sorted(dated, key=lambda pair: datetime.fromisoformat(pair[0]))]
-
-    async def _line_comments(self, number: int, review: Any) -> list[tuple[Any, str, LineComment]]:
-        if not review["comments_count"]:
-            return []
-        comments = await self._api.get(f"{self._path}/pulls/{number}/reviews/{review['id']}/comments")
-        return [(each, each["user"]["login"], _line_comment(each)) for each in comments]
 
     async def comment(self, number: int, text: str) -> None:
         await self._api.send("POST", f"{self._path}/issues/{number}/comments", {"body": text})
@@ -101,18 +136,23 @@ class Gitea:
         return str((await self._api.get(f"{self._path}/branches/{quote(branch)}"))["commit"]["id"])
 
     async def checks(self, commit: str) -> list[CiCheck]:
-        statuses = await self._all(f"{self._path}/commits/{quote(commit)}/status", "statuses")
-        has_failed_action = any(
-            each["status"] == "failure" and "/actions/runs/" in each["target_url"] for each in statuses
-        )
-        jobs = await self._jobs_by_page(commit) if has_failed_action else {}
-        return [_check(status, jobs) for status in statuses]
-
-    async def _jobs_by_page(self, commit: str) -> dict[str, str]:
-        return {}
+        statuses = await self._api.get_all(f"{self._path}/commits/{quote(commit)}/status", PAGE, "statuses")
+        checks = sorted((_check(each, commit) for each in statuses), key=lambda check: _WORST_LAST.index(check.state))
+        return list({check.name: check for check in checks}.values())  # a job may run for the push and the pull request
 
     async def log(self, check: CiCheck) -> str:
-        return await self._api.end_of_log(f"{self._path}/actions/jobs/{check.log_id}/logs") if check.log_id else ""
+        """A status names its job's page. The API wants the job's id, which only the repository's owner can look up."""
+        if not check.log_id:
+            return ""
+        commit, page = check.log_id.split()
+        actions = f"{self._path}/actions"
+        with ignoring("403", "404"):
+            for run in await self._api.get_all(f"{actions}/runs", {**PAGE, "head_sha": commit}, "workflow_runs"):
+                for job in await self._api.get_all(f"{actions}/runs/{run['id']}/jobs", PAGE, "jobs"):
+                    if job["html_url"].endswith(page):
+                        return await self._api.end_of_log(f"{actions}/jobs/{job['id']}/logs")
+        log = await self._api.end_of_log(f"{self._pages}{page}/logs")
+        return "" if log.startswith("<!DOCTYPE html>") else log  # the page for signing in
 
     async def labelled_issues(self, label: str) -> list[Issue]:
         """It ignores a label that does not exist, and then lists every issue."""
@@ -124,7 +164,8 @@ class Gitea:
         return _issue(await self._api.get(f"{self._path}/issues/{number}"))
 
     async def labelling(self, issue: Issue, label: str) -> Labelling | None:
-        events = await self._all(f"{self._path}/issues/{issue.number}/timeline")
+        # With no `page`, it gives all. Pages would not do: hidden events leave some empty, and no total is given.
+        events = await self._api.get(f"{self._path}/issues/{issue.number}/timeline") or []
         ours = [
             e
             for e in events
@@ -138,16 +179,15 @@ class Gitea:
         return Labelling(str(event["id"]), event["user"]["login"], is_renamed or is_edited)
 
     async def _may_be_edited(self, issue: Issue, since: datetime) -> bool:
-        """The API keeps no record of edits. The web pages do, but take no token, so they serve a public repository."""
+        """The API keeps no record of edits. Without the web pages' record, any change to the issue may be one."""
         try:
-            edits = await self._api.get(f"/../../{self._name}/issues/{issue.number}/content-history/list")
-        except (ForgeRefused, ForgeDown):
+            edits = await self._api.get(f"{self._pages}/issues/{issue.number}/content-history/list")
+        except (ForgeRefused, ForgeDown) as problem:
+            if isinstance(problem, ForgeDown) and problem.code != NOT_JSON:  # the page for signing in
+                raise
             return datetime.fromisoformat(issue.changed_at) > since
         times = [re.search(r'datetime="([^"]+)"', edit["name"]) for edit in edits["results"] or ()]
         return any(found is None or datetime.fromisoformat(found[1]) >= since for found in times)
-
-    async def _all(self, path: str, key: str | None = None) -> list[Any]:
-        return await self._api.get_all(path, PAGE, key)
 
 
 def _pull_request(pull: Any) -> PullRequest:
@@ -160,8 +200,21 @@ def _pull_request(pull: Any) -> PullRequest:
         pull["base"]["ref"],
         pull["head"]["sha"],
         pull["updated_at"],
-        has_conflict=pull["state"] == "open" and not pull["mergeable"] and not pull["draft"],
     )
+
+
+def _review_and_replies(review: Any, kind: _ReviewKind, comments: list[Any]) -> list[tuple[str, Feedback]]:
+    """Anyone's reply in a thread is filed under the review that began it. A review's address ends in a comment's id."""
+    author, sent_as = review["user"]["login"], int(review["html_url"].rpartition("-")[2] or 0)
+    own, dated = [], []
+    for each in sorted(comments, key=lambda comment: comment["id"]):
+        by, line = each["user"]["login"], _line_comment(each)
+        if by == author and each["id"] < sent_as:
+            own.append(line)
+        else:
+            dated.append((each["created_at"], Feedback(f"comment {each['id']}", by, "review", "", (line,))))
+    whole = Feedback(f"review {review['id']}", author, kind, review["body"], tuple(own))
+    return dated if review["dismissed"] else [(review["submitted_at"], whole), *dated]
 
 
 def _line_comment(comment: Any) -> LineComment:
@@ -169,12 +222,13 @@ def _line_comment(comment: Any) -> LineComment:
     return LineComment(comment["path"], line, comment["body"], comment["diff_hunk"])
 
 
-def _check(status: Any, jobs: dict[str, str]) -> CiCheck:
+def _check(status: Any, commit: str) -> CiCheck:
     is_cancelled = status["description"] == "Has been cancelled"  # Gitea Actions counts that as a failure
     is_pending, has_failed = status["status"] == "pending" or is_cancelled, status["status"] in ("failure", "error")
     state: Literal["pending", "passed", "failed"] = "pending" if is_pending else "failed" if has_failed else "passed"
     name = _ACTIONS_EVENT.sub("", status["context"])
-    return CiCheck(name, state, status["description"], status["target_url"], jobs.get(status["target_url"], ""))
+    page = _ACTIONS_PAGE.search(status["target_url"]) if status["target_url"].startswith("/") else None
+    return CiCheck(name, state, status["description"], status["target_url"], f"{commit} {page[0]}" if page else "")
 
 
 def _issue(issue: Any) -> Issue:

@@ -21,7 +21,9 @@ I_AM_BEING_UNSAFE_RUNNING_AS_ROOT = true
 [server]
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
-ROOT_URL = http://127.0.0.1:{port}/
+ROOT_URL = {url}/
+USE_SUB_URL_PATH = true
+LOCAL_ROOT_URL = {url}/
 DISABLE_SSH = true
 OFFLINE_MODE = true
 [database]
@@ -35,26 +37,38 @@ PASSWORD_HASH_ALGO = pbkdf2_v1
 ENABLED = false
 [log]
 LEVEL = Error
+[queue]
+TYPE = channel
+[git.config]
+core.hooksPath = {folder}/hooks
+{settings}
+"""
+# Each of Gitea's hooks starts the whole program. Its `update` hook only guards refs/pull, so it is left out.
+HOOK = """#!/bin/sh
+GOGC=off exec gitea hook --config={folder}/app.ini {name}
 """
 
 
 class GiteaServer:
     """Tests share it, each with a repository of its own."""
 
-    def __init__(self, folder):
-        self.folder, self.tokens = folder, {}
+    def __init__(self, folder, sub_path="", settings=""):
+        self.folder, self.tokens, self._settings = folder, {}, settings
         self._port, self._process, self._numbers = ReservedPort(), None, count(1)
-        self.url = f"http://{self._port.address}"
+        self.url = f"http://{self._port.address}{sub_path}"
         self._command = ("gitea", "--config", str(folder / "app.ini"))
         self._environment = {"PATH": os.environ["PATH"], "HOME": str(folder)}
 
     async def __aenter__(self):
-        (self.folder / "app.ini").write_text(CONFIG.format(folder=self.folder, port=self._port.number))
+        config = CONFIG.format(folder=self.folder, port=self._port.number, url=self.url, settings=self._settings)
+        (self.folder / "app.ini").write_text(config)
+        (self.folder / "hooks").mkdir()
+        for name in ("pre-receive", "post-receive"):
+            (self.folder / "hooks" / name).write_text(HOOK.format(folder=self.folder, name=name))
+            (self.folder / "hooks" / name).chmod(0o755)
         self._run("migrate")
         for login in (WRITER, AGENT, OUTSIDER):
-            account = (f"--username={login}", f"--email={login}@example.invalid", f"--password={PASSWORD}")
-            printed = self._run("admin", "user", "create", *account, "--access-token", "--must-change-password=false")
-            self.tokens[login] = re.search("[0-9a-f]{40}", printed)[0]
+            self.add_user(login)
         self._client = httpx.AsyncClient(base_url=f"{self.url}/api/v1", trust_env=False, timeout=60)
         self._process = await asyncio.create_subprocess_exec(
             *self._command, "web", env=self._environment, stdout=subprocess.DEVNULL
@@ -66,6 +80,14 @@ class GiteaServer:
         await self._client.aclose()
         self._process.kill()
         await self._process.wait()
+
+    def add_user(self, login):
+        account = (f"--username={login}", f"--email={login}@example.invalid", f"--password={PASSWORD}")
+        printed = self._run("admin", "user", "create", *account, "--access-token", "--must-change-password=false")
+        self.tokens[login] = re.search("[0-9a-f]{40}", printed)[0]
+
+    def delete_user(self, login):
+        self._run("admin", "user", "delete", f"--username={login}")
 
     def _run(self, *words):
         finished = subprocess.run([*self._command, *words], env=self._environment, capture_output=True, text=True)
@@ -86,6 +108,15 @@ class GiteaServer:
         fields = {"name": f"token-{next(self._numbers)}", "scopes": scopes}
         response = await self._client.post(f"/users/{AGENT}/tokens", json=fields, auth=(AGENT, PASSWORD))
         return response.raise_for_status().json()["sha1"]
+
+    async def submit(self, by, page, **form):
+        """Signs in and sends a web page's form, for what the API does not offer."""
+        async with httpx.AsyncClient(base_url=self.url, trust_env=False, timeout=60) as browser:
+            await browser.post("/user/login", data={"user_name": by, "password": PASSWORD})
+            await browser.get("/user/settings")
+            response = await browser.post(page, data={**form, "_csrf": browser.cookies["_csrf"]})
+            assert not response.is_error, response.text
+            return response
 
     def new_name(self):
         return f"project-{next(self._numbers)}"
@@ -141,6 +172,24 @@ class GiteaSite(Site):
     async def set_check(self, commit, name, state, log=""):
         state = {"passed": "success", "failed": "failure"}.get(state, state)
         await self.call(WRITER, "POST", f"/statuses/{commit}", {"context": name, "state": state, "description": log})
+
+    async def run_actions(self, count, outcome):
+        """Plays a runner for `count` jobs. `outcome(job, event)` gives a result, such as "failure", and a log."""
+        url = f"{self.server.url}/api/actions/runner.v1.RunnerService"
+        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as client:
+
+            async def call(procedure, **fields):
+                return (await client.post(f"/{procedure}", json=fields)).raise_for_status().json()
+
+            token = (await self.call(WRITER, "POST", "/actions/runners/registration-token"))["token"]
+            runner = (await call("Register", name="runner", token=token, labels=["linux"]))["runner"]
+            client.headers.update({"x-runner-uuid": runner["uuid"], "x-runner-token": runner["token"]})
+            for _ in range(count):
+                task = (await eventually(lambda: call("FetchTask"), lambda answer: "task" in answer))["task"]
+                result, log = outcome(task["context"]["job"], task["context"]["event_name"])
+                rows = [{"time": "2026-01-01T00:00:00Z", "content": line} for line in log.splitlines()]
+                await call("UpdateLog", taskId=task["id"], rows=rows, noMore=True)
+                await call("UpdateTask", state={"id": task["id"], "result": f"RESULT_{result.upper()}"})
 
     async def comment(self, number, by, text):
         await self.call(by, "POST", f"/issues/{number}/comments", {"body": text})
