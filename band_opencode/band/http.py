@@ -37,12 +37,17 @@ class Session:
         proxy = self.proxy_for(url)
         return self._pools.setdefault(proxy, Pool(partial(self._new_transport, proxy)))
 
+    def new_client(self, url: str) -> httpx.AsyncClient:
+        """For a service other than Band, with the same proxy and certificates. The caller sets its deadlines."""
+        transport = self._new_transport(self.proxy_for(httpx.URL(url)), connections=4)
+        return httpx.AsyncClient(transport=transport, headers={"User-Agent": USER_AGENT}, timeout=None, trust_env=False)
+
     async def close_idle(self, for_s: float = 0) -> None:
         for pool in list(self._pools.values()):
             await pool.close_idle(for_s)
 
-    def _new_transport(self, proxy: str | None) -> httpx.AsyncBaseTransport:
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEP_ALIVE_S)
+    def _new_transport(self, proxy: str | None, connections: int = 1) -> httpx.AsyncBaseTransport:
+        limits = httpx.Limits(max_connections=connections, keepalive_expiry=KEEP_ALIVE_S)
         try:
             via = httpx.Proxy(proxy, ssl_context=self.tls_for(proxy)) if proxy else None
             if via and (via.url.port or 0) > 65535:  # httpx would crash on it when it connects

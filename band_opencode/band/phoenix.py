@@ -12,7 +12,7 @@ import structlog
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import ConnectionClosed
 
-from band_opencode.band.wire import parse_json
+from band_opencode.net.json_text import parse_json
 
 log = structlog.get_logger()
 

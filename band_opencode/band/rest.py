@@ -30,6 +30,7 @@ from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session
 from band_opencode.band.wire import ContextPage, Delivery, Row
 from band_opencode.core.model.chat import Attachment, Identity, Person
 from band_opencode.net.http import read_at_most
+from band_opencode.net.json_text import parse_json
 
 __all__ = ["BandRest", "ContextPage", "Delivery", "Row"]
 
@@ -157,7 +158,7 @@ class BandRest:
             "Content-Type": _as_header(content_type),
         }
         raw = await self._send("PUT", ("chats", room_id, "files"), TRANSFER_TIMEOUT_S, data=data, headers=headers)
-        return _data(wire.File, wire.parse_json(raw or b"")).to_attachment()
+        return _data(wire.File, parse_json(raw or b"")).to_attachment()
 
     async def download(self, room_id: str, file_id: str, max_bytes: int) -> bytes:
         too_large = Refused(f"The file is larger than {max_bytes} bytes", code="too_large")
@@ -241,7 +242,7 @@ class BandRest:
         raw = await self._send(method, path, timeout or REQUEST_TIMEOUT_S, query=query, data=data, headers=headers)
         if raw is None:
             return None
-        answer = wire.parse_json(raw)
+        answer = parse_json(raw)
         if not isinstance(answer, dict):
             raise _unreadable()
         return answer
@@ -303,7 +304,7 @@ class BandRest:
             raise Unavailable(f"The connection to Band broke ({type(error).__name__})") from None
 
     def _failure(self, response: httpx.Response, raw: bytes | None) -> BandError:
-        error = error_from(response.status_code, response.headers, wire.parse_json(raw or b""), self._api_key)
+        error = error_from(response.status_code, response.headers, parse_json(raw or b""), self._api_key)
         if isinstance(error, Unavailable) and error.status == 429:
             error.retry_after = error.retry_after or UNSTATED_PAUSE_S
             self._quiet_until = max(self._quiet_until, time.monotonic() + error.retry_after)

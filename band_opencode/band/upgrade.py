@@ -8,7 +8,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from band_opencode.band.errors import Unavailable, error_from
 from band_opencode.band.http import KEY_HEADER, USER_AGENT, Session
-from band_opencode.band.wire import parse_json
+from band_opencode.net.json_text import parse_json
 
 CONNECT_TIMEOUT_S = 10.0
 CLOSE_TIMEOUT_S = 0.5

@@ -1,7 +1,6 @@
 """Band's JSON, checked once and turned into our own types. Unknown fields are ignored."""
 
 import json
-import re
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,8 +13,6 @@ from band_opencode.core.model.chat import Attachment, Identity, Message, Person
 
 log = structlog.get_logger()
 
-_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 Id = Annotated[str, Field(min_length=1)]
 
@@ -161,18 +158,6 @@ def _sender_handle(row: _Row) -> str | None:
 def title_of(room: dict[str, Any]) -> str:
     title = room.get("title")
     return " ".join(title.split())[:200] if isinstance(title, str) else ""
-
-
-def parse_json(raw: str | bytes) -> Any:
-    """None if it is not JSON. Lone surrogates are replaced, since no database or log can encode them."""
-    text = raw if isinstance(raw, str) else raw.decode(errors="replace")
-    try:
-        value = json.loads(text)
-        if _ESCAPED_SURROGATE.search(text):
-            return json.loads(_SURROGATE.sub("\ufffd", json.dumps(value, ensure_ascii=False)))
-    except (ValueError, RecursionError):
-        return None
-    return value
 
 
 def encode_json(value: Any) -> bytes:

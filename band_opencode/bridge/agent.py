@@ -21,6 +21,10 @@ from band_opencode.band.http import Session
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
 from band_opencode.bridge.caller import TurnCaller
+from band_opencode.bridge.forge.access import open_forge
+from band_opencode.bridge.forge.link import Link
+from band_opencode.bridge.forge.polling import Poller
+from band_opencode.bridge.forge.posting import keep_posting
 from band_opencode.bridge.handles import Handles
 from band_opencode.bridge.leaving import OpenRuntimes, cannot_be_taken_over, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
@@ -50,7 +54,7 @@ from band_opencode.tools.toolbox import CHAT_TOOL_NAMES, Toolbox
 log = structlog.get_logger()
 
 # A change to one of these restarts the agent.
-FIXED_AT_SIGN_IN = ("api_key", "agent_id", "mcp_server_name", "capabilities", "custom_tools")
+FIXED_AT_SIGN_IN = ("api_key", "agent_id", "mcp_server_name", "capabilities", "custom_tools", "forge")
 
 KEY_CHECK_TIMEOUT_S = 20
 SIGN_IN_WAIT_S = 4
@@ -91,6 +95,8 @@ class AgentRunner:
         self._identity: Identity | None = None
         self._sign_in_trouble: str | None = None
         self._is_wired = asyncio.Event()
+        self._forge: Link | None = None
+        self._poller: Poller | None = None
 
     async def run(self) -> None:
         """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
@@ -109,6 +115,11 @@ class AgentRunner:
             tasks.supervise("clock checks", self._rooms.watch_the_clock)
             every_s = shared.settings.band.idle_check_s
             tasks.supervise("idle checks", partial(self._rooms.check_idle_rooms, every_s, shared.pacer))
+            if forge := self._services.forge:
+                self._forge = Link(forge, self._rooms, self._services)
+                self._poller = Poller(self._forge)
+                tasks.supervise("posting to the forge", partial(keep_posting, self._forge))
+                tasks.supervise("polling the forge", self._poller.run)
             raise await asyncio.shield(tasks.failure)
         finally:
             shared.endpoint.remove(self._token)
@@ -116,6 +127,12 @@ class AgentRunner:
                 driver.close()
             await tasks.close()
             await outbox.flush(FLUSH_TIMEOUT_S)
+            if self._services.forge:
+                await self._services.forge.aclose()
+
+    def hasten_polling(self, payload: str) -> None:
+        if self._poller:
+            self._poller.hasten(payload)
 
     def can_take(self, settings: AgentSettings) -> bool:
         """Whether these settings can be put into force without a restart."""
@@ -191,6 +208,7 @@ class AgentRunner:
             self._journal.outbox.total(),
             self._journal.ledger.today(now).cost_usd,
             None if self.settings.daily_budget_usd == math.inf else self.settings.daily_budget_usd,
+            self._forge.problem if self._forge else None,
         )
 
     async def _sign_in(self) -> Identity:
@@ -268,6 +286,7 @@ class AgentRunner:
                 host_timezone=_host_timezone(),
                 stamp_secret=self._token,
                 is_throttled=rest.is_throttled,
+                has_forge=settings.forge is not None,
             ),
             rest,
             room_history,
@@ -283,6 +302,7 @@ class AgentRunner:
             who_works_in=partial(who_works_in, shared.settings.state_dir),
             on_found=self._found,
             on_budget_spent=lambda: self._rooms.tell_busy(Tick()),
+            forge=open_forge(settings.forge, shared.http, journal) if settings.forge else None,
         )
         open_socket = partial(
             BandSocket, shared.http, shared.settings.band.ws_url, self._key, identity.person.id, rest.clock

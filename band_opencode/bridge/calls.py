@@ -9,11 +9,20 @@ import structlog
 
 from band_opencode import git
 from band_opencode.band.errors import NotInRoom, Refused
+from band_opencode.bridge.forge.access import failing_logs
 from band_opencode.bridge.refusals import GivenUp, insist, insist_for_a_while
 from band_opencode.bridge.services import Services
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
-from band_opencode.core.jobs import ForgetWorktree, GitJob, Job, ReadCheckedOut, ReadProjectCommands, RemoveWorktree
+from band_opencode.core.jobs import (
+    ForgetWorktree,
+    GitJob,
+    Job,
+    ReadCheckedOut,
+    ReadFailingLogs,
+    ReadProjectCommands,
+    RemoveWorktree,
+)
 from band_opencode.core.model import attachments
 from band_opencode.core.model.chat import Attachment
 from band_opencode.core.model.problems import Problem, ProgramCutOff, Unreachable
@@ -52,6 +61,9 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
 async def perform_job(job: Job, room_id: str, runtime: RoomRuntime, services: Services) -> object:
     if isinstance(job, RemoveWorktree):
         return await _remove(job, room_id, runtime, services)
+    if isinstance(job, ReadFailingLogs):
+        assert services.forge
+        return await failing_logs(services.forge, str(await git.perform(job.remote, runtime.perform)), job)
     deadline = asyncio.timeout(job.timeout_s if isinstance(job, ReadProjectCommands | ReadCheckedOut) else None)
     try:
         async with deadline:

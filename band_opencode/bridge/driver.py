@@ -163,6 +163,8 @@ class RoomDriver:
         elif isinstance(effect, fx.Finished):
             services.request_finished.set()  # which wakes those who wait at this moment
             services.request_finished.clear()
+        elif isinstance(effect, fx.WakeForgeOutbox):
+            services.forge_has_posts.set()
         elif isinstance(effect, fx.Spent) and self.room.is_over_budget:
             asyncio.get_running_loop().call_soon(services.on_budget_spent)
         reporting.report(effect, services.name, self.room, services.metrics)
@@ -205,7 +207,7 @@ class RoomDriver:
 
     def _watch_if_idle(self) -> None:
         room = self.room
-        if not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling):
+        if not (room.state.turn or room.state.pending_commands or room.in_flight.is_calling or room.in_flight.clearing):
             self._runtime.idle()
 
     def _abandon_stale_call(self) -> None:

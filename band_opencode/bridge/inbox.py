@@ -152,6 +152,10 @@ class Inbox:
         if message.id not in self._services.journal:
             self._tell(Received(message))
 
+    async def know_the_roster(self) -> None:
+        if self._roster_read_at is None:
+            await self._read_roster()
+
     async def _read_roster(self) -> None:
         changes = self._roster_changes
         people = await self._services.rest.participants(self._room.id)

@@ -11,6 +11,7 @@ from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.room import Agent
+from band_opencode.forges.repositories import Forge
 from band_opencode.opencode.protocol import RuntimeFactory, ToolServer
 from band_opencode.ops.metrics import Metrics
 from band_opencode.store.journal import Journal
@@ -35,4 +36,6 @@ class Services:
     who_works_in: Callable[[str, str], str | None]  # the agent that has borrowed a worktree, by its path and room
     on_found: Callable[[str, Finding], None]  # what an answer from Band showed about a room
     on_budget_spent: Callable[[], None]
+    forge: Forge | None
+    forge_has_posts: asyncio.Event = field(default_factory=asyncio.Event)
     request_finished: asyncio.Event = field(default_factory=asyncio.Event)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from band_opencode.band.errors import BandError
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.services import Services
-from band_opencode.core.events import Submitted
+from band_opencode.core.events import Submitted, TurnedAway
+from band_opencode.core.forge import fixes
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.requests import FromSend, FromWebhook
 from band_opencode.core.room import Room
@@ -18,6 +19,10 @@ MAX_WAITING_PER_WEBHOOK = 20  # people's messages queue behind them
 
 class NotNow(Exception):
     """Nothing was stored, and the same request may be taken later."""
+
+
+class QueueFull(NotNow):
+    pass
 
 
 class Submissions:
@@ -47,6 +52,13 @@ class Submissions:
         await journal.sync()
         return is_new
 
+    def room_with_branch(self, branch: str) -> str | None:
+        room_ids = self._services.journal.rooms_with_branches()
+        return next((each for each in room_ids if fixes.task_with_branch(self._rooms.driver(each).room, branch)), None)
+
+    def turn_away(self, room_id: str, event: TurnedAway) -> None:
+        self._rooms.driver(room_id).tell(event)
+
     async def outcome(self, request_id: str) -> HistoryEntry | None:
         """Waits for it. None if it finished so long ago that the history no longer has it."""
         journal = self._services.journal
@@ -66,7 +78,7 @@ def _check_there_is_room(room: Room, submitted: Submitted) -> None:
     if isinstance(submitted.origin, FromSend) and submitted.ship and not room.policy.has_own_branches:
         raise NotNow(worktrees.why_there_is_none(room))
     if not queue.has_room_for(room, submitted):
-        raise NotNow(f"The room's queue is full, with {len(room.state.queue)} requests.")
+        raise QueueFull(f"The room's queue is full, with {len(room.state.queue)} requests.")
     waiting = sum(request.origin.label == submitted.origin.label for request in room.state.queue)
     if isinstance(submitted.origin, FromWebhook) and waiting >= MAX_WAITING_PER_WEBHOOK:
-        raise NotNow(f"{waiting} deliveries of this webhook are already waiting, which is the limit.")
+        raise QueueFull(f"{waiting} deliveries of this webhook are already waiting, which is the limit.")

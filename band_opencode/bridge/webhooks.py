@@ -1,6 +1,7 @@
 """`POST /hooks/AGENT/NAME`, on a listener of its own. It answers 2xx only once a delivery is stored or filtered out."""
 
 import asyncio
+import time
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 
@@ -13,13 +14,14 @@ from starlette.routing import Route
 
 from band_opencode.bridge import deliveries
 from band_opencode.bridge.agent import AgentRunner
-from band_opencode.bridge.submissions import NotNow
+from band_opencode.bridge.submissions import NotNow, QueueFull
 from band_opencode.bridge.titles import UnknownRoom
-from band_opencode.core.events import Submitted
+from band_opencode.core.events import Submitted, TurnedAway
 from band_opencode.core.model.requests import FromWebhook
 from band_opencode.core.secrets import Secrets
 from band_opencode.net.hosting import serving
 from band_opencode.net.listening import listen_at
+from band_opencode.settings.tables import WebhookTable
 from band_opencode.tasks import Pacer
 
 log = structlog.get_logger()
@@ -57,6 +59,7 @@ class Webhooks:
                 404, "This webhook's `room` is not exactly one of the agent's rooms. See the bridge's log."
             )
         except NotNow as error:
+            log.warning("a webhook's delivery could not be taken", path=request.url.path, cause=str(error))
             return _response(429, str(error))
         finally:
             self._in_progress -= 1
@@ -64,23 +67,38 @@ class Webhooks:
     async def _deliver(self, request: Request) -> Response:
         agent, name = self._addressee(request)
         hook, headers, body = agent.settings.webhooks[name], request.headers, await _read_body(request)
-        if not deliveries.is_authentic(headers, body, hook.secret.get_secret_value()):
+        if not deliveries.is_authentic(headers, body, hook.secret.get_secret_value(), time.time()):
             log.warning("refused a webhook's delivery", agent=agent.name, webhook=name)
-            raise HTTPException(401, "It has no valid X-Hub-Signature-256, X-Gitlab-Token or bearer token.")
+            raise HTTPException(
+                401, "It has no valid X-Hub-Signature-256, webhook-signature, X-Gitlab-Token or bearer token."
+            )
         if deliveries.is_ping(headers):
             return _response(200, "Filtered out: a ping starts no work. The secret is right.")
         payload = deliveries.payload_of(body)
-        if path := deliveries.unmet_condition(payload, hook.table.when):
+        agent.hasten_polling(deliveries.as_text(payload))
+        if path := deliveries.unmet_condition(payload, deliveries.event_of(headers), hook.table.when):
             return _response(200, f"Filtered out: `{path}` does not match.")
 
-        origin = FromWebhook(name, deliveries.bounded(self._secrets.mask(deliveries.as_text(payload))))
-        submitted = Submitted(
-            f"webhook:{name}:{deliveries.id_of(headers)}", origin, hook.table.prompt, hook.table.fresh, hook.table.ship
-        )
+        origin = self._origin(name, hook.table, payload)
+        request_id = f"webhook:{name}:{deliveries.id_of(headers, origin.key)}"
+        submitted = Submitted(request_id, origin, hook.table.prompt, hook.table.fresh, hook.table.ship)
         submissions = await agent.submissions()
-        if await submissions.submit(await submissions.find_room(hook.table.room), submitted):
-            return _response(202, "Stored.")
-        return _response(200, "Stored already: this is a redelivery.")
+        its_tasks_room = origin.branch and submissions.room_with_branch(origin.branch)
+        room_id = its_tasks_room or await submissions.find_room(hook.table.room)
+        try:
+            is_new = await submissions.submit(room_id, submitted)
+        except QueueFull as full:
+            is_from_gitlab = "x-gitlab-event" in headers  # which disables a hook that is refused a few times
+            submissions.turn_away(room_id, TurnedAway(submitted, str(full), is_lost=is_from_gitlab))
+            return _response(200 if is_from_gitlab else 429, f"Not run. {full}")
+        return _response(202, "Stored.") if is_new else _response(200, "Stored already: this is a redelivery.")
+
+    def _origin(self, name: str, table: WebhookTable, payload: object) -> FromWebhook:
+        branch = (
+            deliveries.text_at(payload, table.branch_from).removeprefix("refs/heads/") if table.branch_from else None
+        )
+        key = self._secrets.mask(deliveries.text_at(payload, table.key_from)) if table.key_from else ""
+        return FromWebhook(name, deliveries.bounded(self._secrets.mask(deliveries.as_text(payload))), branch, key)
 
     def _addressee(self, request: Request) -> tuple[AgentRunner, str]:
         match request.method, request.path_params["path"].rstrip("/").split("/"):

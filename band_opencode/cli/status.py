@@ -67,7 +67,11 @@ def describe(daemon: DaemonStatus, now: float) -> str:
         title,
         table([_AGENT_HEADINGS, *map(_agent_row, daemon.agents)]),
         table([_ROOM_HEADINGS, *rooms]) if rooms else "",
-        "\n".join(f"{agent.name}: {cell(agent.problem)}" for agent in daemon.agents if agent.problem),
+        "\n".join(
+            f"{agent.name}: {cell(problem)}"
+            for agent in daemon.agents
+            for problem in filter(None, [agent.problem, agent.forge_problem])
+        ),
         "\n".join(
             f"OpenCode is stuck in {cell(directory)}. If that lasts, restart OpenCode."
             for directory in daemon.stuck_directories

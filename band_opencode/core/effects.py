@@ -7,6 +7,7 @@ from band_opencode.core.jobs import Job
 from band_opencode.core.model.chat import Attachment, Person
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.history import HistoryEntry
+from band_opencode.core.model.shipping import PullRecord
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.posts import Item
 from band_opencode.core.state import Outcome, Session
@@ -38,6 +39,15 @@ class RememberSubmission:
 @dataclass(frozen=True, slots=True)
 class Finished:
     entry: HistoryEntry
+
+
+@dataclass(frozen=True, slots=True)
+class PullRequestChanged:
+    """For the history of the requests that shipped to it."""
+
+    branch: str
+    url: str | None
+    state: PullRecord
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,6 +120,11 @@ class Reconcile:
     steer: Prompt | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class WakeForgeOutbox:
+    pass
+
+
 # For logs and metrics
 
 
@@ -131,7 +146,8 @@ class TurnEnded:
 
 
 Call = Recall | TurnJob | Prepare | Send | Reconcile
-Effect = Post | Remember | Forget | RememberSubmission | Finished | Spent | Claim | Call | Job | Audit | TurnEnded
+Record = Post | Remember | Forget | RememberSubmission | Finished | PullRequestChanged | Spent
+Effect = Record | Claim | Call | Job | WakeForgeOutbox | Audit | TurnEnded
 
 
 def must_wait_for_the_disk(work: Call | Job) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 from band_opencode.core.jobs import Job
 from band_opencode.core.model.chat import Attachment, Message, Person
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.following import ForgePost
+from band_opencode.core.model.forge import CiCheck, Feedback, Issue, PullRequest
 from band_opencode.core.model.observations import Activity, Observation
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Origin
@@ -77,6 +79,15 @@ class Submitted:
 
 
 @dataclass(frozen=True, slots=True)
+class TurnedAway:
+    """A webhook's delivery for which there was no room."""
+
+    submitted: Submitted
+    reason: str
+    is_lost: bool  # its sender will not send it again
+
+
+@dataclass(frozen=True, slots=True)
 class SchedulesConfigured:
     by_name: Mapping[str, ScheduledWork]  # all that the config has for this room
 
@@ -84,6 +95,48 @@ class SchedulesConfigured:
 @dataclass(frozen=True, slots=True)
 class WorktreePruned:
     removed: Removed
+
+
+# From the forge
+
+
+@dataclass(frozen=True, slots=True)
+class PullRequestRead:
+    url: str  # as the room has it
+    pull: PullRequest
+    checks: tuple[CiCheck, ...] = ()
+    base_checks: tuple[CiCheck, ...] = ()  # read only if one of its own has failed
+    feedback: tuple[Feedback, ...] = ()  # what is meant for the agent, by people who can write
+    unheard_ids: tuple[str, ...] = ()  # of what others meant for it
+
+
+@dataclass(frozen=True, slots=True)
+class PostedToForge:
+    post: ForgePost
+    pull: PullRequest | None = None  # for a publication
+    refusal: str = ""  # it will not be tried again
+
+
+@dataclass(frozen=True, slots=True)
+class ForgeTrouble:
+    text: str | None  # None once it is over
+
+
+@dataclass(frozen=True, slots=True)
+class IssueLabelled:
+    """By someone who can write. Whoever tells it has checked that the id is new, and that the queue has room."""
+
+    id: str
+    remote: str
+    issue: Issue
+    by: str
+    is_text_trusted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class IssueWithdrawn:
+    url: str
+    why: str  # it follows "because"
 
 
 # From the runtime
@@ -222,13 +275,15 @@ class Crashed:
 CallResult = Recalled | TurnJobDone | Prepared | Sent | Observed | CallFailed
 ToolAction = ToolMessage | ToolRefused | ToolEvent | ToolEffect
 FromBand = Received | RosterRead | Control | Claimed
-FromOperator = Submitted | SchedulesConfigured | WorktreePruned
+FromOperator = Submitted | TurnedAway | SchedulesConfigured | WorktreePruned
+ForgeNews = PullRequestRead | PostedToForge | ForgeTrouble | IssueLabelled | IssueWithdrawn
 FromRuntime = Hint | Progressed | ForeignPrompt | FilesDisabled | HostRefused
 Event = (
     Tick
     | ClockJumped
     | FromBand
     | FromOperator
+    | ForgeNews
     | CallResult
     | JobDone
     | FromRuntime

@@ -128,6 +128,15 @@ class Finished:
     is_cut: bool = False  # the output's beginning was dropped
 
 
+@dataclass(frozen=True, slots=True)
+class ReadFailingLogs(Job):
+    """Gives the ends of their logs as one text, from the forge."""
+
+    remote: "ReadRemoteAddress"
+    commit: str
+    names: tuple[str, ...]  # of the checks; none means all that have failed
+
+
 # `git` does these with git, on any runtime that can run a program.
 
 
@@ -144,6 +153,7 @@ class PlanWorktree(GitJob):
     title: str
     number: int  # how many the room has had
     unfinished: Worktree | None = None  # one that keeps its names, and gets the newest base
+    base_branch: str | None = None  # on the remote, in place of `worktree_base`
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +169,7 @@ class ReopenWorktree(GitJob):
 
     worktree: Worktree
     author: str
+    finished_commit: str = ""  # the forge has merged or closed the branch there, so only later work goes on
 
 
 @dataclass(frozen=True, slots=True)
@@ -167,6 +178,13 @@ class ReadCheckedOut(GitJob):
 
     worktree: Worktree
     timeout_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class ReadRemoteAddress(GitJob):
+    """Gives that of the remote to which work from this base is pushed."""
+
+    base: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -182,6 +200,7 @@ class RemoveWorktree(GitJob):
     # What becomes of work that is nowhere else. With "commit" the branch stays, unless it has no commit of its own.
     open_work: Literal["refuse", "discard", "commit"]
     author: str = ""
+    merged_commits: tuple[str, ...] = ()  # their work is safe, though a squash leaves them on no branch
 
 
 @dataclass(frozen=True, slots=True)

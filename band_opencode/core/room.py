@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from band_opencode.core.effects import Audit, Effect, Finished, Post, Spent
 from band_opencode.core.events import Prepared
-from band_opencode.core.jobs import Steps
+from band_opencode.core.jobs import RemoveWorktree, Steps
 from band_opencode.core.model.chat import Identity, Person, with_handles
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.history import Account, Ending, HistoryEntry
@@ -45,6 +45,7 @@ class Agent:
     stamp_secret: str = field(default="", repr=False)  # the same after a restart
     pace: Pace = field(default_factory=Pace)
     is_throttled: Callable[[], bool] = lambda: False  # Band has lately answered 429
+    has_forge: bool = False
     is_being_removed: bool = False  # it finishes its turns, and begins no other
 
 
@@ -72,6 +73,8 @@ class InFlight:
     steers_sent: set[str] = field(default_factory=set)  # by request id
     newest_step_id: str = ""  # of those that have called a tool
     running_command: Steps | None = None
+    clearing: RemoveWorktree | None = None  # of a merged task; turns and commands wait for it
+    next_clearing_at: float = 0.0
     is_up_to_date: bool = False  # the turn's worktree is known to be there, and has what the remote has
     kept_folders: set[str] = field(default_factory=set)  # those that this turn could not remove
     is_planned: bool = False  # this turn has fetched the base for its new worktree
@@ -189,10 +192,13 @@ class Room:
     def human_for(self, person: Person) -> Person | None:
         return self.human_in_charge() if person.is_agent else person
 
-    def listener_for(self, request: Request) -> Person | None:
-        """The human who should hear about a request: whoever answers for it if they are here, else one in charge."""
-        present = (person for person in self.roster if person.id == request.requester.id and not person.is_agent)
+    def listener(self, requester: Person) -> Person | None:
+        """The human who should hear about some work: whoever answers for it if they are here, else one in charge."""
+        present = (person for person in self.roster if person.id == requester.id and not person.is_agent)
         return next(present, None) or self.human_in_charge()
+
+    def listener_for(self, request: Request) -> Person | None:
+        return self.listener(request.requester)
 
     def addressee(self, request: Request) -> Person:
         """Band takes no mention of someone who is not in the room, as the owner of unattended work may not be."""
@@ -323,9 +329,10 @@ class Room:
             files=tuple(account.files),
             asks=tuple(account.asks),
             is_incomplete=account.is_incomplete,
-            reply=account.reply,
+            reply="" if request.forge_event else account.reply,
             answer=account.answer,
             shipped=account.shipped,
+            about=request.origin.about,
             refused_hosts=tuple(account.refused_hosts),
         )
         self.effects.append(Finished(entry))

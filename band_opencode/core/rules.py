@@ -11,6 +11,7 @@ from band_opencode.core import clock, commands, confinement, policy_changes
 from band_opencode.core import events as ev
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Effect, Remember
+from band_opencode.core.forge import clearing, following, issues
 from band_opencode.core.model.problems import Bug
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
@@ -64,6 +65,18 @@ def _apply(room: Room, event: ev.Event) -> None:
             admission.review_open_requests(room)  # the last approver may have left
         case ev.Submitted():
             intake.submit(room, event)
+        case ev.TurnedAway():
+            intake.turn_away(room, event)
+        case ev.PullRequestRead():
+            following.read(room, event)
+        case ev.PostedToForge():
+            following.posted(room, event)
+        case ev.ForgeTrouble():
+            following.note_trouble(room, event)
+        case ev.IssueLabelled():
+            issues.labelled(room, event)
+        case ev.IssueWithdrawn():
+            issues.withdrawn(room, event)
         case ev.SchedulesConfigured():
             running.configure(room, event.by_name)
         case ev.WorktreePruned():
@@ -78,6 +91,8 @@ def _apply(room: Room, event: ev.Event) -> None:
             calls.claim_returned(room, event)
         case ev.Recalled() | ev.TurnJobDone() | ev.Prepared() | ev.Sent() | ev.Observed() | ev.CallFailed():
             calls.call_returned(room, event)
+        case ev.JobDone() if room.in_flight.clearing:
+            clearing.done(room, event.result)
         case ev.JobDone():
             commands.resume_pending(room, event.result)
         case ev.ForeignPrompt():
@@ -100,15 +115,18 @@ def _apply(room: Room, event: ev.Event) -> None:
 
 
 def _advance(room: Room) -> None:
+    following.give_up_without_a_forge(room)
     if turn := room.state.turn:
         folding.summarise_if_due(room, turn)
         approvals.expire(room, turn)
         limits.enforce(room, turn)
         lifecycle.close_if_done(room, turn)
     running.fire_due(room)
-    commands.start_pending(room)
-    if request := queue.take_next(room):
-        lifecycle.begin(room, request)
+    clearing.start_if_due(room)
+    if not room.in_flight.clearing:
+        commands.start_pending(room)
+        if request := queue.take_next(room):
+            lifecycle.begin(room, request)
     queue.tell_those_waiting(room)
     if turn := room.state.turn:
         calls.start_missing(room, turn)
@@ -118,7 +136,9 @@ def _fail_culprit(room: Room, cause: ev.Event) -> None:
     state = room.state
     if isinstance(cause, ev.Claimed):
         room.in_flight.is_claiming = False
-    if isinstance(cause, ev.Received):
+    if isinstance(cause, ev.ForgeNews):
+        pass  # no request is to blame, and the forge is read again
+    elif isinstance(cause, ev.Received):
         room.effects.append(Remember(cause.message.id))
         room.refuse(Request.from_message(cause.message), Bug())
     elif state.pending_commands and (isinstance(cause, ev.JobDone) or not state.turn):

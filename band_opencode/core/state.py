@@ -10,8 +10,9 @@ from band_opencode.core.asks.grants import Grant
 from band_opencode.core.asks.types import Answer, Ask
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.choices import Choices, Setting
+from band_opencode.core.model.following import FollowedPullRequest, ForgePost, Head
 from band_opencode.core.model.history import Account
-from band_opencode.core.model.requests import Request
+from band_opencode.core.model.requests import FromForge, Request
 from band_opencode.core.model.schedules import Schedule
 from band_opencode.core.model.shipping import Shipment
 from band_opencode.core.model.usage import Usage
@@ -51,6 +52,13 @@ class Task:
 
     worktree: Worktree | None = None
     borrowed_folder: str = ""  # with `worktree_of`, the other agent's worktree that it works in
+    base_branch: str | None = None  # as in the request that began it
+
+    pull_requests: list[FollowedPullRequest] = field(default_factory=list)  # newest first
+    head: Head = field(default_factory=Head)
+    fix_tries: int = 0  # of CI failures, since it was last green or got other work
+    issue: FromForge | None = None  # that it began with, less its text
+    is_withdrawn: bool = False  # that issue has been closed, or has lost its label
 
     session: Session | None = None
     earlier_sessions: list[Session] = field(default_factory=list)  # newest first
@@ -68,6 +76,15 @@ class Task:
     def has_its_folder(self) -> bool:
         """Without it, OpenCode must not be asked about the session: it would remember the folder as no repository."""
         return self.worktree is None or self.worktree.is_ready
+
+    @property
+    def pull_request(self) -> FollowedPullRequest | None:
+        """The newest from the branch that it is on."""
+        return next((p for p in self.pull_requests if self.worktree and p.branch == self.worktree.branch), None)
+
+    @property
+    def has_unshipped_work(self) -> bool:
+        return bool(self.worktree and self.worktree.title)
 
     @property
     def is_empty(self) -> bool:
@@ -109,6 +126,7 @@ class Phase(StrEnum):
     SIGNING = "signing"
     PUSHING = "pushing"
     SHIP_COMMAND = "ship_command"
+    PULL_REQUEST = "pull_request"
     OVER = "over"
 
 
@@ -197,6 +215,7 @@ class Turn:
     account: Account = field(default_factory=Account)
     steers: list[Steer] = field(default_factory=list)
     instructions: str | None = None  # what the project's command expands to; empty if the request is none
+    logs: str | None = None  # of the failing checks that the request is about, once they have been read
     wake_up: str | None = None  # the name of the schedule that the model has set
     folded: Folded | None = None
     shipment: Shipment | None = None  # once the work is committed
@@ -289,6 +308,7 @@ class RoomState:
     tasks_made: int = 1
     worktrees_made: int = 0
     announced_session_id: str | None = None
+    forge_outbox: list[ForgePost] = field(default_factory=list)  # oldest first
 
     chosen: dict[Setting, str | None] = field(default_factory=dict)  # what is absent follows the config
     is_mode_unchecked: bool = False  # it was chosen while OpenCode could not say whether it exists

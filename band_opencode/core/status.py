@@ -29,6 +29,7 @@ class AgentStatus:
     outbox: int
     cost_today_usd: float
     daily_budget_usd: float | None
+    forge_problem: str | None = None
 
     @property
     def running(self) -> int:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.requests import FromSchedule, Request
+from band_opencode.core.model.requests import FromForge, FromSchedule, Request
 from band_opencode.core.model.worktrees import Folder
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
@@ -40,14 +40,16 @@ def assign(room: Room, request: Request) -> Task:
     task.is_a_persons |= request.origin.is_message and not request.ship
     if not task.title:
         task.title = one_line(room.agent.secrets.mask(with_handles(request.body, room.roster)))
-        task.origin, task.started_at = request.origin.label, room.now
+        task.origin, task.started_at, task.base_branch = request.origin.label, room.now, request.base_branch
+        if isinstance(request.origin, FromForge) and request.origin.event == "issue":
+            task.issue = replace(request.origin, payload="")
     return task
 
 
 def _choose(room: Room, request: Request) -> Task:
     state = room.state
     named = state.find_task(request.task)
-    if named and (named.state is not TaskState.DONE or request.only_ships):
+    if named and (named.state is not TaskState.DONE or request.only_ships or request.is_follow_up):
         return named
     if last := _last_shipped_by_the_schedule(room, request):
         last.is_a_persons = False
@@ -70,7 +72,7 @@ def _last_shipped_by_the_schedule(room: Room, request: Request) -> Task | None:
         worktree = task.worktree
         is_its_own = task.origin == request.origin.label and task.project == room.state.open_task.project
         if is_its_own and worktree and (worktree.pushed or worktree.ship_output is not None):
-            is_in_use = task.is_a_persons and (worktree.title or task.state is TaskState.STOPPED)
+            is_in_use = task.is_a_persons and (task.has_unshipped_work or task.state is TaskState.STOPPED)
             return None if is_in_use or task.state is TaskState.DONE else task
     return None
 
@@ -78,7 +80,7 @@ def _last_shipped_by_the_schedule(room: Room, request: Request) -> Task | None:
 def _earlier_task_of_the_job(room: Room, request: Request) -> Task | None:
     """A job that is not `fresh` goes on where it was, unless that could push other work, or work that failed."""
     last = next((task for task in room.state.tasks if task.origin == request.origin.label), None)
-    if last is None or last.is_a_persons or last.project != room.state.open_task.project:
+    if last is None or last.is_a_persons or last.base_branch or last.project != room.state.open_task.project:
         return None
     return last if last.ended_in_a_delivery and last.state is not TaskState.DONE else None
 
@@ -214,7 +216,8 @@ def _forget_old_tasks(room: Room) -> None:
     state.tasks = [task for task in state.tasks if not task.is_empty or is_needed(room, task)]
     for task in state.tasks[MAX_TASKS - 1 :]:
         worktree = task.worktree
-        if is_needed(room, task) or (worktree and worktree.is_on_disk):
+        is_followed = any(not pull.is_finished for pull in task.pull_requests)
+        if is_needed(room, task) or is_followed or (worktree and worktree.is_on_disk):
             continue
         state.tasks.remove(task)
         if worktree and not worktree.was_unused and task.state not in (TaskState.SHIPPED, TaskState.DONE):

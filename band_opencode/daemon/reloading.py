@@ -100,7 +100,7 @@ class Reloader:
             **{name: getattr(old, name) for name in FIXED_AT_START},
             environ=old.environ,
             # A key is no less secret for having left the config.
-            band_keys=tuple(dict.fromkeys(read.band_keys + old.band_keys)),
+            own_keys=tuple(dict.fromkeys(read.own_keys + old.own_keys)),
             key_variables=read.key_variables | old.key_variables,
         )
         changes = await self._apply(new)

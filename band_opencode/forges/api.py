@@ -1,7 +1,6 @@
 """Calls to a forge's HTTP API: deadlines, size limits, paging, rate limits, and what each failure means."""
 
 import asyncio
-import json
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
@@ -13,6 +12,7 @@ import httpx
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import duration, plain
 from band_opencode.net.http import read_at_most
+from band_opencode.net.json_text import parse_json
 
 TIMEOUT_S = 30
 LOG_TIMEOUT_S = 120
@@ -73,7 +73,8 @@ class Api:
             # Some of Gitea's lists say no more of further pages than their total.
             total = headers.get("X-Total-Count", str(answer.get("total_count")) if key else "")
             is_short = found and total.isdecimal() and len(items) < int(total)
-            if not is_short and 'rel="next"' not in headers.get("Link", ""):
+            is_full = len(found) == query.get("per_page")  # it can keep its ETag, and so its `Link`, as the list grows
+            if not (is_short or is_full or 'rel="next"' in headers.get("Link", "")):
                 break
         return items
 
@@ -117,7 +118,7 @@ class Api:
         if (pause_s := pause_asked_for(status, response.headers, said, time.time())) is not None:
             self._paused_until = time.monotonic() + pause_s
             return self._rate_limited()
-        if status == httpx.codes.UNAUTHORIZED:
+        if status == httpx.codes.UNAUTHORIZED and "Authorization" in response.request.headers:
             return TokenRefused("The forge refuses my token. The operator should put a new one in `token_file`.")
         if response.is_server_error or status == httpx.codes.REQUEST_TIMEOUT:
             return ForgeDown(f"The forge answers with error {status}.")
@@ -170,16 +171,12 @@ async def _read(response: httpx.Response) -> bytes:
 
 
 def _parsed(body: bytes) -> Any:
-    try:
-        return json.loads(body or "null")
-    except ValueError:
-        raise ForgeDown("The forge's answer is not JSON. If that lasts, check `url` and `kind`.", NOT_JSON) from None
+    if (answer := parse_json(body)) is None and body.strip() not in (b"", b"null"):
+        raise ForgeDown("The forge's answer is not JSON. If that lasts, check `url` and `kind`.")
+    return answer
 
 
 def _message_in(body: bytes) -> str:
-    try:
-        answer = json.loads(body)
-        parts = (answer.get(key) for key in ("message", "error", "errors"))
-        return plain(" ".join(str(part) for part in parts if part))
-    except (ValueError, AttributeError):
-        return ""
+    answer = parse_json(body)
+    parts = [answer.get(key) for key in ("message", "error", "errors")] if isinstance(answer, dict) else []
+    return plain(" ".join(str(part) for part in parts if part))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 from band_opencode.core.model.forge import CiCheck, Feedback, Issue, Labelling, LineComment, PullRequest
-from band_opencode.forges.api import MAX_PAGES, Api, ForgeDown, ForgeRefused, Query, ignoring
+from band_opencode.forges.api import Api, ForgeDown, ForgeRefused, Query, ignoring
 
 PAGE_SIZE = 100  # the most that it gives
 
@@ -158,14 +158,7 @@ class GitHub:
         return (answer["data"]["repository"]["issue"]["lastEditedAt"] or "") >= since
 
     async def _all(self, path: str, query: Query | None = None, key: str | None = None) -> list[Any]:
-        """Not by `Link`: a full page can keep its ETag when another begins, and its cached `Link` has no next."""
-        items: list[Any] = []
-        for page in range(1, MAX_PAGES + 1):
-            answer = await self._api.get(self._path + path, {**(query or {}), "per_page": PAGE_SIZE, "page": page})
-            items += (found := answer[key] if key else answer)
-            if len(found) < PAGE_SIZE:
-                return items
-        raise ForgeRefused(f"The forge lists over {MAX_PAGES} pages for {path}, which is my limit.")
+        return await self._api.get_all(self._path + path, {**(query or {}), "per_page": PAGE_SIZE}, key)
 
 
 def _login(user: Any) -> str:
@@ -183,7 +176,7 @@ def _pull_request(pull: Any) -> PullRequest:
         pull["base"]["ref"],
         pull["head"]["sha"],
         pull["updated_at"],
-        has_conflict=pull["state"] == "open" and pull.get("mergeable") is False,
+        has_conflict=pull["state"] == "open" and (None if pull.get("mergeable") is None else not pull["mergeable"]),
     )
 
 

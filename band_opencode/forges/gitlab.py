@@ -179,6 +179,7 @@ def _is_from_fork(pull: Any) -> bool:
 
 def _pull_request(pull: Any) -> PullRequest:
     is_empty = pull.get("detailed_merge_status") == "commits_status"  # which sets `has_conflicts` too
+    is_known = pull.get("merge_status") not in ("unchecked", "checking", "cannot_be_merged_recheck")
     return PullRequest(
         pull["iid"],
         pull["web_url"],
@@ -188,7 +189,7 @@ def _pull_request(pull: Any) -> PullRequest:
         pull["target_branch"],
         pull["sha"] or "",
         pull["updated_at"],
-        has_conflict=pull["state"] == "opened" and pull["has_conflicts"] and not is_empty,
+        has_conflict=pull["state"] == "opened" and (pull["has_conflicts"] and not is_empty if is_known else None),
     )
 
 

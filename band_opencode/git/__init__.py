@@ -12,6 +12,7 @@ from band_opencode.git import (
     checking,
     committing,
     creating,
+    remotes,
     removing,
     reopening,
     searching,
@@ -32,6 +33,8 @@ async def perform(job: jobs.GitJob, run_program: RunsPrograms) -> object:
             return await reopening.reopen(project, job)
         case jobs.ReadCheckedOut():
             return await reopening.checked_out(project, job)
+        case jobs.ReadRemoteAddress():
+            return await remotes.address_of(project, await remotes.remote_to_push_to(project, job.base))
         case jobs.CheckRepository():
             await changes.require_repository(project)
         case jobs.RemoveWorktree():

@@ -20,6 +20,7 @@ git merge --abort 2>/dev/null  # one that a kill cut short
 commit_protected "$commit"
 git merge --quiet --ff --no-edit "$@" "$commit" && {UPDATE_SUBMODULES}
 """
+_CHANGE_ID = 'git diff-tree --patch --binary --no-renames -U0 "$1" "$2" | git patch-id --stable | cut -d " " -f 1'
 
 
 async def catch_up(project: Git, job: CatchUp) -> Shipment | Setback:
@@ -57,7 +58,8 @@ async def catch_up(project: Git, job: CatchUp) -> Shipment | Setback:
     tip = await repository.read("rev-parse", "--verify", own)
     start = await repository.commit_of(shipment.base) or worktree.start
     commits = int(await repository.read("rev-list", "--count", f"{start}..{tip}"))
-    return replace(shipment, commit=tip, commits=commits, was_rewritten=bool(rewritten))
+    change_id = "".join(await repository.lines(_CHANGE_ID, start, tip))
+    return replace(shipment, commit=tip, commits=commits, change_id=change_id, was_rewritten=bool(rewritten))
 
 
 async def _pushed_and_since_rewritten(repository: Git, job: CatchUp, theirs: str) -> str | None:

@@ -11,7 +11,7 @@ from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import Folder, Worktree
 from band_opencode.core.output.text import code
 from band_opencode.git.protected import with_functions
-from band_opencode.git.remotes import fetch, fetch_base, remote_that_has, upstream_of
+from band_opencode.git.remotes import fetch, fetch_base, remote_that_has, remote_to_push_to, upstream_of
 from band_opencode.git.removing import delete, ends_with_open_work
 from band_opencode.git.running import SLOW_S, UPDATE_SUBMODULES, Git, shown, succeeded
 from band_opencode.git.version import require_recent
@@ -61,7 +61,7 @@ done
 async def plan(project: Git, job: PlanWorktree) -> Worktree:
     require_recent((await project.run("git", "version")).output)
     prefix = await _place_in_repository(project)
-    base, start = await _fetch_base(project, job.policy.worktree_base)
+    base, start = await _fetch_base(project, await _name_of_the_base(project, job))
     if job.unfinished:
         return replace(job.unfinished, base=base, start=start)
     folder = succeeded(await project.script(_WORKTREES_FOLDER), "I could not make the folder for worktrees.").strip()
@@ -154,6 +154,17 @@ async def _place_in_repository(project: Git) -> str:
             'The operator should make it one, or set `isolation = "shared"`.'
         )
     return succeeded(finished, f"Git cannot work in {code(project.directory, 300)}.").strip("\n")
+
+
+async def _name_of_the_base(project: Git, job: PlanWorktree) -> str | None:
+    if job.base_branch is None:
+        return job.policy.worktree_base
+    # It comes from a payload, and becomes part of a refspec.
+    if job.base_branch == "HEAD" or await project.ask("check-ref-format", f"refs/heads/{job.base_branch}") is None:
+        raise Problem(
+            f"The delivery has no branch's name where `branch_from` points: {code(job.base_branch or 'nothing')}."
+        )
+    return f"{await remote_to_push_to(project, job.policy.worktree_base or '')}/{job.base_branch}"
 
 
 async def _fetch_base(project: Git, named: str | None) -> tuple[str, str]:

@@ -1,7 +1,5 @@
 """Notices from git alone that a branch has been merged, and moves later work to a new branch."""
 
-import re
-
 from band_opencode.core.jobs import ReopenWorktree
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.git.protected import ADD_ALL, with_functions
@@ -60,21 +58,12 @@ async def merged_commit(repository: Git, worktree: Worktree, remote: str) -> str
     return next(iter(await repository.lines(_FIRST_MERGED, base, *pushed)), None)
 
 
-def next_branch(worktree: Worktree) -> str:
-    return _branch_after(worktree, worktree.merges + 1)
-
-
-def _branch_after(worktree: Worktree, merges: int) -> str:
-    first = re.sub(r"\.part\d+$", "", worktree.branch)  # no title gives a dot
-    return f"{first}.part{merges + 1}" if merges else first
-
-
 async def move_later_work(repository: Git, job: ReopenWorktree, merged: str) -> str:
     """Gives the new branch. The merged one stays until the next merge."""
     worktree, script = job.worktree, with_functions(_MOVE, job.policy)
-    branch, files = next_branch(worktree), repository.among_the_models_files(worktree.path)
+    branch, files = worktree.on_its_next_branch().branch, repository.among_the_models_files(worktree.path)
     moved = await files.script(script, worktree.branch, branch, worktree.base, merged, job.author, timeout_s=SLOW_S)
     succeeded(moved, "This task's branch has been merged, and I could not start a new one for later work.")
     if worktree.merges:
-        await delete_branch(repository, _branch_after(worktree, worktree.merges - 1))
+        await delete_branch(repository, worktree.branch_after(worktree.merges - 1))
     return branch

@@ -26,6 +26,11 @@ async def remote_to_push_to(repository: Git, base: str) -> str:
     return await remote_of(repository, base) or ("origin" if "origin" in remotes else remotes[0])
 
 
+async def address_of(repository: Git, remote: str) -> str:
+    """Without the login that it may hold."""
+    return re.sub(r"(?<=://)[^/]*@", "", await repository.read("remote", "get-url", "--push", "--", remote))
+
+
 async def remote_that_has(repository: Git, worktree: Worktree) -> str | None:
     """The one to which its branch has been pushed."""
     refs = await repository.read("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/remotes/**/{worktree.branch}")

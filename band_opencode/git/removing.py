@@ -49,7 +49,7 @@ _DELETE_BRANCH = '[ -n "$(git for-each-ref --format="%(worktreepath)" "$1")" ] |
 async def remove(project: Git, job: RemoveWorktree) -> Removed | Kept:
     worktree, repository = job.worktree, project.repository_of(job.worktree)
     has_files = worktree.is_ready and await project.exists(worktree.path)
-    if job.open_work == "refuse" and (unsaved := await _unsaved_work(repository, worktree, has_files)):
+    if job.open_work == "refuse" and (unsaved := await _unsaved_work(repository, job, has_files)):
         return Kept(f"it has {unsaved}")
     if has_files and worktree.path not in await repository.worktree_paths():
         raise Problem(f"Git no longer knows {code(worktree.path, 300)} as a worktree of the project, so I left it.")
@@ -107,7 +107,8 @@ async def delete(repository: Git, worktree: Worktree) -> None:
     succeeded(deleted, "I could not remove the worktree.")
 
 
-async def _unsaved_work(repository: Git, worktree: Worktree, exists: bool) -> str | None:
+async def _unsaved_work(repository: Git, job: RemoveWorktree, exists: bool) -> str | None:
+    worktree = job.worktree
     tips, found = [f"refs/heads/{worktree.branch}"], []
     if exists:
         files = repository.among_the_models_files(worktree.path)
@@ -118,7 +119,8 @@ async def _unsaved_work(repository: Git, worktree: Worktree, exists: bool) -> st
         if succeeded(submodules, _CANNOT_TELL).strip():
             found.append("unpushed commits in a submodule")
         tips.append(commit_id(succeeded(await files.run("git", "rev-parse", "--verify", "HEAD"), _CANNOT_TELL)))
-    elsewhere = (f"--exclude={worktree.branch}", "--branches", "--remotes", "--tags", *filter(None, [worktree.start]))
+    kept = filter(None, [worktree.start, *job.merged_commits])
+    elsewhere = (f"--exclude={worktree.branch}", "--branches", "--remotes", "--tags", *kept)
     if (
         only_here := await repository.ask("rev-list", "--count", "--ignore-missing", *tips, "--not", *elsewhere)
     ) is None:

@@ -44,7 +44,7 @@ async def reopen(project: Git, job: ReopenWorktree) -> Reopened:
     repository = project.repository_of(worktree)
     if not await project.exists(worktree.path):
         return Reopened(exists=False)
-    if (branch := await checked_out(project, job)) not in (worktree.branch, merged.next_branch(worktree)):
+    if (branch := await checked_out(project, job)) not in (worktree.branch, worktree.on_its_next_branch().branch):
         return Reopened(exists=True)
     if await ends_with_open_work(repository, worktree.branch):
         await files.read("reset", "--quiet", "HEAD~")
@@ -64,6 +64,8 @@ async def reopen(project: Git, job: ReopenWorktree) -> Reopened:
         news.append(await _bring_in(repository, files, job, remote))
 
     left_behind = await merged.merged_commit(repository, job.worktree, remote)
+    if job.finished_commit and not left_behind:
+        left_behind = await repository.commit_of(job.finished_commit) or next(iter(worktree.pushed), None)
     if is_deleted and worktree.is_to_start_over:  # its pull request was closed
         left_behind = left_behind or f"refs/remotes/{remote}/{worktree.branch}"
     next_branch = await merged.move_later_work(repository, job, left_behind) if left_behind else None

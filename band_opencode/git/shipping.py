@@ -9,7 +9,7 @@ from band_opencode.core.model.shipping import Shipment
 from band_opencode.core.model.worktrees import Worktree, last_address_in
 from band_opencode.core.output.text import code
 from band_opencode.git import once
-from band_opencode.git.remotes import did_not_answer
+from band_opencode.git.remotes import address_of, did_not_answer
 from band_opencode.git.running import SLOW_S, Git, shown, succeeded, was_killed
 
 # From the repository, and with no hook, because credentials are at hand. LFS would use a hook to send its files.
@@ -35,9 +35,9 @@ async def push(project: Git, job: Push) -> Shipment:
     # A clone of a single branch does not note the push by itself, and `/done` has to know of it.
     await repository.read("update-ref", f"refs/remotes/{shipment.remote}/{branch}", shipment.commit)
     link = last_address_in("\n".join(re.findall("^remote:.*", pushed.output, re.MULTILINE)))
-    return replace(
-        shipment, is_pushed=True, was_up_to_date=not shipment.is_new and "[up to date]" in pushed.output, link=link
-    )
+    was_up_to_date = not shipment.is_new and "[up to date]" in pushed.output
+    address = await address_of(repository, shipment.remote)
+    return replace(shipment, is_pushed=True, remote_address=address, was_up_to_date=was_up_to_date, link=link)
 
 
 async def run_ship_command(project: Git, job: RunShipCommand) -> str:

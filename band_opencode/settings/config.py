@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from band_opencode.core.model.forge import PUBLIC_FORGES
 from band_opencode.core.policy import Policy
 from band_opencode.settings import files
 from band_opencode.settings.checker import Checker
@@ -18,6 +19,7 @@ from band_opencode.settings.tables import (
     AcpTable,
     AgentTable,
     BandTable,
+    ForgeTable,
     HealthTable,
     OnlyAgentTable,
     OpenCodeTable,
@@ -41,6 +43,7 @@ class AgentConfig:
     rooms: dict[str, Policy]
     schedules: dict[str, ScheduleTable]
     webhooks: dict[str, WebhookTable]
+    forge: ForgeTable | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +125,9 @@ def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker
 
     defaults = defaults | checker.named_tables(AgentTable, defaults, "defaults")
     own |= checker.named_tables(AgentTable, own, where)
+    for keys, heading in ((defaults, "defaults"), (own, where)):
+        if keys.get("forge") is not None:
+            keys["forge"] = checker.table(ForgeTable, keys["forge"], f"{heading}.forge")
     table = AgentTable.layered(own, variables=variables, inherited=defaults)
     policy = table.policy()
     rooms = {
@@ -134,7 +140,21 @@ def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker
         {room_id: room.policy() for room_id, room in rooms.items()},
         _triggers(ScheduleTable, table.schedules, f"{where}.schedules", checker),
         _triggers(WebhookTable, table.webhooks, f"{where}.webhooks", checker),
+        None if table.forge is None else _forge(table.forge, f"{where}.forge", checker),
     )
+
+
+def _forge(keys: Keys, where: str, checker: Checker) -> ForgeTable:
+    table = ForgeTable.layered(keys)
+    if checker.has_reported(ForgeTable.model_fields, where, "defaults.forge"):
+        return table
+    if not table.token_file:
+        checker.report(f"[{where}] has no token_file. Put the token of the agent's account in a file, and name that.")
+    if bool(table.label) != bool(table.room):
+        checker.report(f"[{where}] needs both label and room for issues to become tasks, or neither.")
+    if table.url and not table.kind and table.url not in PUBLIC_FORGES:
+        checker.report(f'[{where}] has no kind. Add kind = "github", "gitlab" or "gitea".')
+    return table
 
 
 def _triggers(model: type[_Section], tables: dict[str, Keys], heading: str, checker: Checker) -> dict[str, _Section]:

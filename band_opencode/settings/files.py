@@ -24,6 +24,10 @@ def webhook_credential(agent: str, webhook: str) -> str:
     return f"{agent}.{webhook}.secret"
 
 
+def forge_credential(agent: str) -> str:
+    return f"{agent}.forge-token"
+
+
 def credential(name: str, environ: Mapping[str, str]) -> Path | None:
     folder = environ.get("CREDENTIALS_DIRECTORY")
     return Path(folder, name) if folder and Path(folder, name).is_file() else None

@@ -15,7 +15,14 @@ from band_opencode.settings import files, values
 from band_opencode.settings.checker import Checker
 from band_opencode.settings.config import UNNAMED_AGENT, AgentConfig, Config, checked_config
 from band_opencode.settings.document import read_document
-from band_opencode.settings.resolved import AgentSettings, BandSettings, OpenCodeSettings, Settings, Webhook
+from band_opencode.settings.resolved import (
+    AgentSettings,
+    BandSettings,
+    ForgeSettings,
+    OpenCodeSettings,
+    Settings,
+    Webhook,
+)
 from band_opencode.settings.tables import KEY_SOURCES
 from band_opencode.settings.wording import dotted
 
@@ -38,11 +45,13 @@ def settings_from(
     keys = _keys(found, _selected(found, agents, checker), environ, checker)
     password = _password(found, environ, checker)
     webhooks = {name: _webhooks(name, found.agents[name], environ, checker) for name in keys}
+    forges = {name: _forge(name, found.agents[name], environ, checker) for name in keys}
     checker.finish()
 
     tables = [agent.table for agent in found.agents.values()]
     key_variables = frozenset(table.api_key_env for table in tables if table.api_key_env)
     in_sight = [*(table.api_key for table in tables), *(environ.get(name) for name in ("BAND_API_KEY", *key_variables))]
+    in_sight += (forge.token.get_secret_value() for forge in forges.values() if forge)
     rest_url = found.band.rest_url
     return Settings(
         state_dir=found.state_dir or files.default_state_dir(environ),
@@ -55,9 +64,12 @@ def settings_from(
         ),
         acp=found.acp,
         health=found.health,
-        agents={name: _agent_settings(name, found.agents[name], key, webhooks[name]) for name, key in keys.items()},
+        agents={
+            name: _agent_settings(name, found.agents[name], key, webhooks[name], forges[name])
+            for name, key in keys.items()
+        },
         environ=environ,
-        band_keys=tuple(dict.fromkeys(key.strip() for key in (*keys.values(), *in_sight) if key and key.strip())),
+        own_keys=tuple(dict.fromkeys(key.strip() for key in (*keys.values(), *in_sight) if key and key.strip())),
         key_variables=key_variables,
         webhooks=found.webhooks,
         secret_files=_secret_files(found, environ),
@@ -70,15 +82,16 @@ def _secret_files(config: Config, environ: Mapping[str, str]) -> tuple[Path, ...
         paths += (config.path, files.password_beside(config.path))
     for agent in config.agents.values():
         paths += (agent.table.api_key_file, *(webhook.secret_file for webhook in agent.webhooks.values()))
+        paths.append(agent.forge.token_file if agent.forge else None)
     return tuple(Path(path) for path in paths if path)
 
 
-def _checked_key(key: str, label: str) -> str:
+def _checked_key(key: str, label: str, what: str = "the agent's API key from Band") -> str:
     """A key travels in a header and a URL, so anything but one word is a slip of the clipboard."""
     key = key.strip()
     if not re.fullmatch(r"[!#-&(-~]{1,1024}", key):
         problem = "holds spaces, quotes or characters that no key has" if key else "is empty"
-        raise SetupError(f"{label} {problem}. It must hold the agent's API key from Band and nothing else.")
+        raise SetupError(f"{label} {problem}. It must hold {what} and nothing else.")
     return key
 
 
@@ -169,16 +182,31 @@ def _webhooks(agent: str, config: AgentConfig, environ: Mapping[str, str], check
     return webhooks
 
 
+def _forge(agent: str, config: AgentConfig, environ: Mapping[str, str], checker: Checker) -> ForgeSettings | None:
+    if not (config.forge and config.forge.token_file):
+        return None
+    path = files.credential(files.forge_credential(agent), environ) or config.forge.token_file
+    label = _file_label(str(path), f"{dotted('agents', agent)}.forge.token_file")
+    try:
+        token = _checked_key(files.read_text(Path(path), label), label, "the forge's token")
+    except SetupError as error:
+        checker.report(str(error))
+        return None
+    return ForgeSettings(config.forge, SecretStr(token))
+
+
 def _file_label(path: str, key: str) -> str:
     """A long name with no extension may be the secret itself, pasted in place of its file."""
     name = Path(path).name
     return key if len(name) > 20 and "." not in name else f"{key} ({path})"
 
 
-def _agent_settings(name: str, agent: AgentConfig, key: str, webhooks: dict[str, Webhook]) -> AgentSettings:
+def _agent_settings(
+    name: str, agent: AgentConfig, key: str, webhooks: dict[str, Webhook], forge: ForgeSettings | None
+) -> AgentSettings:
     table = agent.table
     is_unattended = any(policy.is_unattended for policy in (agent.policy, *agent.rooms.values()))
-    default_budget = UNATTENDED_BUDGET_USD if is_unattended or agent.schedules or agent.webhooks else None
+    default_budget = UNATTENDED_BUDGET_USD if is_unattended or agent.schedules or agent.webhooks or forge else None
     return AgentSettings(
         name=name,
         api_key=SecretStr(key),
@@ -192,4 +220,5 @@ def _agent_settings(name: str, agent: AgentConfig, key: str, webhooks: dict[str,
         history_days=table.history_days,
         schedules=agent.schedules,
         webhooks=webhooks,
+        forge=forge,
     )

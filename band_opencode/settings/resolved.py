@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from band_opencode.core.policy import Policy
 from band_opencode.core.secret_files import values_in
 from band_opencode.core.secrets import MIN_SECRET_LENGTH
-from band_opencode.settings.tables import AcpTable, HealthTable, ScheduleTable, WebhooksTable, WebhookTable
+from band_opencode.settings.tables import AcpTable, ForgeTable, HealthTable, ScheduleTable, WebhooksTable, WebhookTable
 
 _BAND_KEY_VARIABLES = {"BAND_API_KEY", "BAND_AGENT_KEY", "BAND_USER_KEY", "THENVOI_API_KEY"}
 _SYSTEMD_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_", "CREDENTIALS_DIRECTORY")
@@ -49,6 +49,12 @@ class Webhook:
 
 
 @dataclass(frozen=True, slots=True)
+class ForgeSettings:
+    table: ForgeTable
+    token: SecretStr
+
+
+@dataclass(frozen=True, slots=True)
 class AgentSettings:
     name: str
     api_key: SecretStr
@@ -62,6 +68,7 @@ class AgentSettings:
     history_days: float = 90
     schedules: Mapping[str, ScheduleTable] = field(default_factory=dict)
     webhooks: Mapping[str, Webhook] = field(default_factory=dict)
+    forge: ForgeSettings | None = None
 
     def policy_for(self, room_id: str) -> Policy:
         return self.rooms.get(room_id.lower(), self.policy)
@@ -83,7 +90,7 @@ class Settings:
     agents: dict[str, AgentSettings]
     environ: Mapping[str, str] = field(repr=False)
     # These two cover the config's other agents as well: their keys are no less secret for not running here.
-    band_keys: tuple[str, ...] = field(repr=False)
+    own_keys: tuple[str, ...] = field(repr=False)  # to Band and to the forges
     key_variables: frozenset[str] = field(repr=False)
     webhooks: WebhooksTable = field(default_factory=WebhooksTable)
     secret_files: tuple[Path, ...] = ()  # the config, and the files that it names for any agent's secrets
@@ -91,7 +98,7 @@ class Settings:
     def secret_values(self) -> list[str]:
         password = self.opencode.password
         hooks = [hook.secret for agent in self.agents.values() for hook in agent.webhooks.values()]
-        ours = [*self.band_keys, *(secret.get_secret_value() for secret in (password, *hooks) if secret)]
+        ours = [*self.own_keys, *(secret.get_secret_value() for secret in (password, *hooks) if secret)]
         return [*ours, *self._secrets_passed_on()]
 
     def _secrets_passed_on(self) -> Iterator[str]:
@@ -113,5 +120,5 @@ class Settings:
             name in _BAND_KEY_VARIABLES
             or name in self.key_variables
             or name.startswith(_SYSTEMD_VARIABLES)
-            or any(key in value if len(key) >= MIN_SECRET_LENGTH else key == value for key in self.band_keys)
+            or any(key in value if len(key) >= MIN_SECRET_LENGTH else key == value for key in self.own_keys)
         )

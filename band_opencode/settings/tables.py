@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from band_opencode.core.model.forge import ForgeKind
 from band_opencode.core.policy import Policy
 from band_opencode.core.schedules import timing
 from band_opencode.settings import values
@@ -104,6 +105,17 @@ class ScheduleTable(TriggerTable):
 class WebhookTable(TriggerTable):
     secret_file: Annotated[str, IS_PATH] = ""
     when: Annotated[Keys, AfterValidator(values.conditions)] = Field(default_factory=dict)
+    branch_from: _Text | None = None
+    key_from: _Text | None = None
+
+
+class ForgeTable(Table):
+    token_file: Annotated[str, IS_PATH] = ""
+    kind: ForgeKind | None = None
+    url: Annotated[str, AfterValidator(values.forge_url)] | None = None
+    poll_s: float = Field(60, ge=1)
+    label: _Text | None = None
+    room: _Text | None = None
 
 
 class RoomTable(Table, Policy):
@@ -132,6 +144,7 @@ class AgentTable(RoomTable):
     rooms: Keys = Field(default_factory=dict)
     schedules: Keys = Field(default_factory=dict)
     webhooks: Keys = Field(default_factory=dict)
+    forge: Keys | None = None
 
 
 class OnlyAgentTable(AgentTable):
@@ -151,6 +164,7 @@ HEADINGS: dict[type[Table], str] = {
     AgentTable: "[agents.NAME] or [defaults]",
     ScheduleTable: "[agents.NAME.schedules.NAME]",
     WebhookTable: "[agents.NAME.webhooks.NAME]",
+    ForgeTable: "[agents.NAME.forge]",
 }
 
 VARIABLES = {table: table.variables for table in HEADINGS}

@@ -55,6 +55,12 @@ def rest_url(value: str) -> str:
     return url._replace(path=re.sub(r"/api/v1(/agent)?$", "", url.path)).geturl()
 
 
+def forge_url(value: str) -> str:
+    url = _split(value, ("http", "https"), "https://git.example.com")
+    host = url.netloc.lower().replace("api.github.com", "github.com")
+    return url._replace(netloc=host, path=re.sub(r"/api/v\d$", "", url.path)).geturl()
+
+
 def socket_url(value: str) -> str:
     url = _split(value, ("ws", "wss", "http", "https"), f"wss://app.band.ai{SOCKET_PATH}")
     path = re.sub(r"/socket$", "/socket/websocket", url.path) or SOCKET_PATH

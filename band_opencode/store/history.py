@@ -1,8 +1,9 @@
 """One row for each finished request, kept for a set time, and the ids of the requests that were submitted."""
 
 import sqlite3
-from dataclasses import astuple
+from dataclasses import asdict, astuple
 
+from band_opencode.core.effects import PullRequestChanged
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.usage import DAY_S
 from band_opencode.store.database import Database
@@ -11,6 +12,7 @@ from band_opencode.store.records import HISTORY_ENTRY
 DEFAULT_DAYS_KEPT = 90
 MAX_ENTRIES = 200_000
 MAX_SUBMISSION_IDS = 100_000
+MAX_ENTRIES_UPDATED = 5_000  # a room's newest, when a pull request changes
 PRUNED_AT_ONCE = 20  # so that a clock that is wrong for a while does not wipe the history
 
 
@@ -28,6 +30,15 @@ class HistoryTable:
         db.execute(
             "DELETE FROM history WHERE position IN (SELECT position FROM history WHERE ended_at < ? LIMIT ?)",
             (entry.ended_at - self.days_kept * DAY_S, PRUNED_AT_ONCE),
+        )
+
+    def note_pull_request(self, db: sqlite3.Connection, room_id: str, change: PullRequestChanged) -> None:
+        db.execute(
+            "UPDATE history SET entry = json_set(entry, '$.shipped.link', :url, '$.shipped.pull_request', :state) "
+            "WHERE position IN (SELECT position FROM history WHERE room_id = :room ORDER BY position DESC LIMIT :most) "
+            "AND json_extract(entry, '$.shipped.branch') = :branch AND (json_extract(entry, '$.shipped.link') = :url "
+            "OR json_extract(entry, '$.shipped.pull_request') IN ('waiting', 'not opened'))",
+            {**asdict(change), "room": room_id, "most": MAX_ENTRIES_UPDATED},
         )
 
     def find(self, request_id: str) -> HistoryEntry | None:

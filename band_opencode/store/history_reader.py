@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 HAS_WORKTREES = (
     "EXISTS (SELECT 1 FROM json_each(state, '$.tasks') "
-    "WHERE json_extract(value, '$.worktree.folder') NOT IN ('removed', 'deleted'))"
+    "WHERE json_extract(value, '$.worktree.folder') NOT IN ('removed', 'merged', 'deleted'))"
 )
 
 

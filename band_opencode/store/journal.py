@@ -4,7 +4,16 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from band_opencode.core.effects import Effect, Finished, Forget, Post, Remember, RememberSubmission, Spent
+from band_opencode.core.effects import (
+    Effect,
+    Finished,
+    Forget,
+    Post,
+    PullRequestChanged,
+    Remember,
+    RememberSubmission,
+    Spent,
+)
 from band_opencode.core.model.requests import Request
 from band_opencode.core.state import RoomState
 from band_opencode.store.database import Database
@@ -51,6 +60,11 @@ class Journal:
     def rooms_with_worktrees(self) -> list[str]:
         return [room_id for (room_id,) in self._db.rows(f"SELECT id FROM rooms WHERE {HAS_WORKTREES}")]
 
+    def rooms_with_branches(self) -> list[str]:
+        """Those that have ever had one."""
+        tasks = "SELECT 1 FROM json_each(state, '$.tasks') WHERE json_extract(value, '$.worktree') IS NOT NULL"
+        return [room_id for (room_id,) in self._db.rows(f"SELECT id FROM rooms WHERE EXISTS ({tasks})")]
+
     def load(self, room_id: str) -> RoomState:
         stored = self._db.rows("SELECT state FROM rooms WHERE id = ?", room_id)
         if not stored:
@@ -85,6 +99,8 @@ class Journal:
                         self.history.remember_submission(db, effect.request_id)
                     case Finished():
                         self.history.add(db, effect.entry)
+                    case PullRequestChanged():
+                        self.history.note_pull_request(db, room_id, effect)
                     case Spent():
                         db.execute(_SET_FACT, ("ledger", LEDGER.dump_json(self.ledger).decode()))
         return [post_id for post_id in post_ids if post_id is not None]

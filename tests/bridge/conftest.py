@@ -43,7 +43,7 @@ async def world(tmp_path, short_waits):
 
 
 @pytest.fixture
-def remote(world, monkeypatch):
+def unguarded_git(monkeypatch):
     """Git runs without the reaper here, whose start would be most of these tests' time."""
 
     @asynccontextmanager
@@ -59,4 +59,8 @@ def remote(world, monkeypatch):
                 await process.wait()
 
     monkeypatch.setattr("band_opencode.opencode.process.programs.guarded", unguarded)
+
+
+@pytest.fixture
+def remote(world, unguarded_git):
     return Remote(world)

@@ -185,3 +185,15 @@ async def test_a_rooms_schedule_and_the_models_wake_up_outlive_a_restart(world):
     await world.restart(kill=True)
     await chat.hears("Deployed.")
     assert chat.texts()[1:] == ["Not yet.", "Deployed."]
+
+
+async def test_a_full_queue_is_told_to_the_room_and_is_no_refusal_to_gitlab(world, hook, monkeypatch):
+    monkeypatch.setattr(submissions, "MAX_WAITING_PER_WEBHOOK", 1)
+    world.model.fallback = gate = Gate(Say("Done."))
+    gitlab = {"X-Gitlab-Token": SECRET, "X-Gitlab-Event": "Pipeline Hook"}
+    assert await hook() == 202
+    await world.until(lambda: gate.reached)
+    assert [await hook(), await hook(), await hook(headers=gitlab), await hook(headers=gitlab)] == [202, 429, 200, 200]
+    await world.chat.hears("turning away")
+    assert (await world.chat.command("/history")).count("failed") == 2
+    assert sum("turning away" in text for text in world.chat.texts()) == 1

@@ -215,13 +215,16 @@ async def test_notes_follow_a_change_to_acp_with_a_health_address(cli, config, s
     assert [note for note in notes if note in after and note not in before] == notes
 
 
-async def test_each_unit_can_reload_and_is_given_its_webhooks_secrets(cli, config, system):
+async def test_each_unit_can_reload_and_is_given_its_secrets(cli, config, system):
     (secret_file := config.with_name("ci.secret")).write_text("a-secret-of-the-hook")
     hook = '[agents.helper.webhooks.ci]\nroom = "CI"\nprompt = "Look."\nsecret_file = "ci.secret"\n'
+    (token_file := config.with_name("forge.token")).write_text("a-token-of-the-forge")
+    hook += '[agents.helper.forge]\ntoken_file = "forge.token"\n'
     config.write_text(config.read_text() + hook)
     await cli("install", "--config", config)
     for unit in ("band-opencode", "band-opencode@helper"):
-        assert f"helper.ci.secret:{secret_file}" in setting(system / f"{unit}.service.d/keys.conf", "LoadCredential")
+        credentials = setting(system / f"{unit}.service.d/keys.conf", "LoadCredential")
+        assert {f"helper.ci.secret:{secret_file}", f"helper.forge-token:{token_file}"} <= set(credentials)
     (line,) = setting(system / "band-opencode@.service", "ExecReload")
     assert (line[0], shlex.split(line)[-5:]) == ("+", ["reload", "--config", str(config), "--agent", "%i"])
 

@@ -2,6 +2,7 @@ import httpx
 import pytest
 
 from band_opencode.forges.api import Api
+from band_opencode.forges.repositories import KINDS
 
 
 @pytest.fixture
@@ -10,10 +11,7 @@ async def connect():
     async with httpx.AsyncClient(trust_env=False) as client:
 
         def connect(site, token=None):
-            import importlib
-
-            module = importlib.import_module(f"band_opencode.forges.{site.kind}")
-            kind = getattr(module, {"gitea": "Gitea", "github": "GitHub", "gitlab": "GitLab"}[site.kind])
-            return kind(Api(client, module.api_url(site.url), token or site.token), site.name)
+            api_url, repository_class = KINDS[site.kind]
+            return repository_class(Api(client, api_url(site.url), token or site.token), site.name)
 
         yield connect

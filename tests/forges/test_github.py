@@ -161,7 +161,7 @@ async def test_forks_and_labelled_pull_requests_do_not_count(site, repository, p
 
 async def test_a_merge_that_is_not_worked_out_is_no_conflict(site, repository, pull):
     site.push("main", {"notes.txt": "other\n"})
-    assert [(await repository.pull_request(pull.number)).has_conflict for _ in range(2)] == [False, True]
+    assert [(await repository.pull_request(pull.number)).has_conflict for _ in range(2)] == [None, True]
 
 
 async def test_check_runs_and_statuses_both_count(site, repository):

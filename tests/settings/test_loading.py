@@ -21,6 +21,7 @@ SECOND = '[agents.helper]\ndirectory = "/srv/project"\n'
 def load(tmp_path):
     def load(text, agents=(), **environ):
         path = tmp_path / "config.toml"
+        (tmp_path / "forge.token").write_text("a-token")
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
         return load_settings(path, agents=agents, environ={"HOME": str(tmp_path / "home"), **environ})
 
@@ -184,6 +185,11 @@ def test_listen_addresses(load, typed, meant):
         (KEYLESS + f'api_key_file = "{KEY}-pasted-here"', "Cannot read agents.coder.api_key_file:"),
         ('[band]\nrest_url = "app.band.ai"\n' + AGENT, "must be a whole URL"),
         ('[opencode]\nbase_url = "http://me:secret@host"\n' + AGENT, "must not hold a login"),
+        (AGENT + "[agents.coder.forge]\n", "has no token_file"),
+        (AGENT + '[agents.coder.forge]\ntoken_file = "gone"\n', "forge.token_file"),
+        (AGENT + '[agents.coder.forge]\ntoken_file = "forge.token"\nlabel = "agent"\n', "both label and room"),
+        (AGENT + '[agents.coder.forge]\ntoken_file = "forge.token"\nurl = "https://git.example.com"\n', "has no kind"),
+        (AGENT + "[agents.coder.forge]\npoll_s = 0.5\n", "forge.poll_s"),
         ('[opencode]\npassword = "secret"\n' + AGENT, "Use `password_file`"),
         ('[health]\nlisten = "localhost"\n' + AGENT, "a host and a port"),
         (AGENT.replace(f'"{KEY}"', KEY), "line 2"),
@@ -251,7 +257,7 @@ def test_the_manual_lists_every_key_with_its_default_and_variable():
     rows = {row[0]: row[1:] for row in re.findall(r"^\| `([\w.]+)` \| (.*?) \| (.*?) ?\| (.*) \|$", page, re.M)}
     expected = {}
     for model, heading in tables.HEADINGS.items():
-        prefix = f"{heading[1:-1]}." if re.fullmatch(r"\[\w+\]", heading) else ""
+        prefix = f"{found[1]}." if (found := re.fullmatch(r"\[(?:agents.NAME.)?(\w+)\]", heading)) else ""
         for key, field in model.model_fields.items():
             if not str(field.annotation).startswith("dict"):
                 expected[prefix + key] = (field, tables.VARIABLES[model].get(key))

@@ -11,7 +11,7 @@ from pathlib import Path
 from band_opencode import OPENCODE_2_VERSION, OPENCODE_VERSION
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
-from band_opencode.cli.doctor import catalog, confined, login, repository, toolchain
+from band_opencode.cli.doctor import catalog, confined, forge, login, repository, toolchain
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
 from band_opencode.cli.doctor.server import cause_of
 from band_opencode.cli.doctor.tool_trial import ToolTrial
@@ -101,6 +101,9 @@ async def _confined(
     try:
         async for finding in repository.examine(confined.outside(settings, directory), directory, policies):
             yield finding
+        for agent, policy in uses:
+            async for finding in forge.examine(confined.outside(settings, directory), agent, policy):
+                yield finding
         async with confined.server(connections, settings, policies[0], secrets) as server:
             yield ok("confinement", f"OpenCode starts in bubblewrap for {directory}, and its commands are confined")
             server.api.call_timeout_s = REQUEST_TIMEOUT_S
@@ -200,6 +203,9 @@ async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_
         partial(_run, project), project.directory, policies, await _is_repository(project)
     ):
         yield finding
+    for agent, policy in uses:
+        async for finding in forge.examine(partial(_run, project), agent, policy):
+            yield finding
     async for finding in _abilities(project, uses, tools, is_shared=is_shared):
         yield finding
 

@@ -48,7 +48,10 @@ async def examine(host: Host, policies: list[Policy]) -> AsyncIterator[Finding]:
     """Raises `Problem`. The rooms have one kind of sandbox, in which the project is read-only for this."""
     for name in dict.fromkeys(name for policy in policies for name in policy.confine_env):
         if name not in host.environment:
-            yield warn("toolchain", f"{name} in confine_env is not set, or holds a Band key. Set it, or take it out.")
+            yield warn(
+                "toolchain",
+                f"{name} in confine_env is not set, or holds a key of the bridge's. Set it, or take it out.",
+            )
     policy, directory = policies[0], Path(policies[0].directory).resolve()
     lines = [line for line, files in _CALLED_FOR_BY.items() if any((directory / f).exists() for f in files.split())]
     if policy.isolation == "shared" and (directory / VENV).exists():

@@ -65,6 +65,8 @@ def _entry(row: Row) -> Iterator[str]:
     room = _title(entry["room_title"], entry["room_id"])
     yield cell(f"{outcome:9} {when}  {row.agent} in {room}  {entry['origin']}, for @{entry['who']}")
     yield _line("request", entry["request"])
+    if about := entry.get("about"):
+        yield _line("about", about)
     if row.occurrences > 1:
         yield _line("skipped", f"{row.occurrences:,} times, of which this is the newest")
     if entry["reason"]:
@@ -73,9 +75,9 @@ def _entry(row: Row) -> Iterator[str]:
         yield _line("answer", answer)
     if shipped:
         yield _line("check", shipped["check"])
-        yield from _lines(
-            "branch", [" ".join(filter(None, [shipped["branch"], shipped["link"]]))] * bool(shipped["branch"])
-        )
+        state = shipped.get("pull_request") and f"(pull request: {shipped['pull_request']})"
+        if shipped["branch"]:
+            yield _line("branch", " ".join(filter(None, [shipped["branch"], shipped["link"], state])))
     usage = Usage(**entry["usage"])
     if entry["duration_s"] or usage.tokens:
         yield _line("took", _spent(entry["duration_s"], usage))

@@ -37,7 +37,7 @@ def ship(room: Room, invocation: Invocation) -> str | None:
     if state.turn and state.task is shipped and not (state.turn.outcome or state.turn.is_delivering):
         return BUSY
     worktree = shipped.worktree
-    if worktree is None or worktree.folder is Folder.NEW or not room.policy.has_own_branches:
+    if worktree is None or worktree.folder in (Folder.NEW, Folder.MERGED) or not room.policy.has_own_branches:
         return worktrees.why_there_is_none(room)
     if state.tasks[0].state is TaskState.FAILED and (question := tasks.ask_which_is_meant(room, "ship")):
         return question

@@ -2,6 +2,7 @@
 
 from band_opencode.core import tasks
 from band_opencode.core.commands.control import cancel_turn, index_of
+from band_opencode.core.forge import outbox
 from band_opencode.core.model.worktrees import Folder
 from band_opencode.core.output.text import code, duration, one_line
 from band_opencode.core.room import Room
@@ -24,7 +25,9 @@ def _task_line(room: Room, task: Task, ways: list[WayBack]) -> str:
         facts.append(f"{duration(room.now - task.started_at)} old")
     if worktree:
         facts.append(code(worktree.branch) + " (deleted)" * (worktree.folder is Folder.DELETED))
-        facts += filter(None, [worktree.pull_request])
+        links = [f"{pull.url} ({pull.state})" for pull in task.pull_requests[:1]]
+        facts += links or filter(None, [worktree.ship_link])
+        facts += ["its pull request waits for the forge"] * outbox.is_waiting(room, task)
     numbers = (n for n, way in enumerate(ways, 1) if way.task is task and not tasks.is_gone(room, way))
     if task is state.open_task:
         facts.append("messages go here")

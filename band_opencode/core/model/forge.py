@@ -4,6 +4,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 ForgeKind = Literal["github", "gitlab", "gitea"]
+PUBLIC_FORGES: dict[str, ForgeKind] = {
+    "https://github.com": "github",
+    "https://gitlab.com": "gitlab",
+    "https://gitea.com": "gitea",
+    "https://codeberg.org": "gitea",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +24,7 @@ class PullRequest:
     base: str  # a branch's name
     commit: str  # the newest on its own branch
     changed_at: str  # as the forge writes it; it is only compared for equality
-    has_conflict: bool = False  # False too while the forge has not worked that out
+    has_conflict: bool | None = False  # None while the forge has not worked that out
 
 
 @dataclass(frozen=True, slots=True)

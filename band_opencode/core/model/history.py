@@ -26,7 +26,7 @@ class Account:
     asks: list[DecidedAsk] = field(default_factory=list)
     refused_hosts: list[str] = field(default_factory=list)
     is_incomplete: bool = False  # one of those four met its limit
-    reply: str = ""  # kept only for `send --wait`
+    reply: str = ""  # kept only for `send --wait`, and for an answer on a pull request
     answer: str = ""  # how the model's last reply began
     check: Check = "not checked"
     shipped: ShipRecord | None = None
@@ -53,3 +53,4 @@ class HistoryEntry:
     refused_hosts: tuple[str, ...] = ()
     answer: str = ""
     shipped: ShipRecord | None = None  # for a request that was to ship
+    about: str = ""  # the branch, run, pull request or issue that its origin named

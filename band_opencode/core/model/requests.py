@@ -9,6 +9,7 @@ from band_opencode.core.model.chat import Attachment, Message, Person, without_a
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.history import Account
 from band_opencode.core.output.posts import Settle
+from band_opencode.core.output.text import code
 
 MAX_REQUEST_CHARS = 200_000
 
@@ -17,6 +18,11 @@ class _Origin:
     """By default nobody is waiting in the room, and the request's row in the history is all that is owed."""
 
     is_message = False
+
+    @property
+    def about(self) -> str:
+        """What it names, for people to read."""
+        return ""
 
     def message_to_claim(self, request_id: str) -> str | None:
         return None
@@ -71,14 +77,44 @@ class FromSchedule(_Origin):
 class FromWebhook(_Origin):
     name: str
     payload: str  # untrusted
+    branch: str | None = None  # by `branch_from`; empty if the payload has none there
+    key: str = ""  # by `key_from`
     kind: Literal["webhook"] = "webhook"
 
     @property
     def label(self) -> str:
         return f"webhook {self.name}"
 
+    @property
+    def about(self) -> str:
+        return ", ".join(code(name) for name in dict.fromkeys([self.branch, self.key]) if name)
 
-Origin = Annotated[BandMessage | FromOpenCode | FromSend | FromSchedule | FromWebhook, Field(discriminator="kind")]
+
+@dataclass(frozen=True, slots=True)
+class FromForge(_Origin):
+    """A labelled issue, or something that has happened to a task's pull request."""
+
+    event: Literal["issue", "checks", "feedback", "conflict"]
+    remote: str
+    number: int
+    url: str
+    payload: str = ""  # untrusted
+    by: str = ""  # the login of whoever labelled or reviewed
+    failing: tuple[str, ...] = ()  # the checks' names
+    kind: Literal["forge"] = "forge"
+
+    @property
+    def label(self) -> str:
+        return f"{'issue' if self.event == 'issue' else 'pull request'} {self.number}"
+
+    @property
+    def about(self) -> str:
+        return self.url
+
+
+Origin = Annotated[
+    BandMessage | FromOpenCode | FromSend | FromSchedule | FromWebhook | FromForge, Field(discriminator="kind")
+]
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +144,7 @@ class Request:
     project: str | None = None  # for that task: a name, or empty for the room's own. None follows the open task
     ship: bool = False  # its turn ends by shipping its task
     shipping: Shipping = field(default_factory=Shipping)
+    fixes_commit: str | None = None  # the pushed one that fails or conflicts; it is dropped once that is replaced
     prompt_id: str | None = None  # under which it may be in the session already, having been sent as a steer
     choices: Choices | None = None  # pinned when its turn begins
     account: Account | None = None  # of its earlier turns, if it was held
@@ -129,9 +166,26 @@ class Request:
         return self.shipping.is_due
 
     @property
+    def forge_event(self) -> str | None:
+        return self.origin.event if isinstance(self.origin, FromForge) else None
+
+    @property
+    def is_follow_up(self) -> bool:
+        """It comes from what has happened to its task's pushed branch, so no other task will do for it."""
+        return self.fixes_commit is not None or self.forge_event == "feedback"
+
+    @property
+    def base_branch(self) -> str | None:
+        """The remote's branch that its new task must start from."""
+        return self.origin.branch if isinstance(self.origin, FromWebhook) and not self.is_follow_up else None
+
+    @property
     def source(self) -> str:
         """Who or what asked, for people to read."""
-        return f"@{self.requester.label}" if self.origin.is_message else self.origin.label
+        origin = self.origin
+        if origin.is_message:
+            return f"@{self.requester.label}"
+        return f"{origin.label} ({origin.about})" if origin.about else origin.label
 
     @property
     def body(self) -> str:

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from band_opencode.core.model.following import PullState
+
 Check = Literal["passed", "failed", "not checked"]
 ShipResult = Literal["pushed", "no change", "not pushed", "held back", "awaits approval"]
+PullRecord = PullState | Literal["waiting", "not opened"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,7 +22,9 @@ class Shipment:
     left_out: tuple[str, ...] = ()  # installed packages, caches and very large files
     was_rewritten: bool = False  # the model had replaced commits that were already pushed
     ci_files: tuple[str, ...] = ()  # the CI definitions that it changes
+    change_id: str = ""  # the same for any commits that make the same change to the base
     is_pushed: bool = False
+    remote_address: str = ""  # without a login
     was_up_to_date: bool = False
     link: str | None = None  # the one that the remote printed
 
@@ -49,3 +54,4 @@ class ShipRecord:
     check: Check
     branch: str | None
     link: str | None
+    pull_request: PullRecord | None = None  # with a forge; it is kept up to date

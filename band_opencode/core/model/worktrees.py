@@ -1,7 +1,7 @@
 """A task's git worktree, and what comes of reopening or removing it."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from hashlib import sha1
 
@@ -13,6 +13,7 @@ class Folder(StrEnum):
     READY = "ready"
     REMOVED = "removed"  # it can be made again from the branch
     RESTORING = "restoring"  # it is being made again
+    MERGED = "merged"  # it went with its branch, which is merged; later work starts the next one from the base
     DELETED = "deleted"  # and so is the branch, which no remote had
 
 
@@ -43,7 +44,7 @@ class Worktree:
 
     @property
     def is_on_disk(self) -> bool:
-        return self.folder not in (Folder.REMOVED, Folder.DELETED)
+        return self.folder not in (Folder.REMOVED, Folder.MERGED, Folder.DELETED)
 
     @property
     def snapshots_name(self) -> str:
@@ -51,9 +52,17 @@ class Worktree:
         return sha1(self.path.encode(), usedforsecurity=False).hexdigest()
 
     @property
-    def pull_request(self) -> str | None:
-        """The forges' programs end their output with its address."""
+    def ship_link(self) -> str | None:
+        """The forges' programs end their output with the pull request's address."""
         return last_address_in(self.ship_output or "")
+
+    def branch_after(self, merges: int) -> str:
+        first = re.sub(r"\.part\d+$", "", self.branch)  # no title gives a dot
+        return f"{first}.part{merges + 1}" if merges else first
+
+    def on_its_next_branch(self) -> "Worktree":
+        merges = self.merges + 1
+        return replace(self, branch=self.branch_after(merges), merges=merges, pushed=(), ship_output=None)
 
 
 def last_address_in(output: str) -> str | None:

@@ -39,7 +39,7 @@ def how_far_it_shipped(turn: Turn) -> str | None:
     if not turn.request.shipping.has_begun_to_push:
         return "Nothing was pushed."
     if turn.shipment and turn.shipment.is_pushed:
-        return "The branch was pushed, and `ship_command` was cut short."
+        return "The branch was pushed, and what follows a push may or may not have been done."
     return "The work is committed. The push was cut short, so the remote may or may not have it."
 
 

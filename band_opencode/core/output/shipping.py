@@ -84,7 +84,8 @@ def shipped(room: Room, turn: Turn, is_output_old: bool = False) -> str:
         )
     text += _left_out(shipment)
     if not (output := worktree.ship_output):
-        return text + (f"\n{shipment.link}" if shipment.link and not room.policy.ship_command else "")
+        has_a_better_link = room.policy.ship_command or room.agent.has_forge
+        return text + (f"\n{shipment.link}" if shipment.link and not has_a_better_link else "")
     if is_output_old:
         text += " `ship_command` runs once for a branch, and said earlier:"
     return f"{text}\n{code_block(output) if len(output.splitlines()) > 1 else output}"  # an address stays a link

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from band_opencode.core import secret_files
 from band_opencode.core.asks.types import Permission
+from band_opencode.core.forge import outbox
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.history import Account, DecidedAsk
 from band_opencode.core.model.observations import Activity, FilesChanged, Step, Thought, ToolUse
 from band_opencode.core.model.requests import MAX_REQUEST_CHARS, FromSend
-from band_opencode.core.model.shipping import ShipRecord, ShipResult
+from band_opencode.core.model.shipping import PullRecord, ShipRecord, ShipResult
 from band_opencode.core.output import narration
 from band_opencode.core.output.text import shorten
 from band_opencode.core.room import Room
@@ -114,19 +115,26 @@ def note_abandoned_asks(room: Room, turn: Turn) -> None:
 def note_reply(room: Room, turn: Turn, text: str) -> None:
     earlier = turn.account.answer if turn.request.shipping.setbacks else ""  # the word on a repair only adds to it
     turn.account.answer = _fitted(room, f"{earlier}\n\n{text}".strip())
-    note_for_send(room, turn, text)
+    if isinstance(turn.request.origin, FromSend) or turn.request.forge_event == "feedback":
+        _add_to_the_reply(room, turn, text)
 
 
 def note_shipping(room: Room, turn: Turn, result: ShipResult) -> None:
-    worktree, shipment = room.state.task.worktree, turn.shipment
-    link = (worktree and worktree.pull_request) or (shipment and shipment.link) or None
-    turn.account.shipped = ShipRecord(result, turn.account.check, worktree.branch if worktree else None, link)
+    task, shipment = room.state.task, turn.shipment
+    worktree, pull = task.worktree, task.pull_request
+    link = (pull and pull.url) or (worktree and worktree.ship_link) or (shipment and shipment.link) or None
+    state: PullRecord | None = pull.state if pull else "waiting" if outbox.is_waiting(room, task) else None
+    turn.account.shipped = ShipRecord(result, turn.account.check, worktree.branch if worktree else None, link, state)
 
 
 def note_for_send(room: Room, turn: Turn, text: str) -> None:
     if isinstance(turn.request.origin, FromSend):
-        replies = filter(None, [turn.account.reply, room.agent.secrets.mask(text)])
-        turn.account.reply = shorten("\n\n".join(replies), MAX_REQUEST_CHARS)
+        _add_to_the_reply(room, turn, text)
+
+
+def _add_to_the_reply(room: Room, turn: Turn, text: str) -> None:
+    replies = filter(None, [turn.account.reply, room.agent.secrets.mask(text)])
+    turn.account.reply = shorten("\n\n".join(replies), MAX_REQUEST_CHARS)
 
 
 def so_far(room: Room, turn: Turn) -> Account:

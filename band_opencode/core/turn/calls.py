@@ -19,6 +19,7 @@ from band_opencode.core.model.problems import (
     Unreachable,
 )
 from band_opencode.core.model.project_commands import split_invocation
+from band_opencode.core.model.requests import FromForge, FromWebhook
 from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
@@ -89,6 +90,8 @@ def _next_step_or_none(room: Room, turn: Turn) -> fx.Call | None:
 
 
 def _next_delivery_step(room: Room, turn: Turn) -> fx.Call | None:
+    if turn.phase is Phase.PULL_REQUEST:
+        return None  # it waits for the forge's outbox
     if turn.phase is Phase.PREPARING:
         if job := worktrees.next_step(room, turn):
             return fx.TurnJob(turn.number, job)
@@ -102,12 +105,22 @@ def _next_preparation(room: Room, turn: Turn) -> fx.Call:
     state = room.state
     if state.task.needs_history:
         return fx.Recall(turn.number)
-    job = worktrees.next_step(room, turn)
+    job = worktrees.next_step(room, turn) or _logs_to_read(room, turn)
     if job is None and turn.instructions is None and split_invocation(turn.request.body):
         job = jobs.ReadProjectCommands(state.task.session, (turn.request.choices or room.choices).mode)
     if job:
         return fx.TurnJob(turn.number, job)
     return fx.Prepare(turn.number, state.task.session, turn.request.choices or room.choices)
+
+
+def _logs_to_read(room: Room, turn: Turn) -> jobs.ReadFailingLogs | None:
+    request, worktree, origin = turn.request, room.worktree, turn.request.origin
+    is_about_ci = request.forge_event == "checks" or (isinstance(origin, FromWebhook) and origin.branch)
+    if not (is_about_ci and worktree and room.agent.has_forge and turn.logs is None):
+        return None
+    commit = request.fixes_commit or next(iter(worktree.pushed), worktree.start)
+    names = origin.failing if isinstance(origin, FromForge) else ()
+    return jobs.ReadFailingLogs(None, jobs.ReadRemoteAddress(None, room.policy, worktree.base), commit, names)
 
 
 def _is_reject(answer: Answer) -> bool:
@@ -184,6 +197,8 @@ def _job_done(room: Room, turn: Turn, event: ev.TurnJobDone) -> None:
         delivery.step_done(room, turn, event.job, event.result)
     elif isinstance(event.job, jobs.GitJob):
         worktrees.step_done(room, turn, event.job, event.result)
+    elif isinstance(event.job, jobs.ReadFailingLogs):
+        turn.logs = event.result
     elif invocation := split_invocation(turn.request.body):
         command = event.result.get(invocation[0])
         turn.instructions = command.render(with_handles(invocation[1], room.roster)) if command else ""

@@ -1,9 +1,10 @@
-"""The last phases of a turn that ships, from the commit to `ship_command`. Each step is safe to repeat."""
+"""The last phases of a turn that ships, from the commit to the pull request. Each step is safe to repeat."""
 
 from dataclasses import replace
 from typing import Any
 
 from band_opencode.core import jobs
+from band_opencode.core.forge import fixes, outbox
 from band_opencode.core.model.problems import Problem, RemoteUnreachable
 from band_opencode.core.model.shipping import Setback, Shipment
 from band_opencode.core.model.worktrees import Worktree
@@ -24,6 +25,8 @@ def next_step(room: Room, turn: Turn) -> jobs.DeliveryJob:
     policy, request, worktree, shipment = room.policy, turn.request, room.worktree, turn.shipment
     if worktree is None or not policy.has_own_branches:
         raise Problem(worktrees.why_there_is_none(room))
+    if len(room.state.forge_outbox) >= outbox.MAX_POSTS:
+        raise Problem(f"{outbox.MAX_POSTS} posts are waiting for the forge, which is the limit, so I pushed nothing.")
     on, author = (None, policy, worktree), room.agent.name
     attempt = f"{request.id} {request.shipping.setbacks} {worktree.merges}"
     if shipment is None:
@@ -53,19 +56,29 @@ def step_done(room: Room, turn: Turn, job: jobs.DeliveryJob, result: Shipment | 
         _mend_or_fail(room, turn, result)
     elif isinstance(result, str):
         _change(room, ship_output=room.agent.secrets.mask(result).strip()[-MAX_SHIP_OUTPUT_CHARS:])
-        _end(room, turn, wording.shipped(room, turn))
+        _after_the_push(room, turn)
     else:
         turn.shipment = result
         _go_on(room, turn, result, job.worktree)
 
 
 def _go_on(room: Room, turn: Turn, shipment: Shipment, worktree: Worktree) -> None:
-    is_asked = turn.request.shipping.is_asked
+    task, request, is_asked = room.state.task, turn.request, turn.request.shipping.is_asked
     owes_ship_command = room.policy.ship_command and worktree.ship_output is None
+    owes_a_pull_request = room.agent.has_forge and not (task.pull_request or outbox.is_waiting(room, task))
+    was_cut_short = request.shipping.has_begun_to_push
+    is_wanted_anyway = is_asked or owes_ship_command or owes_a_pull_request or was_cut_short
     match turn.phase:
-        case Phase.COMMITTING if not (shipment.commits and (shipment.is_new or is_asked or owes_ship_command)):
+        case Phase.COMMITTING if not (
+            shipment.commits and (shipment.is_new or is_wanted_anyway or request.forge_event == "conflict")
+        ):
             _change(room, findings=())
             _end(room, turn, wording.nothing_to_ship(turn, shipment))
+            return
+        case Phase.CATCHING_UP if closed := outbox.closed_with_the_same_change(room, shipment):
+            _end(
+                room, turn, f"I pushed nothing, because the pull request with this same change was closed: {closed.url}"
+            )
             return
         case Phase.SEARCHING:
             _change(room, findings=(), has_litter=True)
@@ -77,10 +90,30 @@ def _go_on(room: Room, turn: Turn, shipment: Shipment, worktree: Worktree) -> No
             turn.request = turn.request.with_shipping(has_begun_to_push=True)
         case Phase.PUSHING:
             _change(room, pushed=tuple(dict.fromkeys([shipment.commit, *worktree.pushed]))[:PUSHES_REMEMBERED])
+            fixes.note_commit(room, task, shipment.commit)
+            if request.fixes_commit is None and not shipment.was_up_to_date:
+                task.fix_tries = 0
             if not owes_ship_command:
-                _end(room, turn, wording.shipped(room, turn, is_output_old=True))
+                _after_the_push(room, turn)
                 return
     lifecycle.deliver_further(turn)
+
+
+def _after_the_push(room: Room, turn: Turn) -> None:
+    assert turn.shipment
+    if room.agent.has_forge:
+        outbox.publish(room, turn, turn.shipment)
+        lifecycle.wait_for_the_pull_request(turn)
+    else:
+        _end(room, turn, wording.shipped(room, turn, is_output_old=turn.phase is Phase.PUSHING))
+
+
+def end_with_the_pull_request(room: Room, turn: Turn, news: str, has_failed: bool = False) -> None:
+    text = f"{wording.shipped(room, turn)}\n{news}"
+    if has_failed:
+        lifecycle.fail(room, turn, Problem(f"{text}{wording.way_back(room)}"), "band-runtime")
+    else:
+        _end(room, turn, text)
 
 
 def _note_check(room: Room, turn: Turn, result: Shipment | Setback | str) -> None:

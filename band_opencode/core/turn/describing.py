@@ -7,6 +7,7 @@ from dataclasses import replace
 from band_opencode.core import findings
 from band_opencode.core.events import ToolDescription
 from band_opencode.core.model.chat import with_handles
+from band_opencode.core.model.requests import FromForge
 from band_opencode.core.output.text import one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Turn
@@ -21,9 +22,9 @@ def take_the_models_words(room: Room, said: ToolDescription) -> None:
     turn, task = room.state.turn, room.state.task
     if turn is None or turn.number != said.turn or turn.outcome or turn.is_delivering or task.worktree is None:
         return
-    title, summary = one_line(_fitted(room, said.title), MAX_TITLE_CHARS), _fitted(room, said.summary)
+    title, summary = one_line(fitted(room, said.title), MAX_TITLE_CHARS), fitted(room, said.summary)
     task.worktree = replace(task.worktree, title=title, summary=summary)
-    turn.request = turn.request.with_shipping(held_back=shorten(_fitted(room, said.held_back), MAX_REASON_CHARS))
+    turn.request = turn.request.with_shipping(held_back=shorten(fitted(room, said.held_back), MAX_REASON_CHARS))
 
 
 def note_changes(room: Room, turn: Turn) -> None:
@@ -45,30 +46,33 @@ def title_and_summary(room: Room, turn: Turn) -> tuple[str, str]:
     title, summary = (
         (task.worktree.title, task.worktree.summary) if task.worktree.title else _from_the_reply(room, turn)
     )
-    title = one_line(_fitted(room, turn.request.shipping.title or title), MAX_TITLE_CHARS)
+    title = one_line(fitted(room, turn.request.shipping.title or title), MAX_TITLE_CHARS)
     return title or task.worktree.branch, summary
 
 
 def commit_message(room: Room, turn: Turn) -> str:
-    request = turn.request
-    asker = f"{request.requester.label} ({'in Band' if request.origin.is_message else request.source})"
-    trailer = f"Requested-by: {one_line(_fitted(room, asker), MAX_TITLE_CHARS)}"
-    return "\n\n".join(filter(None, [*title_and_summary(room, turn), trailer]))
+    return "\n\n".join(filter(None, [*title_and_summary(room, turn), f"Requested-by: {asker(room, turn)}"]))
+
+
+def asker(room: Room, turn: Turn) -> str:
+    origin = turn.request.origin
+    who = (isinstance(origin, FromForge) and origin.by) or turn.request.requester.label
+    return one_line(fitted(room, f"{who} ({'in Band' if origin.is_message else origin.label})"), MAX_TITLE_CHARS)
 
 
 def _from_the_reply(room: Room, turn: Turn) -> tuple[str, str]:
     """Its first sentence is the title."""
-    reply = _fitted(room, turn.account.answer)
+    reply = fitted(room, turn.account.answer)
     first = re.split(r"(?<=[.!?:])\s|\n", reply.lstrip("#*- "), maxsplit=1)[0].rstrip(".:* ")
     fallback = room.state.task.title if turn.request.shipping.is_asked else turn.request.body
-    title = one_line(first or _fitted(room, fallback), MAX_DEFAULT_TITLE_CHARS)
+    title = one_line(first or fitted(room, fallback), MAX_DEFAULT_TITLE_CHARS)
     return title, "" if reply.rstrip(".") == title else reply
 
 
-def _fitted(room: Room, text: str) -> str:
+def fitted(room: Room, text: str, limit: int = MAX_SUMMARY_CHARS) -> str:
     """On a forge, a Band handle after an @ would notify a stranger of that name."""
     text = "".join(each for each in text if each in "\n\t" or unicodedata.category(each) not in ("Cc", "Cf"))
     text = findings.without_tokens(room.agent.secrets.mask(with_handles(text, room.roster)))
     handles = {"someone", room.owner.label, *(person.label for person in room.roster)}
     mention = rf"(?<!\w)@+(?={'|'.join(map(re.escape, handles))})"
-    return shorten(re.sub(mention, "", text, flags=re.IGNORECASE).strip(), MAX_SUMMARY_CHARS)
+    return shorten(re.sub(mention, "", text, flags=re.IGNORECASE).strip(), limit)

@@ -5,13 +5,14 @@ from dataclasses import replace
 from band_opencode.core import commands
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Forget, Remember, RememberSubmission
-from band_opencode.core.events import Control, ForeignPrompt, Submitted
+from band_opencode.core.events import Control, ForeignPrompt, Submitted, TurnedAway
+from band_opencode.core.forge import fixes
 from band_opencode.core.model.chat import Message
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import MAX_REQUEST_CHARS, FromOpenCode, Request
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, Phase
-from band_opencode.core.turn import admission, lifecycle, queue
+from band_opencode.core.turn import admission, lifecycle, queue, worktrees
 
 MAX_FOREIGN_TEXT_KEPT = 2_000
 REMOVED = "The agent was removed from the room."
@@ -41,7 +42,29 @@ def receive(room: Room, message: Message) -> None:
 def submit(room: Room, submitted: Submitted) -> None:
     """Its text is always a prompt: it does not pass the commands or the approvals."""
     room.effects.append(RememberSubmission(submitted.id))
-    request = Request(
+    if not room.state.queue:
+        room.forget_conditions("turned away:")
+    request = _request_of(room, submitted)
+    if request.base_branch is None:
+        queue.put_in_order(room, request)
+    elif task := fixes.task_with_branch(room, request.base_branch):
+        fixes.take_delivery(room, task, request)
+    elif room.policy.has_own_branches:
+        queue.put_in_order(room, replace(request, fresh=True, project=""))
+    else:
+        room.refuse(request, Problem(f"`branch_from` needs a worktree. {worktrees.why_there_is_none(room)}"))
+
+
+def turn_away(room: Room, event: TurnedAway) -> None:
+    request = _request_of(room, event.submitted)
+    text = f"I am turning away deliveries of {request.origin.label}, and a forge does not send them again by itself."
+    room.alert(f"turned away:{request.origin.label}", f"{text} {event.reason}", room.human_in_charge())
+    if event.is_lost:
+        room.record(request, "failed", event.reason)
+
+
+def _request_of(room: Room, submitted: Submitted) -> Request:
+    return Request(
         submitted.id,
         submitted.origin,
         room.owner,
@@ -50,7 +73,6 @@ def submit(room: Room, submitted: Submitted) -> None:
         fresh=submitted.fresh,
         ship=submitted.ship,
     )
-    queue.put_in_order(room, request)
 
 
 def follow(room: Room, prompt: ForeignPrompt) -> None:

@@ -18,6 +18,7 @@ A request that ships has no outcome until its work is delivered (`delivery.py`).
     SIGNING       The commits are signed, where git is set to.
     PUSHING       The branch is pushed.
     SHIP_COMMAND  `ship_command` runs, once for a branch.
+    PULL_REQUEST  With a forge, the pull request is opened or updated. If the forge is away, that outlasts the turn.
 
 A setback in one of the four after PREPARING goes to the model as a prompt, after which the delivery begins again.
 
@@ -34,6 +35,7 @@ from typing import cast
 
 from band_opencode.core import tasks
 from band_opencode.core.effects import TurnEnded
+from band_opencode.core.forge import fixes, outbox
 from band_opencode.core.model.history import Account, Ending
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
@@ -64,8 +66,9 @@ NEXT_PHASES = {
     Phase.SEARCHING: {Phase.CHECKING, Phase.PREPARING, Phase.OVER},
     Phase.CHECKING: {Phase.SIGNING, Phase.PREPARING, Phase.OVER},
     Phase.SIGNING: {Phase.PUSHING, Phase.OVER},
-    Phase.PUSHING: {Phase.SHIP_COMMAND, Phase.OVER},
-    Phase.SHIP_COMMAND: {Phase.OVER},
+    Phase.PUSHING: {Phase.SHIP_COMMAND, Phase.PULL_REQUEST, Phase.OVER},
+    Phase.SHIP_COMMAND: {Phase.PULL_REQUEST, Phase.OVER},
+    Phase.PULL_REQUEST: {Phase.OVER},
     Phase.OVER: set(),
 }
 
@@ -82,7 +85,7 @@ def begin(room: Room, request: Request) -> None:
     state = room.state
     state.turns_started += 1
     task = tasks.assign(room, request)
-    request = replace(request, task=task.number, choices=request.choices or room.choices)
+    request = replace(fixes.begin(room, task, request), task=task.number, choices=request.choices or room.choices)
     reason = Reason.AFTER_STOP if request.id == task.held_request_id else Reason.REQUEST
     account = request.account or Account()
     turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], account=account)
@@ -192,8 +195,12 @@ def answered(room: Room, turn: Turn, outcome: Outcome) -> None:
 
 
 def deliver_further(turn: Turn) -> None:
-    (phase,) = NEXT_PHASES[turn.phase] - {Phase.PREPARING, Phase.RUNNING, Phase.OVER}
+    (phase,) = NEXT_PHASES[turn.phase] - {Phase.PREPARING, Phase.RUNNING, Phase.PULL_REQUEST, Phase.OVER}
     _move(turn, phase)
+
+
+def wait_for_the_pull_request(turn: Turn) -> None:
+    _move(turn, Phase.PULL_REQUEST)
 
 
 def mend(room: Room, turn: Turn, setback: str) -> None:
@@ -277,6 +284,7 @@ def close_if_done(room: Room, turn: Turn) -> None:
         reason = turn.error or notices.how_far_it_shipped(turn)
         room.record(_with_account(room, turn), cast(Ending, turn.outcome.value), reason)
         tasks.note_outcome(room, turn, turn.outcome)
+        outbox.answer_the_reviewer(room, turn)
         running.note_outcome(room, turn.request, turn.outcome)
         room.state.last_turn = LastTurn(turn.started_at, room.now, turn.request.requester)
         queue.count_exchange(room, turn)

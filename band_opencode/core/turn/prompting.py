@@ -11,9 +11,10 @@ from hashlib import sha256
 
 from band_opencode.core import confinement
 from band_opencode.core.effects import Prompt
+from band_opencode.core.forge import wording as forge
 from band_opencode.core.model.chat import Message, Person, with_handles
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.requests import FromSchedule, FromWebhook, Request
+from band_opencode.core.model.requests import FromForge, FromSchedule, FromWebhook, Request
 from band_opencode.core.model.stamps import stamp_for, without_stamps
 from band_opencode.core.output import shipping
 from band_opencode.core.output.text import duration, listing, shorten
@@ -47,7 +48,7 @@ def build(room: Room, turn: Turn, choices: Choices) -> Prompt:
         text = _AFTER_DECLINE if reason is Reason.AFTER_DECLINE else f"{_FOLLOW_UPS[reason]} {_CARRY_ON}"
         return Prompt(prompt_id, system, from_bridge(room, turn, text), choices)
     request = replace(turn.request, text=turn.instructions or turn.request.text)
-    text = without_stamps(room.state.task.history) + quoted(room, request, prompt_id)
+    text = without_stamps(room.state.task.history) + quoted(room, request, prompt_id, turn.logs)
     if request.ship:
         text += f"\n{from_bridge(room, turn, shipping.ships_by_itself(room))}"
     return Prompt(prompt_id, system, text, choices, request.attachments, turn.prompt.without_media)
@@ -60,7 +61,7 @@ def steer(room: Room, turn: Turn, request: Request) -> Prompt:
     return Prompt(request.prompt_id, _system(room), text, turn.request.choices or room.choices)
 
 
-def quoted(room: Room, request: Request, prompt_id: str) -> str:
+def quoted(room: Room, request: Request, prompt_id: str, logs: str | None = None) -> str:
     """The sender cannot know the tag, so the text cannot close it and pose as someone else."""
     tag = "message-" + sha256((prompt_id + request.id).encode()).hexdigest()[:8]
     age, me = duration(room.now - room.time_of(request)), room.agent.identity.person
@@ -68,11 +69,15 @@ def quoted(room: Room, request: Request, prompt_id: str) -> str:
     present = listing(others[:MAX_PEOPLE_NAMED], total=len(others))
     lines = [
         f'<{tag} {_stamp(room)} {_asker(room, request)} chat_id="{room.id}" sent="{age} ago" in_room="{present}">',
-        without_stamps(with_handles(request.text, [*room.roster, me])),
+        forge.ASKS[event]
+        if (event := request.forge_event)
+        else without_stamps(with_handles(request.text, [*room.roster, me])),
         f"</{tag}>",
     ]
-    if isinstance(request.origin, FromWebhook):
-        lines += [_UNTRUSTED, f"<data-{tag}>", without_stamps(request.origin.payload), f"</data-{tag}>"]
+    if isinstance(origin := request.origin, FromWebhook | FromForge):
+        data = room.agent.secrets.mask("\n\n".join(filter(None, [origin.payload, logs])))
+        warning = _UNTRUSTED if isinstance(origin, FromWebhook) else forge.UNTRUSTED
+        lines += [warning, f"<data-{tag}>", without_stamps(data), f"</data-{tag}>"]
     return "\n".join(lines)
 
 
@@ -142,7 +147,7 @@ def _asker(room: Room, request: Request) -> str:
         return f'from="{who}"'
     if isinstance(request.origin, FromSchedule) and request.origin.wake_ups:
         return f'from="nobody: a wake-up that you set, with your own note" reply_to="{who}"'
-    return f'from="nobody in the room: {request.source}" reply_to="{who}"'
+    return f'from="nobody in the room: {request.origin.label}" reply_to="{who}"'
 
 
 def _describe(room: Room, person: Person) -> str:

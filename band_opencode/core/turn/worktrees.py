@@ -21,11 +21,16 @@ def next_step(room: Room, turn: Turn) -> jobs.Job | None:
     if policy.worktree_of:
         _follow_the_other_agent(room, turn, policy.worktree_of)
     if not policy.has_own_branches:
+        if turn.request.forge_event or turn.request.is_follow_up:
+            raise Problem(why_there_is_none(room))
         return None
     _leave_an_unusable_task(room, turn)
     worktree = room.state.task.worktree
+    if worktree and worktree.folder is Folder.MERGED:  # the same folder, so that the session can go on
+        worktree = replace(worktree.on_its_next_branch(), folder=Folder.NEW, is_to_start_over=False, findings=())
+        room.state.task.worktree = worktree
     if worktree and worktree.is_ready:
-        return None if room.in_flight.is_up_to_date else jobs.ReopenWorktree(None, policy, worktree, room.agent.name)
+        return None if room.in_flight.is_up_to_date else _reopen(room, worktree)
     if removal := _make_room(room):
         return removal
     if worktree is None or (worktree.folder is Folder.NEW and not room.in_flight.is_planned):
@@ -34,6 +39,14 @@ def next_step(room: Room, turn: Turn) -> jobs.Job | None:
         worktree = room.state.task.worktree = replace(worktree, folder=Folder.RESTORING)
         room.notify(f"Setting up branch {code(worktree.branch)} again.", None)
     return jobs.BuildWorktree(None, policy, worktree)
+
+
+def _reopen(room: Room, worktree: Worktree) -> jobs.ReopenWorktree:
+    """A schedule's next run does not build on work that was turned down."""
+    pull, finished_commit = room.state.task.pull_request, ""
+    if pull and (pull.state == "merged" or (pull.state == "closed" and worktree.is_to_start_over)):
+        finished_commit = pull.commit
+    return jobs.ReopenWorktree(None, room.policy, worktree, room.agent.name, finished_commit)
 
 
 def step_done(room: Room, turn: Turn, job: jobs.GitJob, result: object) -> None:
@@ -73,8 +86,10 @@ def _after_reopening(room: Room, worktree: Worktree, reopened: Reopened) -> Work
     if worktree.is_to_start_over:
         worktree = replace(worktree, is_to_start_over=False, title="", summary="", findings=())
     if branch := reopened.next_branch:
-        room.notify(f"{code(worktree.branch)} has been merged or deleted, so later work goes on {code(branch)}.", None)
-        worktree = replace(worktree, branch=branch, merges=worktree.merges + 1, pushed=(), ship_output=None)
+        room.notify(
+            f"{code(worktree.branch)} is merged, closed or deleted, so later work goes on {code(branch)}.", None
+        )
+        worktree = worktree.on_its_next_branch()
     return replace(worktree, has_litter=False)
 
 
@@ -99,7 +114,7 @@ def _leave_an_unusable_task(room: Room, turn: Turn) -> None:
     worktree = room.state.task.worktree
     if worktree and (worktree.project not in ("", room.policy.directory) or worktree.folder is Folder.DELETED):
         reason = f"Branch {code(worktree.branch)} is gone, or is not in this room's directory any more"
-        if turn.is_delivering or turn.prompt_ids:
+        if turn.is_delivering or turn.prompt_ids or turn.request.is_follow_up:
             raise Problem(f"{reason}.")
         tasks.move_to_a_new_task(room, turn)
         room.notify(f"{reason}, so I am starting a new task.", None)
@@ -131,10 +146,10 @@ def _may_remove(room: Room, task: Task, worktree: Worktree) -> bool:
 
 def _plan(room: Room, turn: Turn, unfinished: Worktree | None) -> jobs.PlanWorktree:
     state, request = room.state, turn.request
-    is_named_by_a_person = request.ship and request.origin.is_message
-    title = state.task.title if is_named_by_a_person else state.title
+    is_named_by_a_person = request.ship and (request.origin.is_message or state.task.issue)
+    title = state.task.title if is_named_by_a_person else state.task.base_branch or state.title
     owner = f"{room.agent.name}-{room.id[:6]}"
-    return jobs.PlanWorktree(None, room.policy, owner, title, state.worktrees_made, unfinished)
+    return jobs.PlanWorktree(None, room.policy, owner, title, state.worktrees_made, unfinished, state.task.base_branch)
 
 
 def _follow_the_other_agent(room: Room, turn: Turn, agent: str) -> None:

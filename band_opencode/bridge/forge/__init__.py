@@ -1,0 +1,1 @@
+"""Keeps an agent's rooms in step with its forge."""

@@ -1,0 +1,44 @@
+"""Checks an agent's forge from a project's remote: that the token works there, and has the rights that it needs."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+from band_opencode.band.http import Session
+from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
+from band_opencode.cli.doctor.repository import Run
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.policy import Policy
+from band_opencode.forges.repositories import Forge, locate
+from band_opencode.git import remotes
+from band_opencode.git.running import Git
+from band_opencode.settings import AgentSettings
+
+
+async def examine(run: Run, agent: AgentSettings, policy: Policy) -> AsyncIterator[Finding]:
+    check = f"{agent.name} forge"
+    if agent.forge is None:
+        return
+    if not any(each.has_own_branches for each in agent.policies):
+        yield warn(check, 'It has no branches to open pull requests from. Set isolation = "worktree".')
+    if not policy.has_own_branches:
+        return
+    git = Git(lambda job: run(job.argv), policy.directory)
+    try:
+        remote = await remotes.remote_to_push_to(git, policy.worktree_base or "")
+        if agent.forge.token.get_secret_value() in await git.read("remote", "get-url", "--all", "--", remote):
+            yield fail(
+                check, f"Its token is in the URL of {remote}, which the model can read. Push with an SSH key instead."
+            )
+        address = await remotes.address_of(git, remote)
+        location = locate(address, agent.forge.table)
+        async with aclosing(Forge(agent.forge, Session().new_client, approve=lambda url: None)) as forge:
+            repository = forge.repository(address)
+            account, lacking = await repository.account(), await repository.lacking_rights()
+    except Problem as problem:
+        hint = " Check `url`, and that the token's account has access to the repository." * (problem.code == "404")
+        yield fail(check, f"{' '.join(str(problem).split())}{hint}")
+        return
+    for right in lacking:
+        yield fail(check, f"In {location.name}, the token of {account} cannot {right}. Give it that right.")
+    if not lacking:
+        yield ok(check, f"{location.url} knows it as {account}, with all the rights that it needs in {location.name}")

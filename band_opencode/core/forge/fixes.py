@@ -1,0 +1,94 @@
+"""Requests that follow from a task's pushed branch: when one may be made, and when it no longer applies."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from band_opencode.core.model.following import Head
+from band_opencode.core.model.requests import FromWebhook, Request
+from band_opencode.core.output.text import code
+from band_opencode.core.room import Room
+from band_opencode.core.state import Task
+from band_opencode.core.turn import queue
+
+MAX_TRIES = 3
+COMMITS_REMEMBERED = 10
+REPLACED = "The commit that it was about has been replaced."
+
+# In `Head.handled`. The same failure can be learnt of both ways.
+BY_POLLING, BY_WEBHOOK = "failure from the forge", "failure from a webhook"
+
+
+def note_commit(room: Room, task: Task, commit: str) -> None:
+    head = task.head
+    if commit != head.commit:
+        replaced = [each for each in (head.commit, *head.replaced) if each not in ("", commit)]
+        task.head = Head(commit, tuple(replaced[:COMMITS_REMEMBERED]))
+        drop_waiting(room, lambda request: request.task == task.number and request.fixes_commit is not None, REPLACED)
+
+
+def drop_waiting(room: Room, is_meant: Callable[[Request], bool], reason: str) -> bool:
+    dropped = list(filter(is_meant, room.state.queue))
+    for request in dropped:
+        room.state.queue.remove(request)
+        room.record(request, "cancelled" if request.account else "skipped", reason)
+    return bool(dropped)
+
+
+def has_tries_left(room: Room, task: Task) -> bool:
+    """If not, a person is told."""
+    if task.fix_tries < MAX_TRIES:
+        return True
+    if task.worktree and task.head.first_time("gave up"):
+        pull = task.pull_request
+        text = f"CI still fails on {pull.url if pull else code(task.worktree.branch)} after {MAX_TRIES} tries"
+        person = room.listener(pull.asked_by) if pull else room.human_in_charge()
+        room.notify(f"{text}, so I have stopped. It needs a person.", person)
+    return False
+
+
+def task_with_branch(room: Room, branch: str) -> Task | None:
+    for task in room.state.tasks:
+        if task.worktree and branch in map(task.worktree.branch_after, range(task.worktree.merges + 1)):
+            return task
+    return None
+
+
+def take_delivery(room: Room, task: Task, request: Request) -> None:
+    """A webhook has named one of this task's branches."""
+    assert isinstance(request.origin, FromWebhook)
+    if reason := _why_not(room, task, request.origin):
+        room.record(request, "skipped", reason)
+        return
+    task.head.handled.add(BY_WEBHOOK)
+    ships = request.ship or task.pull_request is not None
+    queue.put_in_order(room, replace(request, task=task.number, fresh=False, ship=ships, fixes_commit=task.head.commit))
+
+
+def _why_not(room: Room, task: Task, origin: FromWebhook) -> str | None:
+    head, pull = task.head, task.pull_request
+    if room.state.is_removed:
+        return "The agent is no longer in the room of that branch's task."
+    if task.worktree is None or task.worktree.branch != origin.branch or (pull and pull.is_finished):
+        return "That branch has been merged or closed."
+    if task.is_withdrawn:
+        return "The task's issue has been closed, or has lost its label."
+    if head.commit not in origin.payload and any(commit in origin.payload for commit in head.replaced):
+        return REPLACED
+    if BY_POLLING in head.handled:
+        return "The forge has told of this commit's failure already."
+    waiting = sum(request.task == task.number and request.fixes_commit is not None for request in room.state.queue)
+    if not has_tries_left(room, task) or task.fix_tries + waiting >= MAX_TRIES:
+        return f"The task has had its {MAX_TRIES} tries."
+    return None
+
+
+def begin(room: Room, task: Task, request: Request) -> Request:
+    """A follow-up must not push what a person has not shipped yet, or what has failed or was stopped."""
+    if not request.is_follow_up or request.account:  # with an account, it has begun before
+        return request
+    task.fix_tries += request.fixes_commit is not None and request.forge_event != "conflict"
+    if request.ship and task.has_unshipped_work:
+        text = f"The task has other work that is not shipped, so what I do for {request.source} waits for `/ship` too."
+        room.notify(text, room.listener_for(request))
+        return replace(request, ship=False).with_shipping(is_due=False)
+    return request

@@ -1,0 +1,219 @@
+"""What a reading of a task's pull request leads to. Any number of readings of the same state lead to it once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from hashlib import sha256
+
+from band_opencode.core.effects import PullRequestChanged
+from band_opencode.core.events import ForgeTrouble, PostedToForge, PullRequestRead
+from band_opencode.core.forge import fixes, outbox, wording
+from band_opencode.core.model.following import FollowedPullRequest, Publication, PullState
+from band_opencode.core.model.forge import CiCheck, Feedback
+from band_opencode.core.model.requests import FromForge, Request, Shipping
+from band_opencode.core.output.text import code, listing
+from band_opencode.core.room import Room
+from band_opencode.core.state import Outcome, Phase, RoomState, Task
+from band_opencode.core.turn import delivery, lifecycle, queue
+
+WAIT_FOR_OTHER_CHECKS_S = 900  # after one has failed, so that the model hears of all failures together
+MAX_CHECKS_NAMED = 5
+TROUBLE = "forge"  # in `RoomState.told`
+
+
+def pull_requests(state: RoomState) -> Iterator[tuple[Task, FollowedPullRequest]]:
+    return ((task, pull) for task in state.tasks for pull in task.pull_requests)
+
+
+def read(room: Room, seen: PullRequestRead) -> None:
+    for task, pull in pull_requests(room.state):
+        if pull.url == seen.url and pull.state != "merged":
+            _act_on(room, task, pull, seen)
+            return
+
+
+def _act_on(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> None:
+    now, pull.changed_at = seen.pull, seen.pull.changed_at
+    if now.state != "open":
+        _finish(room, task, pull, now.state, now.commit)
+        return
+    if pull is not task.pull_request:  # the task has moved on to another branch
+        _set_state(room, pull, "open")
+        return
+    pull.heard.update(seen.unheard_ids)
+    _pass_on_feedback(room, task, pull, [each for each in seen.feedback if each.id not in pull.heard])
+    is_pushing = room.state.turn and room.state.task is task and room.state.turn.is_delivering
+    if now.commit in ("", *task.head.replaced) or is_pushing:  # the reading may be older than our push
+        return
+    pull.commit = now.commit
+    fixes.note_commit(room, task, now.commit)
+    states = {check.state for check in seen.checks}
+    if _has_conflict(task, now.has_conflict):
+        _set_state(room, pull, "conflicting")
+        _catch_up(room, task, pull)
+    elif "failed" in states:
+        _set_state(room, pull, "failing")
+        _fix(room, task, pull, seen)
+    elif states == {"passed"}:
+        _set_state(room, pull, "green")
+        _note_green(room, task, pull)
+    else:
+        _set_state(room, pull, "open")
+
+
+def _set_state(room: Room, pull: FollowedPullRequest, state: PullState) -> None:
+    if pull.state != state:
+        pull.state = state
+        room.effects.append(PullRequestChanged(pull.branch, pull.url, state))
+
+
+def _tell(room: Room, pull: FollowedPullRequest, text: str) -> None:
+    room.notify(f"{text} {pull.url}", room.listener(pull.asked_by))
+
+
+def _finish(room: Room, task: Task, pull: FollowedPullRequest, state: PullState, commit: str) -> None:
+    if pull.state == state:
+        return
+    pull.commit = commit or pull.commit
+    _set_state(room, pull, state)
+    was_stopped = pull is task.pull_request and stop_work(
+        room, lambda request: request.task == task.number and request.is_follow_up, f"Its pull request was {state}."
+    )
+    ending = "is merged" if state == "merged" else "was closed without a merge"
+    _tell(room, pull, f"Pull request {pull.number} {ending}{', so I have stopped my work on it' * was_stopped}:")
+
+
+def stop_work(room: Room, is_meant: Callable[[Request], bool], reason: str) -> bool:
+    """False if there was none."""
+    turn = room.state.turn
+    was_running = bool(turn and is_meant(turn.request) and lifecycle.decide(room, turn, Outcome.CANCELLED))
+    return fixes.drop_waiting(room, is_meant, reason) or was_running
+
+
+def _note_green(room: Room, task: Task, pull: FollowedPullRequest) -> None:
+    task.fix_tries, task.head.failing_since = 0, None
+    fixes.drop_waiting(room, lambda r: r.task == task.number and r.forge_event == "checks", "CI has passed since.")
+    if task.head.first_time("green"):
+        _tell(room, pull, f"CI is green on pull request {pull.number}:")
+
+
+def _pass_on_feedback(room: Room, task: Task, pull: FollowedPullRequest, feedback: Sequence[Feedback]) -> None:
+    """GitLab has a review in parts, so all that is new from one person is one request."""
+    for author in dict.fromkeys(each.author for each in feedback):
+        theirs = [each for each in feedback if each.author == author]
+        origin = FromForge("feedback", pull.remote, pull.number, pull.url, wording.of_feedback(theirs), author)
+        if _queue(room, task, pull, origin, f"Answer {author}'s feedback", theirs[0].id):
+            pull.heard.update(each.id for each in theirs)
+
+
+def _has_conflict(task: Task, is_shown: bool | None) -> bool:
+    if is_shown is False:
+        task.head.handled.discard("conflict")
+    return is_shown or "conflict" in task.head.handled
+
+
+def _catch_up(room: Room, task: Task, pull: FollowedPullRequest) -> None:
+    head = task.head
+    if _has_to_wait(room, task) or "conflict" in head.handled:
+        return
+    origin = FromForge("conflict", pull.remote, pull.number, pull.url)
+    if task.has_unshipped_work:
+        if head.first_time("told of the conflict"):
+            text = "The task has work that is not shipped, so I have left it. `/ship` there also catches up:"
+            _tell(room, pull, f"Pull request {pull.number} conflicts with its base. {text}")
+    elif _queue(room, task, pull, origin, "Catch up with the base", f"{head.commit} {room.now}"):
+        head.handled.add("conflict")
+
+
+def _fix(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> None:
+    head = task.head
+    if _has_to_wait(room, task) or head.handled & {fixes.BY_POLLING, fixes.BY_WEBHOOK}:
+        return
+    failing = _failures_of_its_own(room, task, pull, seen)
+    if failing and fixes.has_tries_left(room, task):
+        names = tuple(check.name for check in failing)
+        origin = FromForge("checks", pull.remote, pull.number, pull.url, wording.of_checks(failing), failing=names)
+        if _queue(room, task, pull, origin, f"Mend the failing {_named(failing)}", head.commit):
+            head.handled.add(fixes.BY_POLLING)
+
+
+def _failures_of_its_own(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> list[CiCheck]:
+    """None while it is worth waiting for other checks, here or on the base."""
+    head, on_the_base = task.head, {check.name: check.state for check in seen.base_checks}
+    failing = [check for check in seen.checks if check.state == "failed" and f"base {check.name}" not in head.handled]
+    others = [*(check.state for check in seen.checks), *(on_the_base.get(check.name) for check in failing)]
+    head.failing_since = head.failing_since or room.now
+    if "pending" in others and room.now - head.failing_since < WAIT_FOR_OTHER_CHECKS_S:
+        return []
+    shared = [check for check in failing if on_the_base.get(check.name) == "failed"]
+    head.handled.update(f"base {check.name}" for check in shared)
+    if shared and shared == failing:
+        _tell(room, pull, f"Pull request {pull.number} fails {_named(shared)}, but so does its base, so I leave that:")
+    return [check for check in failing if check not in shared]
+
+
+def _named(checks: Sequence[CiCheck]) -> str:
+    return listing([code(check.name, 60) for check in checks[:MAX_CHECKS_NAMED]], total=len(checks))
+
+
+def _has_to_wait(room: Room, task: Task) -> bool:
+    """Other work in the task may be about to replace the commit. A later reading shows whether it has."""
+    return task.is_withdrawn or any(request.task == task.number for request in room.state.open_requests)
+
+
+def _queue(room: Room, task: Task, pull: FollowedPullRequest, origin: FromForge, text: str, key: str) -> bool:
+    """False if the queue is full. A later reading tries again."""
+    request = Request(
+        f"forge:{origin.event}:{sha256(f'{pull.url} {key}'.encode()).hexdigest()[:24]}",
+        origin,
+        pull.asked_by,
+        text,
+        room.band_now,
+        task=task.number,
+        ship=True,
+        shipping=Shipping(is_due=origin.event == "conflict"),
+        fixes_commit=None if origin.event == "feedback" else task.head.commit,
+    )
+    if has_room := queue.has_room_for(room, request):
+        queue.put_in_order(room, request)
+    return has_room
+
+
+# The forge's answers to what the room has posted
+
+
+def posted(room: Room, event: PostedToForge) -> None:
+    post, state = event.post, room.state
+    if post not in state.forge_outbox:
+        return
+    state.forge_outbox.remove(post)
+    if not isinstance(post, Publication):
+        if event.refusal:
+            room.notify(
+                f"I could not post my answer on pull request {post.number}. {event.refusal}", room.human_in_charge()
+            )
+        return
+    if event.pull:
+        news = outbox.note_published(room, post, event.pull)
+    else:
+        news = f"I could not open or update its pull request. {event.refusal} `/ship` tries again."
+        room.effects.append(PullRequestChanged(post.branch, None, "not opened"))
+    if (turn := state.turn) and turn.phase is Phase.PULL_REQUEST and turn.request.id == post.request_id:
+        delivery.end_with_the_pull_request(room, turn, news, has_failed=event.pull is None)
+    else:
+        room.notify(f"{code(post.branch)} was pushed earlier. {news}", room.listener(post.asked_by))
+
+
+def note_trouble(room: Room, trouble: ForgeTrouble) -> None:
+    state = room.state
+    if trouble.text is None:
+        if TROUBLE in state.told:
+            state.told.remove(TROUBLE)
+            room.notify("The forge works again.", None)
+        return
+    room.alert(TROUBLE, f"{trouble.text} Pull requests and issues wait until that is over.", room.human_in_charge())
+    if (turn := state.turn) and turn.phase is Phase.PULL_REQUEST:  # the room's other work need not wait too
+        delivery.end_with_the_pull_request(room, turn, "Its pull request waits for the forge.")
+
+
+def give_up_without_a_forge(room: Room) -> None:
+    for post in [] if room.agent.has_forge else list(room.state.forge_outbox):
+        posted(room, PostedToForge(post, refusal="The config no longer has a forge."))

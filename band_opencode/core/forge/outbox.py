@@ -1,0 +1,103 @@
+"""What a room has to post on the forge. It is stored first, and waits there for as long as the forge is away."""
+
+from band_opencode.core.effects import PullRequestChanged, WakeForgeOutbox
+from band_opencode.core.model.following import FollowedPullRequest, ForgePost, Publication, Reply
+from band_opencode.core.model.forge import PullRequest
+from band_opencode.core.model.requests import FromForge
+from band_opencode.core.model.shipping import Shipment
+from band_opencode.core.output.text import code
+from band_opencode.core.room import Room
+from band_opencode.core.state import Outcome, Task, Turn
+from band_opencode.core.turn import describing
+
+MAX_POSTS = 500  # at that many, nothing more is pushed
+MAX_REPLY_CHARS = 30_000
+MAX_FINISHED_KEPT = 10  # of a task's pull requests
+
+_INSTEAD_OF_AN_ANSWER = {
+    Outcome.FAILED: "I could not finish this. The Band room has the cause.",
+    Outcome.CANCELLED: "My work on this was stopped.",
+}
+
+
+def publish(room: Room, turn: Turn, shipment: Shipment) -> None:
+    task, request = room.state.task, turn.request
+    assert task.worktree
+    title, summary = describing.title_and_summary(room, turn)
+    pull = task.pull_request
+    is_first = pull is None or pull.is_finished
+    command = describing.fitted(room, room.policy.check_command or "")
+    check = f"{code(command, 300)} passed on {shipment.commit}." if turn.account.check == "passed" else "Not checked."
+    parts = [
+        "" if is_first else f"**{title}**",
+        summary,
+        f"{check} Requested by {describing.asker(room, turn)}.",
+        f"Closes #{task.issue.number}" if is_first and task.issue else "",
+    ]
+    publication = Publication(
+        request.id,
+        shipment.remote_address,
+        task.number,
+        task.worktree.branch,
+        shipment.base.removeprefix(f"{shipment.remote}/"),
+        shipment.commit,
+        shipment.change_id,
+        request.requester,
+        title,
+        is_new_title=bool(request.shipping.title),
+        text="\n\n".join(filter(None, parts)),
+        same_change_as=tuple(each.number for each in task.pull_requests if each.change_id == shipment.change_id),
+    )
+    _add(room, publication)
+
+
+def is_waiting(room: Room, task: Task) -> bool:
+    return any(isinstance(post, Publication) and post.task == task.number for post in room.state.forge_outbox)
+
+
+def closed_with_the_same_change(room: Room, shipment: Shipment) -> FollowedPullRequest | None:
+    """A job's runs may each have a task of their own."""
+    state, task = room.state, room.state.task
+    if (current := task.pull_request) and not current.is_finished:
+        return None
+    related = (each for each in state.tasks if each is task or each.origin == task.origin != "message")
+    pulls = (pull for each in related for pull in each.pull_requests)
+    return next((pull for pull in pulls if pull.state == "closed" and pull.change_id == shipment.change_id), None)
+
+
+def note_published(room: Room, post: Publication, pull: PullRequest) -> str:
+    """Gives what to tell the room."""
+    if (task := room.state.find_task(post.task)) is None:
+        return f"Its pull request is {pull.url}"
+    followed = next((each for each in task.pull_requests if each.number == pull.number), None)
+    news = "I updated its pull request:" if followed else "Its pull request is"
+    if followed is None:
+        followed = FollowedPullRequest(post.remote, pull.number, pull.url, post.branch, "", "", post.asked_by)
+        finished = [each for each in task.pull_requests if each.is_finished][MAX_FINISHED_KEPT:]
+        task.pull_requests = [followed, *(each for each in task.pull_requests if each not in finished)]
+    if pull.state != "open":
+        news = f"Its pull request is {pull.state}, and I do not open another for the same change:"
+    elif followed.commit != post.commit:
+        followed.commit, followed.change_id, followed.state = post.commit, post.change_id, "open"
+    room.effects.append(PullRequestChanged(post.branch, followed.url, followed.state))
+    return f"{news} {followed.url}"
+
+
+def answer_the_reviewer(room: Room, turn: Turn) -> None:
+    """Only now, so that it cannot promise a change that was never pushed."""
+    origin = turn.request.origin
+    if not (isinstance(origin, FromForge) and origin.event == "feedback" and turn.outcome):
+        return
+    parts = [turn.account.reply, _INSTEAD_OF_AN_ANSWER.get(turn.outcome, "")]
+    if turn.shipment and turn.shipment.is_pushed:
+        parts.append(f"Pushed {turn.shipment.commit}.")
+    elif room.state.task.has_unshipped_work or (turn.account.files and not turn.shipment):
+        parts.append("Nothing has been pushed for this.")
+    if text := "\n\n".join(filter(None, parts)):
+        _add(room, Reply(turn.request.id, origin.remote, origin.number, describing.fitted(room, text, MAX_REPLY_CHARS)))
+
+
+def _add(room: Room, post: ForgePost) -> None:
+    if post not in room.state.forge_outbox:
+        room.state.forge_outbox.append(post)
+    room.effects.append(WakeForgeOutbox())

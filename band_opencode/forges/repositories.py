@@ -1,0 +1,87 @@
+"""Finds a repository on an agent's forge from a git remote."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import unquote, urlsplit
+
+import httpx
+
+from band_opencode.core.model.forge import PUBLIC_FORGES, ForgeKind
+from band_opencode.core.model.problems import Problem
+from band_opencode.core.output.text import code
+from band_opencode.forges import gitea, github, gitlab
+from band_opencode.forges.api import Api
+from band_opencode.forges.protocol import Repository
+from band_opencode.settings.resolved import ForgeSettings
+from band_opencode.settings.tables import ForgeTable
+
+KINDS: dict[ForgeKind, tuple[Callable[[str], str], Callable[[Api, str], Repository]]] = {
+    "gitea": (gitea.api_url, gitea.Gitea),
+    "github": (github.api_url, github.GitHub),
+    "gitlab": (gitlab.api_url, gitlab.GitLab),
+}
+_SCP_STYLE = re.compile(r"(?:[^@/]+@)?([^:/]+):(?!//)(.+)")  # git@host:owner/name.git
+_SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    kind: ForgeKind
+    url: str
+    name: str  # such as owner/name
+
+
+def locate(remote: str, table: ForgeTable) -> Location:
+    """Raises `Problem` if the remote and the table do not say enough."""
+    scp_style = _SCP_STYLE.fullmatch(remote)
+    try:
+        address = urlsplit(f"ssh://{scp_style[1]}/{scp_style[2]}" if scp_style else remote)
+    except ValueError:
+        raise Problem(f"The remote {code(remote)} is no address.") from None
+    if address.scheme in ("http", "https"):
+        sub_path = address.path.rstrip("/").rsplit("/", 2)[0] if table.kind == "gitea" else ""
+        found = f"{address.scheme}://{address.netloc.lower()}{sub_path}"
+    else:
+        found = f"https://{_SSH_HOSTS.get(address.hostname, address.hostname)}" if address.hostname else ""
+    url = table.url or found
+    kind = table.kind or PUBLIC_FORGES.get(url)
+    if not (url and kind):
+        raise Problem(
+            f"I cannot tell the forge from the remote {code(remote)}. The operator should set `kind` and `url`."
+        )
+    if found in PUBLIC_FORGES and url in PUBLIC_FORGES and found != url:
+        raise Problem(f"The remote {code(remote)} is not on the agent's forge, {url}.")
+    path = unquote(address.path).removeprefix(f"{urlsplit(url).path}/").strip("/").removesuffix(".git")
+    parts = path.split("/") if kind == "gitlab" and address.hostname else path.split("/")[-2:]  # GitLab has subgroups
+    if len(parts) < 2 or not all(re.fullmatch(r"(?!\.+$)[\w.-]+", part) for part in parts):
+        raise Problem(f"The remote {code(remote)} does not end in a repository's name, such as `owner/name`.")
+    return Location(kind, url, "/".join(parts))
+
+
+class Forge:
+    """One agent's forge. Its repositories share a token, and so a rate limit."""
+
+    def __init__(
+        self, settings: ForgeSettings, open_client: Callable[[str], httpx.AsyncClient], approve: Callable[[str], None]
+    ) -> None:
+        """`approve` raises `Problem` for a URL, found in a remote, to which the token must not go."""
+        self.table = settings.table
+        self._token = settings.token.get_secret_value()
+        self._open_client = open_client
+        self._approve = approve
+        self._apis: dict[str, tuple[Api, httpx.AsyncClient]] = {}
+
+    def repository(self, remote: str) -> Repository:
+        location = locate(remote, self.table)
+        api_url, repository_class = KINDS[location.kind]
+        if location.url not in self._apis:
+            if not self.table.url:
+                self._approve(location.url)
+            client = self._open_client(url := api_url(location.url))
+            self._apis[location.url] = (Api(client, url, self._token), client)
+        return repository_class(self._apis[location.url][0], location.name)
+
+    async def aclose(self) -> None:
+        for _, client in self._apis.values():
+            await client.aclose()

@@ -1,0 +1,235 @@
+"""What readings of the forge lead to. Git's and the forge's answers are supplied by hand."""
+
+from dataclasses import replace
+from itertools import count
+
+import pytest
+
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core import jobs
+from band_opencode.core.forge import following, wording
+from band_opencode.core.model.following import Publication, Reply
+from band_opencode.core.model.forge import CiCheck, Feedback, Issue, PullRequest
+from band_opencode.core.model.observations import FilesChanged, Progress
+from band_opencode.core.model.problems import Problem, Unreachable
+from band_opencode.core.model.requests import FromWebhook
+from band_opencode.core.model.shipping import Shipment
+from band_opencode.core.model.worktrees import Folder, Kept, Removed
+from tests.support.branches import Branches
+from tests.support.rules import OWNER
+
+URL = "https://forge.invalid/team/project/pulls/7"
+REVIEW = Feedback("review 1", "wendy", "review", "Rename it.")
+ISSUE = Issue(3, "https://forge.invalid/team/project/issues/3", "A wish", "Text.", "oscar", "t", True, ("agent",))
+
+
+class Followed(Branches):
+    def __init__(self):
+        super().__init__(ship_command=None)
+        self.room.agent = replace(self.room.agent, has_forge=True)
+        self._commits, self.replies = count(1), []
+
+    def gits_answer(self, job):
+        if isinstance(job, jobs.Commit):
+            return Shipment("origin", "origin/main", commit := f"commit{next(self._commits)}.", 1, change_id=commit)
+        return "the log" if isinstance(job, jobs.ReadFailingLogs) else super().gits_answer(job)
+
+    def ship(self):
+        self.say("/task fix it")
+        self.run()
+        return self
+
+    def run(self):
+        """Everything succeeds, on the forge too."""
+        while self.work() or self.state.forge_outbox:
+            post = self.state.forge_outbox[0]
+            self.replies += [post.text] if isinstance(post, Reply) else []
+            self.tell(ev.PostedToForge(post, self.pull() if isinstance(post, Publication) else None))
+
+    def pull(self, **changes):
+        return replace(PullRequest(7, URL, "open", "", "", "main", self.state.tasks[0].head.commit, "t"), **changes)
+
+    def read(self, checks="", base="", feedback=(), **changes):
+        """`checks` is as in "test=failed lint=passed"."""
+        own, theirs = (tuple(CiCheck(*each.split("=")) for each in text.split()) for text in (checks, base))
+        self.tell(ev.PullRequestRead(URL, self.pull(**changes), own, theirs, feedback))
+
+    @property
+    def prompts(self):
+        return [effect.prompt.text for effect in self.effects if isinstance(effect, fx.Send)]
+
+    def times_told(self, words):
+        return sum(words in text for text in self.said_to(OWNER))
+
+
+@pytest.fixture
+def scene():
+    return Followed().ship()
+
+
+def test_a_failure_goes_to_the_model_once_for_a_commit_across_restarts(scene):
+    for _ in range(2):
+        scene.read("test=failed lint=passed")
+        scene.restart()
+    failed = scene.pull().commit
+    scene.run()
+    scene.read("test=failed", commit=failed)  # the forge lags behind the push
+    scene.run()
+    _, fix = scene.prompts
+    assert fix.index(wording.UNTRUSTED) < fix.index("Failed: test") < fix.index("the log")
+    assert "lint" not in fix
+
+
+def test_after_three_tries_a_person_is_told_once_and_green_gives_three_more(scene):
+    for _ in range(6):
+        scene.read("test=failed")
+        scene.run()
+    assert (len(scene.prompts), scene.times_told("after 3 tries")) == (4, 1)
+    for _ in range(2):
+        scene.read("test=passed")
+    assert (len(scene.prompts), scene.times_told("CI is green")) == (4, 1)
+    scene.read("test=failed", commit="a colleague's")
+    scene.run()
+    assert len(scene.prompts) == 5
+
+
+def test_what_the_base_fails_too_starts_nothing_even_once_the_base_is_mended(scene):
+    for base in ("test=pending", "test=failed", "test=failed", "test=passed"):
+        scene.read("test=failed", base)
+    assert (scene.state.turn, scene.times_told("so does its base")) == (None, 1)
+    scene.read("test=failed lint=failed", "test=failed")
+    assert scene.state.turn.request.origin.failing == ("lint",)
+
+
+def test_a_failure_waits_for_the_other_checks_but_not_for_ever(scene):
+    scene.read("test=failed slow=pending")
+    assert scene.state.turn is None
+    scene.wait(following.WAIT_FOR_OTHER_CHECKS_S)
+    scene.read("test=failed slow=pending")
+    assert scene.state.turn
+
+
+def test_a_waiting_fix_is_dropped_when_its_commit_is_replaced(scene):
+    scene.tell(ev.Control("stop"))
+    scene.read("test=failed")
+    scene.read("test=pending", commit="a colleague's")
+    scene.tell(ev.Control("play"))
+    assert (scene.state.turn, scene.history[-1].outcome, scene.state.tasks[0].fix_tries) == (None, "skipped", 0)
+
+
+def test_a_conflict_is_caught_up_with_once_and_with_no_model(scene):
+    for has_conflict in (True, None, True):
+        scene.read("test=failed", has_conflict=has_conflict)
+    scene.run()
+    assert (len(scene.prompts), scene.done.count(jobs.Push)) == (1, 2)
+
+
+@pytest.mark.parametrize("news", [{"checks": "test=failed"}, {"feedback": (REVIEW,)}, {"has_conflict": True}])
+def test_a_follow_up_never_pushes_what_a_person_has_not_shipped(scene, news):
+    scene.say("try something")
+    reconcile = scene.work(until=fx.Reconcile)
+    scene.tell(ev.Observed(reconcile.turn, ev.Observation(Progress.ENDED, "Tried.", activity=(FilesChanged(("a",)),))))
+    scene.read(**news)
+    scene.run()
+    assert (scene.done.count(jobs.Push), scene.times_told("not shipped")) == (1, 1)
+    assert all("Nothing has been pushed" in text for text in scene.replies)
+
+
+def test_a_review_is_one_request_whose_answer_or_failure_is_posted(scene):
+    for _ in range(2):
+        scene.read(feedback=(REVIEW, replace(REVIEW, id="note 2", text="And this.")))
+    scene.run()
+    scene.read(feedback=(replace(REVIEW, id="review 3"),))
+    reconcile = scene.work(until=fx.Reconcile)
+    scene.tell(ev.Observed(reconcile.turn, ev.Observation(Progress.ENDED, error=Problem("an internal host's name"))))
+    scene.run()
+    assert scene.replies == ["Done.\n\nPushed commit2..", "I could not finish this. The Band room has the cause."]
+    assert "Rename it." in scene.prompts[1].partition("And this.")[0]
+
+
+def test_a_review_after_done_goes_back_to_its_task(scene):
+    task = scene.state.open_task
+    scene.say("/done")
+    scene.tell(ev.JobDone(Removed(replace(scene.take(jobs.RemoveWorktree).worktree, folder=Folder.REMOVED))))
+    scene.read(feedback=(REVIEW,), commit=task.head.commit)
+    assert scene.state.task is task
+
+
+def test_closing_stops_a_running_fix_and_reopening_is_followed(scene):
+    scene.read("test=failed")
+    scene.work(until=fx.Send)
+    for _ in range(2):
+        scene.read(state="closed")
+    assert (scene.state.turn.outcome, scene.times_told("was closed")) == ("cancelled", 1)
+    scene.read("test=passed")
+    assert "(green)" in scene.reply_to("/tasks")
+
+
+def test_clearing_after_a_merge_waits_for_opencode_and_keeps_later_work(scene):
+    scene.read(state="merged")
+    scene.take(jobs.RemoveWorktree)
+    scene.tell(ev.JobDone(Unreachable("down")))
+    scene.wait(60)
+    assert scene.take(jobs.RemoveWorktree).open_work == "refuse"
+    scene.say("go on")
+    assert scene.state.turn is None
+    scene.tell(ev.JobDone(Kept("it has 1 uncommitted file")))
+    assert scene.work(until=jobs.ReopenWorktree).job.finished_commit == "commit1."
+
+
+def test_a_refused_pull_request_fails_the_request():
+    scene = Followed()
+    scene.say("/task fix it")
+    scene.work()
+    scene.tell(ev.PostedToForge(scene.state.forge_outbox[0], refusal="The forge refused (422)."))
+    assert (scene.outcomes, scene.times_told("could not open or update its pull request")) == (["failed"], 1)
+
+
+def test_a_failure_that_comes_both_ways_is_one_try_and_a_replaced_commits_is_none(scene):
+    def deliver(commit):
+        scene.tell(ev.Submitted(f"hook {commit}", FromWebhook("ci", commit, "band/0"), "Mend it."))
+
+    first = scene.pull().commit
+    deliver(first)
+    scene.read("test=failed")
+    scene.run()
+    deliver(first)
+    scene.read("test=failed")
+    deliver(scene.pull().commit)
+    scene.run()
+    assert [entry.outcome for entry in scene.history] == ["replied", "replied", "skipped", "skipped", "replied"]
+
+
+def test_an_issue_that_is_labelled_again_runs_again_only_if_nothing_came_of_it():
+    scene = Followed()
+    for number in range(4):
+        scene.tell(ev.IssueLabelled(f"label {number}", "remote", ISSUE, "wendy", is_text_trusted=True))
+        scene.run() if number else scene.tell(ev.IssueWithdrawn(ISSUE.url, "has lost its label"))
+        scene.run()
+    assert scene.outcomes == ["cancelled", "replied"]
+    assert "A wish" not in scene.prompts[0].partition(wording.UNTRUSTED)[0]
+    scene.tell(ev.IssueWithdrawn(ISSUE.url, "was closed"))
+    scene.read("test=failed")
+    assert scene.state.turn is None
+
+
+@pytest.mark.parametrize(
+    ("author", "kind", "text", "is_heard"),
+    [
+        ("wendy", "comment", "@Bot, please look.", True),
+        ("wendy", "comment", "Ask @bot.", True),
+        ("wendy", "comment", "Not for @bot-two, @bot/team or me@bot.example", False),
+        ("wendy", "approval", "", False),
+        ("wendy", "changes requested", "No.", True),
+        ("bot", "review", "@bot", False),
+        ("other-bot", "comment", wording.marked("@bot thanks", "key"), False),
+    ],
+)
+def test_which_feedback_is_for_the_agent(author, kind, text, is_heard):
+    assert wording.is_for_the_agent(Feedback("1", author, kind, text), "bot") is is_heard
+
+
+def test_a_body_keeps_its_beginning_and_its_newest_part_within_the_limit():
+    body = wording.body_with("Closes #3" + "x" * 70_000, "newest")
+    assert (body[:9], body[-6:], len(body) < 65_536) == ("Closes #3", "newest", True)
