@@ -58,7 +58,7 @@ def _standard_signature(headers: Headers, body: bytes, secret: str, now: float) 
     return b"v1," + b64encode(hmac.digest(key, signed, sha256)) if is_recent else None
 
 
-def id_of(headers: Headers, key: str) -> str:
+def id_of(headers: Headers, key: str | None) -> str:
     """Without a key or an id, each delivery counts as new."""
     given = f"key {key}" if key else next(filter(None, map(headers.get, _ID_HEADERS)), None) or uuid4().hex
     return sha256(given.encode()).hexdigest()[:32]

@@ -81,4 +81,4 @@ def _check_there_is_room(room: Room, submitted: Submitted) -> None:
         raise QueueFull(f"The room's queue is full, with {len(room.state.queue)} requests.")
     waiting = sum(request.origin.label == submitted.origin.label for request in room.state.queue)
     if isinstance(submitted.origin, FromWebhook) and waiting >= MAX_WAITING_PER_WEBHOOK:
-        raise QueueFull(f"{waiting} deliveries of this webhook are already waiting, which is the limit.")
+        raise QueueFull(f"The limit of {waiting} waiting deliveries of this webhook is reached.")

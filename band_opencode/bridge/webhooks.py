@@ -80,7 +80,8 @@ class Webhooks:
             return _response(200, f"Filtered out: `{path}` does not match.")
 
         origin = self._origin(name, hook.table, payload)
-        request_id = f"webhook:{name}:{deliveries.id_of(headers, origin.key)}"
+        key = None if origin.branch == "" else origin.key  # that one will fail, and must not use the key up
+        request_id = f"webhook:{name}:{deliveries.id_of(headers, key)}"
         submitted = Submitted(request_id, origin, hook.table.prompt, hook.table.fresh, hook.table.ship)
         submissions = await agent.submissions()
         its_tasks_room = origin.branch and submissions.room_with_branch(origin.branch)
@@ -97,7 +98,7 @@ class Webhooks:
         branch = (
             deliveries.text_at(payload, table.branch_from).removeprefix("refs/heads/") if table.branch_from else None
         )
-        key = self._secrets.mask(deliveries.text_at(payload, table.key_from)) if table.key_from else ""
+        key = self._secrets.mask(deliveries.text_at(payload, table.key_from)) if table.key_from else None
         return FromWebhook(name, deliveries.bounded(self._secrets.mask(deliveries.as_text(payload))), branch, key)
 
     def _addressee(self, request: Request) -> tuple[AgentRunner, str]:

@@ -130,13 +130,14 @@ class IssueLabelled:
     remote: str
     issue: Issue
     by: str
-    is_text_trusted: bool
+    is_by_a_writer: bool
+    may_be_edited: bool = False  # since the label
 
 
 @dataclass(frozen=True, slots=True)
 class IssueWithdrawn:
     url: str
-    why: str  # it follows "because"
+    why: str | None  # it follows "because"; None if the issue has been reopened
 
 
 # From the runtime

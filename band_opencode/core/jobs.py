@@ -130,11 +130,18 @@ class Finished:
 
 @dataclass(frozen=True, slots=True)
 class ReadFailingLogs(Job):
-    """Gives the ends of their logs as one text, from the forge."""
+    """Gives `FailingLogs`, from the forge."""
 
     remote: "ReadRemoteAddress"
     commit: str
     names: tuple[str, ...]  # of the checks; none means all that have failed
+    base: str | None = None  # a branch to compare with
+
+
+@dataclass(frozen=True, slots=True)
+class FailingLogs:
+    text: str
+    is_as_on_the_base: bool = False  # something has failed, and the base fails all of that too
 
 
 # `git` does these with git, on any runtime that can run a program.
@@ -154,6 +161,7 @@ class PlanWorktree(GitJob):
     number: int  # how many the room has had
     unfinished: Worktree | None = None  # one that keeps its names, and gets the newest base
     base_branch: str | None = None  # on the remote, in place of `worktree_base`
+    payload: str = ""  # if it names an earlier commit of that branch and not the newest, this raises `Outdated`
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +178,7 @@ class ReopenWorktree(GitJob):
     worktree: Worktree
     author: str
     finished_commit: str = ""  # the forge has merged or closed the branch there, so only later work goes on
+    looks_for_unpushed_work: bool = False
 
 
 @dataclass(frozen=True, slots=True)

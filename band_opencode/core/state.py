@@ -83,10 +83,6 @@ class Task:
         return next((p for p in self.pull_requests if self.worktree and p.branch == self.worktree.branch), None)
 
     @property
-    def has_unshipped_work(self) -> bool:
-        return bool(self.worktree and self.worktree.title)
-
-    @property
     def is_empty(self) -> bool:
         return not (self.session or self.earlier_sessions or self.worktree)
 

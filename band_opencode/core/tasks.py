@@ -72,7 +72,7 @@ def _last_shipped_by_the_schedule(room: Room, request: Request) -> Task | None:
         worktree = task.worktree
         is_its_own = task.origin == request.origin.label and task.project == room.state.open_task.project
         if is_its_own and worktree and (worktree.pushed or worktree.ship_output is not None):
-            is_in_use = task.is_a_persons and (task.has_unshipped_work or task.state is TaskState.STOPPED)
+            is_in_use = task.is_a_persons and (worktree.title or task.state is TaskState.STOPPED)
             return None if is_in_use or task.state is TaskState.DONE else task
     return None
 
@@ -104,7 +104,7 @@ def note_outcome(room: Room, turn: Turn, outcome: Outcome) -> None:
         task.state = TaskState.SHIPPED
     elif turn.account.files or task.state is not TaskState.SHIPPED:
         task.state = TaskState.OPEN
-    if task is state.open_task or task.is_a_persons:
+    if task is state.open_task or task.is_a_persons or turn.request.is_follow_up:
         return
     if not state.open_task.is_a_persons:
         _open(room, task)

@@ -121,7 +121,7 @@ class Api:
         if status == httpx.codes.UNAUTHORIZED and "Authorization" in response.request.headers:
             return TokenRefused("The forge refuses my token. The operator should put a new one in `token_file`.")
         if response.is_server_error or status == httpx.codes.REQUEST_TIMEOUT:
-            return ForgeDown(f"The forge answers with error {status}.")
+            return ForgeDown(f"The forge answers with error {status}.", str(status))
         if response.is_redirect:
             said = "the repository seems to have moved, so correct the project's remote"
         return ForgeRefused(f"The forge refused ({status}{f': {said}' if said else ''}).", str(status))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from hashlib import sha256
 from urllib.parse import unquote, urlsplit
 
 import httpx
@@ -63,13 +64,16 @@ class Forge:
     """One agent's forge. Its repositories share a token, and so a rate limit."""
 
     def __init__(
-        self, settings: ForgeSettings, open_client: Callable[[str], httpx.AsyncClient], approve: Callable[[str], None]
+        self,
+        settings: ForgeSettings,
+        open_client: Callable[[str], httpx.AsyncClient],
+        first_url: Callable[[str, str], str],
     ) -> None:
-        """`approve` raises `Problem` for a URL, found in a remote, to which the token must not go."""
+        """`first_url` takes a key and a URL, and gives the first URL that it ever had for that key."""
         self.table = settings.table
         self._token = settings.token.get_secret_value()
         self._open_client = open_client
-        self._approve = approve
+        self._first_url = first_url
         self._apis: dict[str, tuple[Api, httpx.AsyncClient]] = {}
 
     def repository(self, remote: str) -> Repository:
@@ -77,10 +81,18 @@ class Forge:
         api_url, repository_class = KINDS[location.kind]
         if location.url not in self._apis:
             if not self.table.url:
-                self._approve(location.url)
+                self._require_the_first_url(location.url)
             client = self._open_client(url := api_url(location.url))
             self._apis[location.url] = (Api(client, url, self._token), client)
         return repository_class(self._apis[location.url][0], location.name)
+
+    def _require_the_first_url(self, url: str) -> None:
+        """A model that is not confined can change the remote, and must not draw the token to a host of its choice."""
+        first = self._first_url(f"forge_url {sha256(self._token.encode()).hexdigest()[:16]}", url)
+        if first != url:
+            raise Problem(
+                f"The remote is on {url}, and my token is for {first}. If that is right, the operator should set `url`."
+            )
 
     async def aclose(self) -> None:
         for _, client in self._apis.values():

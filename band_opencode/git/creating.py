@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import PurePosixPath
 
 from band_opencode.core.jobs import BuildWorktree, PlanWorktree
-from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.problems import Outdated, Problem
 from band_opencode.core.model.worktrees import Folder, Worktree
 from band_opencode.core.output.text import code
 from band_opencode.git.protected import with_functions
@@ -18,6 +18,7 @@ from band_opencode.git.version import require_recent
 
 SETUP_TIMEOUT_S = 1800
 MAX_SLUG_CHARS = 30
+MAX_COMMITS_SEARCHED = 200
 
 _WORKTREES_FOLDER = """
 folder="${XDG_DATA_HOME:-$HOME/.local/share}/band-opencode/worktrees"
@@ -62,6 +63,7 @@ async def plan(project: Git, job: PlanWorktree) -> Worktree:
     require_recent((await project.run("git", "version")).output)
     prefix = await _place_in_repository(project)
     base, start = await _fetch_base(project, await _name_of_the_base(project, job))
+    await _require_the_newest_commit(project, job.payload, base, start)
     if job.unfinished:
         return replace(job.unfinished, base=base, start=start)
     folder = succeeded(await project.script(_WORKTREES_FOLDER), "I could not make the folder for worktrees.").strip()
@@ -165,6 +167,12 @@ async def _name_of_the_base(project: Git, job: PlanWorktree) -> str | None:
             f"The delivery has no branch's name where `branch_from` points: {code(job.base_branch or 'nothing')}."
         )
     return f"{await remote_to_push_to(project, job.policy.worktree_base or '')}/{job.base_branch}"
+
+
+async def _require_the_newest_commit(project: Git, payload: str, base: str, tip: str) -> None:
+    named = set() if tip[:7] in payload else set(re.findall(r"\b[0-9a-f]{40}\b", payload))
+    if named and named.intersection((await project.read("rev-list", f"-{MAX_COMMITS_SEARCHED}", tip)).split()):
+        raise Outdated(f"{code(base)} has moved on since the commit that failed, so I leave that.")
 
 
 async def _fetch_base(project: Git, named: str | None) -> tuple[str, str]:

@@ -37,9 +37,28 @@ aside=$branch.unpushed-$(git rev-parse --short "$kept")
 git update-ref "refs/heads/$aside" "$kept" && skip_protected HEAD "$pushed" &&
     git checkout --quiet --force --no-track -B "$branch" "$pushed" && {UPDATE_SUBMODULES} && echo "$aside"
 """
+# It prints something if there is any. The real index is left alone.
+_UNPUSHED_WORK = f"""
+{ADD_ALL}
+scratch=$(mktemp -d) && trap 'rm -rf "$scratch"' EXIT &&
+    cp -p "$(git rev-parse --git-path index)" "$scratch/index" || exit
+export GIT_INDEX_FILE="$scratch/index"
+add_all "$@" 2>/dev/null || exit
+git diff --cached --quiet || echo changes
+git rev-list -1 HEAD --not --remotes
+"""
 
 
 async def reopen(project: Git, job: ReopenWorktree) -> Reopened:
+    reopened = await _bring_up_to_date(project, job)
+    if not (reopened.exists and job.looks_for_unpushed_work):
+        return reopened
+    files = project.among_the_models_files(job.worktree.path)
+    pathspecs = left_out.as_pathspecs(await left_out.find(files))
+    return replace(reopened, has_unpushed_work=bool(await files.lines(_UNPUSHED_WORK, *pathspecs)))
+
+
+async def _bring_up_to_date(project: Git, job: ReopenWorktree) -> Reopened:
     worktree, files = job.worktree, project.among_the_models_files(job.worktree.path)
     repository = project.repository_of(worktree)
     if not await project.exists(worktree.path):

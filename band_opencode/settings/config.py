@@ -108,6 +108,11 @@ def _agents(top: TopTable, checker: Checker, wanted: Sequence[str]) -> dict[str,
                 checker.report(
                     f'{dotted("agents", name)}.worktree_of must name another agent with isolation = "worktree".'
                 )
+    labels = [(a.policy.directory, a.forge.label.casefold()) for a in agents.values() if a.forge and a.forge.label]
+    if len(set(labels)) < len(labels):
+        checker.report(
+            "Two agents in one directory have the same forge.label, so both would take each issue. Change one."
+        )
     return agents
 
 

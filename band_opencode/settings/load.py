@@ -45,7 +45,10 @@ def settings_from(
     keys = _keys(found, _selected(found, agents, checker), environ, checker)
     password = _password(found, environ, checker)
     webhooks = {name: _webhooks(name, found.agents[name], environ, checker) for name in keys}
-    forges = {name: _forge(name, found.agents[name], environ, checker) for name in keys}
+    ignored = Checker(path, environ)  # the mistakes of agents that do not run here
+    forges = {
+        name: _forge(name, each, environ, checker if name in keys else ignored) for name, each in found.agents.items()
+    }
     checker.finish()
 
     tables = [agent.table for agent in found.agents.values()]

@@ -69,6 +69,9 @@ class HistoryReader:
         rows = self._db.execute(f"SELECT id, state FROM rooms WHERE {HAS_WORKTREES} ORDER BY id")
         return [(room_id, STATE.validate_json(state)) for room_id, state in rows]
 
+    def fact(self, key: str) -> str | None:
+        return next((value for (value,) in self._db.execute("SELECT value FROM facts WHERE key = ?", (key,))), None)
+
     def sums(self, selection: Selection) -> list[Sum]:
         columns = (
             "room_id, room_title, max(ended_at), outcome, count(*), sum(duration_s), sum(input_tokens), "

@@ -9,6 +9,8 @@ import pytest
 
 from band_opencode.bridge.forge import polling, posting
 from band_opencode.bridge.webhooks import Webhooks
+from band_opencode.core.events import PullRequestRead
+from band_opencode.core.model.forge import CiCheck
 from band_opencode.core.secrets import Secrets
 from band_opencode.standins.model import Gate, Say
 from band_opencode.standins.proxy import FaultProxy
@@ -188,9 +190,12 @@ async def test_an_issue_that_is_closed_or_loses_its_label_stops_and_a_readers_la
 
 async def test_a_colleagues_failure_is_mended_on_top_of_their_branch_and_then_stays_with_that_task(world, github_site):
     site, chat = github_site, world.chat
+    replaced = site.push("feature/x", {"theirs.txt": "worse\n"})
     theirs = site.push("feature/x", {"theirs.txt": "broken\n"})
     await site.set_check(theirs, "test", "failed", "theirs.txt is broken")
     await world.start(**connect(world, site), **ci_hook(world, chat))
+    await deliver(world, {"run": {"branch": "feature/x", "sha": replaced}})
+    await chat.hears("has moved on since the commit that failed", "thought")
     script(world, bash("sed -i s/broken/mended/ theirs.txt"), Say("Mended."))
     assert [await deliver(world, {"run": {"branch": "feature/x", "sha": theirs}}) for _ in range(5)] == [202] + [
         200
@@ -206,7 +211,7 @@ async def test_a_colleagues_failure_is_mended_on_top_of_their_branch_and_then_st
         script(world, bash(f"touch {number}"), Say("Another try."))
         await deliver(world, {"run": {"branch": pull.branch, "sha": (commit := site.tip(pull.branch))}})
         await site.set_check(commit, "test", "failed")
-        await world.until(lambda number=number: len(world.daemon.logged("turn ended")) == number + 2)
+        await world.until(lambda number=number: len(world.daemon.logged("turn ended")) == number + 3)
     await deliver(world, {"run": {"branch": pull.branch, "sha": site.tip(pull.branch)}})
     await chat.hears("after 3 tries")
     assert (len(await site.pull_requests()), len(set(chat.session_ids())), len(world.model.requests)) == (1, 1, 8)
@@ -272,3 +277,41 @@ async def test_the_token_does_not_follow_a_remote_to_another_host(world, github_
         await world.restart()
         await world.chat.hears("my token is for")
         assert not other.faults.requests
+
+
+async def test_a_fix_does_not_push_a_persons_experiment_and_one_unreadable_pull_request_hides_no_other(
+    world, github_site
+):
+    site = github_site
+    chat, _ = await shipped(world, site)
+    await chat.ask("/task another", bash("touch new; mkdir node_modules; touch node_modules/x"), Say("Added."))
+    site.faults.fail("GET", "/pulls/1$", 500, times=None)
+    branch = (await site.pull_requests())[1].branch
+    script(world, bash("touch fix"), Say("Mended."), bash("touch fix2"), Say("Mended again."))
+    await site.set_check(commit := site.tip(branch), "test", "failed")
+    commit = await pushed_after(site, branch, commit)
+    await chat.ask("try something", bash("touch experiment"), Say("Tried."))
+    await site.set_check(commit, "test", "failed")
+    await chat.hears("Mended again.")
+    await polls(site)
+    assert (site.tip(branch), sum("not shipped" in text for text in chat.texts())) == (commit, 1)
+
+
+async def test_a_fix_that_meets_a_closed_pull_request_opens_no_other(world, github_site):
+    site = github_site
+    chat, pull = await shipped(world, site)
+    held = site.faults.hold("GET", "/pulls$")
+    script(world, bash("touch fix"), Say("Mended."))
+    failure = PullRequestRead(*await reading(world, chat), checks=(CiCheck("test", "failed"),))
+    world.daemon.agents["coder"]._rooms.driver(chat.id).tell(failure)
+    await pushed_after(site, pull.branch, failure.pull.commit)
+    await site.set_state(pull.number, "closed")
+    held.release()
+    await chat.hears("I opened no other")
+    assert len(await site.pull_requests()) == 1
+
+
+async def reading(world, chat):
+    agent = world.daemon.agents["coder"]
+    followed = agent._rooms.driver(chat.id).room.state.task.pull_request
+    return followed.url, await agent._services.forge.repository(followed.remote).pull_request(followed.number)

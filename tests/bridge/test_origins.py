@@ -195,5 +195,5 @@ async def test_a_full_queue_is_told_to_the_room_and_is_no_refusal_to_gitlab(worl
     await world.until(lambda: gate.reached)
     assert [await hook(), await hook(), await hook(headers=gitlab), await hook(headers=gitlab)] == [202, 429, 200, 200]
     await world.chat.hears("turning away")
-    assert (await world.chat.command("/history")).count("failed") == 2
+    assert (await world.chat.command("/history")).count("**failed**") == 2
     assert sum("turning away" in text for text in world.chat.texts()) == 1

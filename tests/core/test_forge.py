@@ -8,14 +8,14 @@ import pytest
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core import jobs
-from band_opencode.core.forge import following, wording
+from band_opencode.core.forge import following, issues, wording
 from band_opencode.core.model.following import Publication, Reply
 from band_opencode.core.model.forge import CiCheck, Feedback, Issue, PullRequest
-from band_opencode.core.model.observations import FilesChanged, Progress
+from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.model.requests import FromWebhook
 from band_opencode.core.model.shipping import Shipment
-from band_opencode.core.model.worktrees import Folder, Kept, Removed
+from band_opencode.core.model.worktrees import Folder, Kept, Removed, Reopened
 from tests.support.branches import Branches
 from tests.support.rules import OWNER
 
@@ -29,11 +29,14 @@ class Followed(Branches):
         super().__init__(ship_command=None)
         self.room.agent = replace(self.room.agent, has_forge=True)
         self._commits, self.replies = count(1), []
+        self.has_unpushed_work, self.logs = False, jobs.FailingLogs("the log")
 
     def gits_answer(self, job):
         if isinstance(job, jobs.Commit):
             return Shipment("origin", "origin/main", commit := f"commit{next(self._commits)}.", 1, change_id=commit)
-        return "the log" if isinstance(job, jobs.ReadFailingLogs) else super().gits_answer(job)
+        if isinstance(job, jobs.ReopenWorktree):
+            return Reopened(True, has_unpushed_work=job.looks_for_unpushed_work and self.has_unpushed_work)
+        return self.logs if isinstance(job, jobs.ReadFailingLogs) else super().gits_answer(job)
 
     def ship(self):
         self.say("/task fix it")
@@ -127,9 +130,7 @@ def test_a_conflict_is_caught_up_with_once_and_with_no_model(scene):
 
 @pytest.mark.parametrize("news", [{"checks": "test=failed"}, {"feedback": (REVIEW,)}, {"has_conflict": True}])
 def test_a_follow_up_never_pushes_what_a_person_has_not_shipped(scene, news):
-    scene.say("try something")
-    reconcile = scene.work(until=fx.Reconcile)
-    scene.tell(ev.Observed(reconcile.turn, ev.Observation(Progress.ENDED, "Tried.", activity=(FilesChanged(("a",)),))))
+    scene.has_unpushed_work = True
     scene.read(**news)
     scene.run()
     assert (scene.done.count(jobs.Push), scene.times_told("not shipped")) == (1, 1)
@@ -154,6 +155,8 @@ def test_a_review_after_done_goes_back_to_its_task(scene):
     scene.tell(ev.JobDone(Removed(replace(scene.take(jobs.RemoveWorktree).worktree, folder=Folder.REMOVED))))
     scene.read(feedback=(REVIEW,), commit=task.head.commit)
     assert scene.state.task is task
+    scene.run()
+    assert scene.state.open_task is not task
 
 
 def test_closing_stops_a_running_fix_and_reopening_is_followed(scene):
@@ -204,7 +207,7 @@ def test_a_failure_that_comes_both_ways_is_one_try_and_a_replaced_commits_is_non
 def test_an_issue_that_is_labelled_again_runs_again_only_if_nothing_came_of_it():
     scene = Followed()
     for number in range(4):
-        scene.tell(ev.IssueLabelled(f"label {number}", "remote", ISSUE, "wendy", is_text_trusted=True))
+        scene.tell(ev.IssueLabelled(f"label {number}", "remote", ISSUE, "wendy", is_by_a_writer=False))
         scene.run() if number else scene.tell(ev.IssueWithdrawn(ISSUE.url, "has lost its label"))
         scene.run()
     assert scene.outcomes == ["cancelled", "replied"]
@@ -212,6 +215,30 @@ def test_an_issue_that_is_labelled_again_runs_again_only_if_nothing_came_of_it()
     scene.tell(ev.IssueWithdrawn(ISSUE.url, "was closed"))
     scene.read("test=failed")
     assert scene.state.turn is None
+    scene.tell(ev.IssueWithdrawn(ISSUE.url, None))
+    scene.read("test=failed")
+    assert scene.state.turn
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        "<!-- HIDDEN -->",
+        "<!--\nHIDDEN",
+        "[x]: # (HIDDEN)",
+        '[x]: #\n  "HIDDEN"',
+        "![HIDDEN](a.png)",
+        '[a](b "HIDDEN")',
+        '<img alt="HIDDEN">',
+        "<\u200b!-- HIDDEN -->",
+        "\U000e0048",
+    ],
+)
+def test_what_a_strangers_issue_hides_from_its_reader_is_left_out(hidden):
+    issue = replace(ISSUE, body=f"Fix `a < b`.\n\n{hidden}")
+    text = wording.of_an_issue(issue, is_by_a_writer=False)
+    assert ("Fix `a < b`." in text, "HIDDEN" in text, text.isascii()) == (True, False, True)
+    assert hidden in wording.of_an_issue(issue, is_by_a_writer=True)
 
 
 @pytest.mark.parametrize(
@@ -233,3 +260,47 @@ def test_which_feedback_is_for_the_agent(author, kind, text, is_heard):
 def test_a_body_keeps_its_beginning_and_its_newest_part_within_the_limit():
     body = wording.body_with("Closes #3" + "x" * 70_000, "newest")
     assert (body[:9], body[-6:], len(body) < 65_536) == ("Closes #3", "newest", True)
+
+
+def test_a_check_that_begins_late_gives_no_more_tries(scene):
+    for _ in range(6):
+        scene.read("lint=passed")
+        scene.read("lint=passed test=failed")
+        scene.run()
+    assert (len(scene.prompts), scene.times_told("after 3 tries")) == (4, 1)
+
+
+def test_a_webhook_leaves_what_the_base_fails_and_what_is_being_fixed(scene):
+    scene.logs = jobs.FailingLogs("", is_as_on_the_base=True)
+    for number in range(2):
+        scene.tell(ev.Submitted(f"hook {number}", FromWebhook("ci", "", "band/0"), "Mend it."))
+    scene.run()
+    assert [entry.outcome for entry in scene.history] == ["replied", "skipped", "silent"]
+    assert (len(scene.prompts), scene.state.task.fix_tries) == (1, 0)
+
+
+def test_a_branch_that_a_person_has_reset_and_retargeted_is_followed(scene):
+    first = scene.pull().commit
+    scene.read("test=failed")
+    scene.run()
+    scene.wait(following.MAX_LAG_S)
+    scene.read("test=passed", commit=first)
+    scene.tell(ev.PullRequestRead(URL, scene.pull(base="next")))
+    assert (scene.state.task.head.commit, scene.state.task.worktree.base) == (first, "origin/next")
+
+
+def test_a_reviewer_who_answers_every_push_is_not_followed_for_ever(scene):
+    for number in range(following.MAX_ROUNDS + 5):
+        scene.read(feedback=(replace(REVIEW, id=f"review {number}"),))
+        scene.run()
+    assert (len(scene.replies), scene.times_told("rounds of feedback")) == (following.MAX_ROUNDS, 1)
+
+
+def test_an_issue_that_is_withdrawn_during_an_outage_gets_no_pull_request():
+    scene = Followed()
+    scene.tell(ev.IssueLabelled("label", "remote", ISSUE, "wendy", is_by_a_writer=False))
+    scene.work()
+    scene.tell(ev.ForgeTrouble("It is down."))
+    assert [origin.url for origin in issues.in_progress(scene.room)] == [ISSUE.url]
+    scene.tell(ev.IssueWithdrawn(ISSUE.url, "was closed"))
+    assert scene.state.forge_outbox == []

@@ -1,7 +1,10 @@
 import os
+from contextlib import closing
 
 import pytest
 
+from band_opencode.band.http import Session
+from band_opencode.bridge.forge.access import open_forge
 from band_opencode.cli.doctor import forge as doctor
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.model.problems import Problem
@@ -9,6 +12,7 @@ from band_opencode.forges.repositories import Location, locate
 from band_opencode.opencode.process import programs
 from band_opencode.settings import load_settings
 from band_opencode.settings.tables import ForgeTable
+from band_opencode.store.journal import Journal
 from tests.support.world import git
 
 OWN = {"kind": "gitea", "url": "https://example.com/git"}
@@ -64,10 +68,14 @@ async def test_doctor_checks_the_tokens_rights(gitea_site, tmp_path):
         def run(argv):
             return programs.run(RunProgram(None, tuple(argv), str(project), 30), environment)
 
-        return [f"{each.status} {each.detail}" async for each in doctor.examine(run, agent, agent.policy)]
+        return [f"{each.status} {each.detail}" async for each in doctor.examine(run, tmp_path, agent, agent.policy)]
 
     assert (await findings(site.token))[0].startswith(f"ok {site.server.url} knows it as agent-bot")
     assert (await findings("0" * 40))[0].startswith("fail The forge refuses my token")
     (lacking,) = await findings(await site.server.new_token("read:user", "write:repository"))
     assert lacking.startswith("fail") and "write:issue" in lacking
     assert "which the model can read" in (await findings(site.server.tokens["wendy"]))[0]
+    with closing(Journal(tmp_path / "coder.sqlite3")) as journal:  # as the daemon does
+        forge = load_settings(config, environ={}).agents["coder"].forge
+        open_forge(forge, Session(), journal).repository("https://first.invalid/team/app")
+    assert "my token is for https://first.invalid" in (await findings(site.server.tokens["wendy"]))[1]

@@ -91,12 +91,14 @@ class IssueWatcher:
         if (labelling := await repository.labelling(issue, self._label)) is None:
             return
         request_id = f"forge:issue:{sha256(f'{labelling.id} {issue.number} {labelling.by}'.encode()).hexdigest()[:24]}"
-        if self._link.services.journal.history.was_submitted(request_id) or not await repository.can_write(
-            labelling.by
-        ):
-            return
-        # Only its author, and people who can write, can edit an issue.
-        is_trusted = not labelling.may_be_edited_since or await repository.can_write(issue.author)
-        now = await repository.issue(issue.number)
-        if (now.title, now.body) == (issue.title, issue.body):  # or else the listing was older than the label
-            driver.tell(IssueLabelled(request_id, remote, issue, labelling.by, is_trusted))
+        if self._link.services.journal.history.was_submitted(request_id):
+            if any(task.is_withdrawn for task in driver.room.state.tasks):
+                driver.tell(IssueWithdrawn(issue.url, None))
+        elif await repository.can_write(labelling.by):
+            is_by_a_writer, now = await repository.can_write(issue.author), await repository.issue(issue.number)
+            if (now.title, now.body) == (issue.title, issue.body):  # or else the listing was older than the label
+                driver.tell(
+                    IssueLabelled(
+                        request_id, remote, issue, labelling.by, is_by_a_writer, labelling.may_be_edited_since
+                    )
+                )

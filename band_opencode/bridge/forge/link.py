@@ -1,6 +1,7 @@
 """What posting and polling share: the rooms that have work on the forge, and what is wrong with it."""
 
 from collections.abc import Mapping
+from typing import Literal, get_args
 
 import structlog
 
@@ -13,6 +14,7 @@ from band_opencode.forges.repositories import Forge
 
 log = structlog.get_logger()
 
+Source = Literal["polling", "posting"]
 NO_ROOM = ""  # in place of a room's id, for trouble that only the operator can be told
 
 
@@ -34,7 +36,12 @@ class Link:
         texts = (text for troubles in self._troubles.values() for text in troubles.values())
         return self.services.agent.secrets.mask(next(texts, "")) or None
 
-    def report(self, source: str, troubles: Mapping[str, str]) -> None:
+    def _is_well(self, room_id: str) -> bool:
+        return len(self._troubles) == len(get_args(Source)) and not any(
+            room_id in each for each in self._troubles.values()
+        )
+
+    def report(self, source: Source, troubles: Mapping[str, str]) -> None:
         """All that this source has met, by room. The room decides whether it is news."""
         was_well, self._troubles[source] = self.problem is None, troubles
         if was_well and self.problem:
@@ -42,7 +49,5 @@ class Link:
         for driver in self.drivers:
             if text := troubles.get(driver.room.id):
                 driver.tell(ForgeTrouble(text))
-            elif TROUBLE in driver.room.state.told and not any(
-                driver.room.id in each for each in self._troubles.values()
-            ):
+            elif TROUBLE in driver.room.state.told and self._is_well(driver.room.id):
                 driver.tell(ForgeTrouble(None))

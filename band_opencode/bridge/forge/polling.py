@@ -7,7 +7,7 @@ does not show there, so it also reads a few others, however many there are. That
 import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import NoReturn
@@ -20,7 +20,7 @@ from band_opencode.core.forge import following, wording
 from band_opencode.core.model.following import FollowedPullRequest
 from band_opencode.core.model.forge import PullRequest
 from band_opencode.core.model.problems import Problem
-from band_opencode.forges.api import ForgeDown, ForgeRefused, TokenRefused, ignoring
+from band_opencode.forges.api import ForgeDown, ignoring
 from band_opencode.forges.protocol import Repository
 
 MIN_READINGS = 2  # in a poll
@@ -35,7 +35,6 @@ class _LastReading:
     read_at: float = 0.0
     active_at: float = 0.0  # when its commit or its state was last seen to change
     last_seen: tuple[str, str] = ("", "")
-    refusal: str = ""
 
 
 _Followed = tuple[RoomDriver, FollowedPullRequest]
@@ -47,7 +46,7 @@ class Poller:
         self._issues = IssueWatcher(link)
         self._last: dict[str, _LastReading] = {}  # by URL
         self._account = ""
-        self._misses = 0
+        self._missed: set[str] = set()  # what could not be read the last time
         self._troubles: dict[str, str] = {}  # by room, in this poll
         self._hinted: set[str] = set()  # URLs
         self._has_a_hint = asyncio.Event()
@@ -75,29 +74,23 @@ class Poller:
 
     async def poll(self, readings: int) -> None:
         """It reads at least that many of the open pull requests."""
-        self._troubles = {}
-        try:
-            with self._noting_refusals(await self._issues.find_room()):
-                await self._issues.poll()
-            await self._read_pull_requests(readings)
-            self._misses = 0
-        except (ForgeDown, TokenRefused) as problem:
-            self._misses += 1
-            if self._misses == 1 and isinstance(problem, ForgeDown):
-                return  # a single miss is not worth telling
-            concerned = [driver.room.id for driver, pull in self._followed() if not pull.is_finished]
-            self._troubles = dict.fromkeys([self._issues.room_id, *concerned], str(problem))
-        self._link.report("polling", self._troubles)
+        self._troubles, missed_before = {}, set(self._missed)
+        await self._read_pull_requests(readings)  # first, since a merge also closes its issue
+        with self._noting_trouble("issues", [await self._issues.find_room()]):
+            await self._issues.poll()
+        if self._troubles or self._missed <= missed_before:  # a new miss is neither trouble nor the end of it
+            self._link.report("polling", self._troubles)
 
     @contextmanager
-    def _noting_refusals(self, *room_ids: str) -> Iterator[None]:
-        """What cannot be read must not keep the rest from being read."""
+    def _noting_trouble(self, what: str, room_ids: Iterable[str]) -> Iterator[None]:
+        """What cannot be read must not keep the rest from being read. A single miss is not worth telling."""
         try:
             yield
-        except (ForgeDown, TokenRefused):
-            raise
+            self._missed.discard(what)
         except Problem as problem:
-            self._troubles |= dict.fromkeys(room_ids, str(problem))
+            if what in self._missed or not isinstance(problem, ForgeDown):
+                self._troubles |= dict.fromkeys(room_ids, str(problem))
+            self._missed.add(what)
 
     def _followed(self) -> list[_Followed]:
         """A closed one may be reopened."""
@@ -107,35 +100,31 @@ class Poller:
     async def _read_pull_requests(self, readings: int) -> None:
         followed = [(driver, pull) for driver, pull in self._followed() if pull.state != "merged"]
         self._last = {pull.url: self._last.get(pull.url) or _LastReading() for _, pull in followed}
+        changed, others = await self._sort_by_change(followed)
+        more = max(readings - len(changed), min(readings, 1))
+        for driver, pull in [*changed[:MAX_CHANGED_READINGS], *others[:more]]:
+            last = self._last[pull.url]
+            last.read_at = time.monotonic()
+            with self._noting_trouble(pull.url, [driver.room.id]):
+                driver.tell(await self._read(self._link.forge.repository(pull.remote), pull))
+            if last.last_seen != (pull.commit, pull.state):
+                last.last_seen, last.active_at = (pull.commit, pull.state), last.read_at
+
+    async def _sort_by_change(self, followed: list[_Followed]) -> tuple[list[_Followed], list[_Followed]]:
+        """Those that have changed or could not be read, and the other open ones, each with the most overdue first."""
         hinted, self._hinted = self._hinted, set()
         changed, others = [], []
         for remote in {pull.remote for _, pull in followed}:
             theirs = [(driver, pull) for driver, pull in followed if pull.remote == remote]
-            with self._noting_refusals(*(driver.room.id for driver, pull in theirs if not pull.is_finished)):
+            with self._noting_trouble(remote, [driver.room.id for driver, pull in theirs if not pull.is_finished]):
                 listed = await self._link.forge.repository(remote).recently_changed()
                 for driver, pull in theirs:
-                    if pull.url in hinted or listed.get(pull.number, pull.changed_at) != pull.changed_at:
+                    has_changed = listed.get(pull.number, pull.changed_at) != pull.changed_at
+                    if has_changed or pull.url in hinted or pull.url in self._missed:
                         changed.append((driver, pull))
                     elif not pull.is_finished:
                         others.append((driver, pull))
-        changed.sort(key=self._how_overdue, reverse=True)
-        others.sort(key=self._how_overdue, reverse=True)
-        for driver, pull in [
-            *changed[:MAX_CHANGED_READINGS],
-            *others[: max(readings - len(changed), min(readings, 1))],
-        ]:
-            last = self._last[pull.url]
-            last.read_at = time.monotonic()
-            try:
-                driver.tell(await self._read(self._link.forge.repository(pull.remote), pull))
-                last.refusal = ""
-            except ForgeRefused as refusal:
-                last.refusal = f"I cannot read {pull.url}. {refusal}"
-            if last.last_seen != (pull.commit, pull.state):
-                last.last_seen, last.active_at = (pull.commit, pull.state), last.read_at
-        for driver, pull in followed:
-            if (refusal_text := self._last[pull.url].refusal) and not pull.is_finished:
-                self._troubles[driver.room.id] = refusal_text
+        return sorted(changed, key=self._how_overdue, reverse=True), sorted(others, key=self._how_overdue, reverse=True)
 
     def _how_overdue(self, followed: _Followed) -> float:
         """The longer one has been quiet, the longer it may wait, up to a point."""

@@ -71,9 +71,13 @@ async def _publish(repository: Repository, post: Publication) -> PullRequest:
         is_as_wanted = (title, body) == (pull.title, pull.body)
         return pull if is_as_wanted else await repository.edit_pull_request(pull.number, title, body)
     for pull in pulls:
-        if wording.mark(post.commit) in pull.body or pull.number in post.same_change_as:
+        if (
+            pull.commit == post.commit
+            or wording.mark(post.commit) in pull.body
+            or pull.number in post.instead_of_a_new_one
+        ):
             return pull
-    return await repository.open_pull_request(post.branch, post.base, post.title, text)
+    return await repository.open_pull_request(post.branch, post.base[1], post.title, text)
 
 
 async def _reply(repository: Repository, post: Reply) -> None:

@@ -1,7 +1,9 @@
 """Checks an agent's forge from a project's remote: that the token works there, and has the rights that it needs."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from pathlib import Path
 
 from band_opencode.band.http import Session
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
@@ -12,9 +14,10 @@ from band_opencode.forges.repositories import Forge, locate
 from band_opencode.git import remotes
 from band_opencode.git.running import Git
 from band_opencode.settings import AgentSettings
+from band_opencode.store.history_reader import read_history
 
 
-async def examine(run: Run, agent: AgentSettings, policy: Policy) -> AsyncIterator[Finding]:
+async def examine(run: Run, state_dir: Path, agent: AgentSettings, policy: Policy) -> AsyncIterator[Finding]:
     check = f"{agent.name} forge"
     if agent.forge is None:
         return
@@ -22,16 +25,23 @@ async def examine(run: Run, agent: AgentSettings, policy: Policy) -> AsyncIterat
         yield warn(check, 'It has no branches to open pull requests from. Set isolation = "worktree".')
     if not policy.has_own_branches:
         return
+
+    def first_url(fact: str, url: str) -> str:
+        if not os.path.exists(state_file := state_dir / f"{agent.name}.sqlite3"):  # noqa: PTH110 - False if hidden too
+            return url
+        with read_history(state_file) as state:
+            return state.fact(fact) or url
+
     git = Git(lambda job: run(job.argv), policy.directory)
     try:
         remote = await remotes.remote_to_push_to(git, policy.worktree_base or "")
-        if agent.forge.token.get_secret_value() in await git.read("remote", "get-url", "--all", "--", remote):
+        if agent.forge.token.get_secret_value() in await git.read("remote", "--verbose"):
             yield fail(
-                check, f"Its token is in the URL of {remote}, which the model can read. Push with an SSH key instead."
+                check, "Its token is in the URL of a remote, which the model can read. Push with an SSH key instead."
             )
         address = await remotes.address_of(git, remote)
         location = locate(address, agent.forge.table)
-        async with aclosing(Forge(agent.forge, Session().new_client, approve=lambda url: None)) as forge:
+        async with aclosing(Forge(agent.forge, Session().new_client, first_url)) as forge:
             repository = forge.repository(address)
             account, lacking = await repository.account(), await repository.lacking_rights()
     except Problem as problem:

@@ -69,13 +69,13 @@ async def examine(settings: Settings, secrets: Secrets, *, private: bool) -> Asy
     ):
         if shared:
             async for finding in _server(
-                configured_endpoint(connections, settings), shared, tools, secrets, is_shared=True
+                settings, configured_endpoint(connections, settings), shared, tools, secrets, is_shared=True
             ):
                 yield finding
         if own:
             try:
                 async with brief_server(connections, settings.child_environment()) as endpoint:
-                    async for finding in _server(endpoint, own, tools, secrets, is_shared=False):
+                    async for finding in _server(settings, endpoint, own, tools, secrets, is_shared=False):
                         yield finding
             except SetupError as error:
                 yield fail("opencode", str(error))
@@ -102,7 +102,9 @@ async def _confined(
         async for finding in repository.examine(confined.outside(settings, directory), directory, policies):
             yield finding
         for agent, policy in uses:
-            async for finding in forge.examine(confined.outside(settings, directory), agent, policy):
+            async for finding in forge.examine(
+                confined.outside(settings, directory), settings.state_dir, agent, policy
+            ):
                 yield finding
         async with confined.server(connections, settings, policies[0], secrets) as server:
             yield ok("confinement", f"OpenCode starts in bubblewrap for {directory}, and its commands are confined")
@@ -126,7 +128,7 @@ async def _confined(
 
 
 async def _server(
-    endpoint: Endpoint, uses: list[Use], tools: ToolTrial, secrets: Secrets, *, is_shared: bool
+    settings: Settings, endpoint: Endpoint, uses: list[Use], tools: ToolTrial, secrets: Secrets, *, is_shared: bool
 ) -> AsyncIterator[Finding]:
     try:
         api, version = await endpoint.detect(HEALTH_TIMEOUT_S)
@@ -144,7 +146,7 @@ async def _server(
         here = [(agent, policy) for agent, policy in uses if policy.directory == directory]
         try:
             async for finding in _directory(
-                server_for(api, secrets).project(directory), here, tools, is_shared=is_shared
+                settings, server_for(api, secrets).project(directory), here, tools, is_shared=is_shared
             ):
                 yield finding
         except BadConfig as problem:
@@ -189,7 +191,9 @@ async def _password(endpoint: Endpoint) -> Finding:
     )
 
 
-async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
+async def _directory(
+    settings: Settings, project: Project, uses: list[Use], tools: ToolTrial, *, is_shared: bool
+) -> AsyncIterator[Finding]:
     try:
         await project.require()
     except (Unreachable, BadConfig):
@@ -204,7 +208,7 @@ async def _directory(project: Project, uses: list[Use], tools: ToolTrial, *, is_
     ):
         yield finding
     for agent, policy in uses:
-        async for finding in forge.examine(partial(_run, project), agent, policy):
+        async for finding in forge.examine(partial(_run, project), settings.state_dir, agent, policy):
             yield finding
     async for finding in _abilities(project, uses, tools, is_shared=is_shared):
         yield finding

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from band_opencode.core.asks import wording
+from band_opencode.core.forge import outbox
 from band_opencode.core.model.chat import Person
 from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, one_line
@@ -65,6 +66,7 @@ def _clear_queue(room: Room, invocation: Invocation) -> str:
     for request in dropped:
         state.queue.remove(request)
         room.settle(request)
+        outbox.answer_dropped(room, request)
         room.record(request, "cancelled", f"@{invocation.sender.label} cleared the queue.")
     requesters = {request.requester.id: request.requester for request in dropped}.values()
     for requester in requesters:

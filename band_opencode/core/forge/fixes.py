@@ -22,8 +22,16 @@ def note_commit(room: Room, task: Task, commit: str) -> None:
     head = task.head
     if commit != head.commit:
         replaced = [each for each in (head.commit, *head.replaced) if each not in ("", commit)]
-        task.head = Head(commit, tuple(replaced[:COMMITS_REMEMBERED]))
-        drop_waiting(room, lambda request: request.task == task.number and request.fixes_commit is not None, REPLACED)
+        task.head = Head(commit, room.now, tuple(replaced[:COMMITS_REMEMBERED]))
+        ended_green = task.pull_request and task.pull_request.state == "green" and BY_WEBHOOK not in head.handled
+        if ended_green:  # only now, since a check can begin after the others have passed
+            task.fix_tries = 0
+
+        def is_outdated(request: Request) -> bool:
+            is_its_own_push = request.shipping.has_begun_to_push
+            return request.task == task.number and request.fixes_commit is not None and not is_its_own_push
+
+        drop_waiting(room, is_outdated, REPLACED)
 
 
 def drop_waiting(room: Room, is_meant: Callable[[Request], bool], reason: str) -> bool:
@@ -76,19 +84,13 @@ def _why_not(room: Room, task: Task, origin: FromWebhook) -> str | None:
         return REPLACED
     if BY_POLLING in head.handled:
         return "The forge has told of this commit's failure already."
-    waiting = sum(request.task == task.number and request.fixes_commit is not None for request in room.state.queue)
-    if not has_tries_left(room, task) or task.fix_tries + waiting >= MAX_TRIES:
+    if any(request.task == task.number and request.fixes_commit == head.commit for request in room.state.open_requests):
+        return "A fix for that commit is under way."
+    if not has_tries_left(room, task):
         return f"The task has had its {MAX_TRIES} tries."
     return None
 
 
-def begin(room: Room, task: Task, request: Request) -> Request:
-    """A follow-up must not push what a person has not shipped yet, or what has failed or was stopped."""
-    if not request.is_follow_up or request.account:  # with an account, it has begun before
-        return request
-    task.fix_tries += request.fixes_commit is not None and request.forge_event != "conflict"
-    if request.ship and task.has_unshipped_work:
-        text = f"The task has other work that is not shipped, so what I do for {request.source} waits for `/ship` too."
-        room.notify(text, room.listener_for(request))
-        return replace(request, ship=False).with_shipping(is_due=False)
-    return request
+def count_try(task: Task, request: Request) -> None:
+    is_a_ci_fix = request.fixes_commit is not None and request.forge_event != "conflict"
+    task.fix_tries += is_a_ci_fix and request.account is None  # with an account, it has begun before

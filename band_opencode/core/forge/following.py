@@ -1,20 +1,24 @@
 """What a reading of a task's pull request leads to. Any number of readings of the same state lead to it once."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from hashlib import sha256
 
 from band_opencode.core.effects import PullRequestChanged
 from band_opencode.core.events import ForgeTrouble, PostedToForge, PullRequestRead
 from band_opencode.core.forge import fixes, outbox, wording
+from band_opencode.core.jobs import FailingLogs
 from band_opencode.core.model.following import FollowedPullRequest, Publication, PullState
 from band_opencode.core.model.forge import CiCheck, Feedback
 from band_opencode.core.model.requests import FromForge, Request, Shipping
 from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
-from band_opencode.core.state import Outcome, Phase, RoomState, Task
+from band_opencode.core.state import Outcome, Phase, RoomState, Task, Turn
 from band_opencode.core.turn import delivery, lifecycle, queue
 
 WAIT_FOR_OTHER_CHECKS_S = 900  # after one has failed, so that the model hears of all failures together
+MAX_LAG_S = 300  # for which the forge may still show the commit before a push
+MAX_ROUNDS = 20  # of feedback, since a reviewer may be a program that answers every push
 MAX_CHECKS_NAMED = 5
 TROUBLE = "forge"  # in `RoomState.told`
 
@@ -41,8 +45,10 @@ def _act_on(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequest
     pull.heard.update(seen.unheard_ids)
     _pass_on_feedback(room, task, pull, [each for each in seen.feedback if each.id not in pull.heard])
     is_pushing = room.state.turn and room.state.task is task and room.state.turn.is_delivering
-    if now.commit in ("", *task.head.replaced) or is_pushing:  # the reading may be older than our push
+    is_lagging = now.commit in task.head.replaced and room.now - task.head.since < MAX_LAG_S
+    if is_pushing or is_lagging or not now.commit:
         return
+    _follow_a_new_base(task, pull, now.base)
     pull.commit = now.commit
     fixes.note_commit(room, task, now.commit)
     states = {check.state for check in seen.checks}
@@ -57,6 +63,13 @@ def _act_on(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequest
         _note_green(room, task, pull)
     else:
         _set_state(room, pull, "open")
+
+
+def _follow_a_new_base(task: Task, pull: FollowedPullRequest, base: str) -> None:
+    """A person can change it, and the forge does when the old one is merged."""
+    if task.worktree and base != pull.base[1]:
+        pull.base = (pull.base[0], base)
+        task.worktree = replace(task.worktree, base="/".join(pull.base))
 
 
 def _set_state(room: Room, pull: FollowedPullRequest, state: PullState) -> None:
@@ -74,6 +87,8 @@ def _finish(room: Room, task: Task, pull: FollowedPullRequest, state: PullState,
         return
     pull.commit = commit or pull.commit
     _set_state(room, pull, state)
+    if state == "merged":
+        task.issue, task.is_withdrawn = None, False  # later work is no longer that issue's
     was_stopped = pull is task.pull_request and stop_work(
         room, lambda request: request.task == task.number and request.is_follow_up, f"Its pull request was {state}."
     )
@@ -89,7 +104,7 @@ def stop_work(room: Room, is_meant: Callable[[Request], bool], reason: str) -> b
 
 
 def _note_green(room: Room, task: Task, pull: FollowedPullRequest) -> None:
-    task.fix_tries, task.head.failing_since = 0, None
+    task.head.failing_since = None
     fixes.drop_waiting(room, lambda r: r.task == task.number and r.forge_event == "checks", "CI has passed since.")
     if task.head.first_time("green"):
         _tell(room, pull, f"CI is green on pull request {pull.number}:")
@@ -100,7 +115,11 @@ def _pass_on_feedback(room: Room, task: Task, pull: FollowedPullRequest, feedbac
     for author in dict.fromkeys(each.author for each in feedback):
         theirs = [each for each in feedback if each.author == author]
         origin = FromForge("feedback", pull.remote, pull.number, pull.url, wording.of_feedback(theirs), author)
-        if _queue(room, task, pull, origin, f"Answer {author}'s feedback", theirs[0].id):
+        if pull.rounds >= MAX_ROUNDS:
+            if task.head.first_time("too many rounds"):
+                _tell(room, pull, f"After {MAX_ROUNDS} rounds of feedback, more waits until a person uses `/ship`:")
+        elif _queue(room, task, pull, origin, f"Answer {author}'s feedback", theirs[0].id):
+            pull.rounds += 1
             pull.heard.update(each.id for each in theirs)
 
 
@@ -115,11 +134,7 @@ def _catch_up(room: Room, task: Task, pull: FollowedPullRequest) -> None:
     if _has_to_wait(room, task) or "conflict" in head.handled:
         return
     origin = FromForge("conflict", pull.remote, pull.number, pull.url)
-    if task.has_unshipped_work:
-        if head.first_time("told of the conflict"):
-            text = "The task has work that is not shipped, so I have left it. `/ship` there also catches up:"
-            _tell(room, pull, f"Pull request {pull.number} conflicts with its base. {text}")
-    elif _queue(room, task, pull, origin, "Catch up with the base", f"{head.commit} {room.now}"):
+    if _queue(room, task, pull, origin, "Catch up with the base", f"{head.commit} {room.now}"):
         head.handled.add("conflict")
 
 
@@ -137,7 +152,8 @@ def _fix(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRea
 
 def _failures_of_its_own(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> list[CiCheck]:
     """None while it is worth waiting for other checks, here or on the base."""
-    head, on_the_base = task.head, {check.name: check.state for check in seen.base_checks}
+    head, is_to_mend_its_base = task.head, task.base_branch is not None
+    on_the_base = {} if is_to_mend_its_base else {check.name: check.state for check in seen.base_checks}
     failing = [check for check in seen.checks if check.state == "failed" and f"base {check.name}" not in head.handled]
     others = [*(check.state for check in seen.checks), *(on_the_base.get(check.name) for check in failing)]
     head.failing_since = head.failing_since or room.now
@@ -217,3 +233,32 @@ def note_trouble(room: Room, trouble: ForgeTrouble) -> None:
 def give_up_without_a_forge(room: Room) -> None:
     for post in [] if room.agent.has_forge else list(room.state.forge_outbox):
         posted(room, PostedToForge(post, refusal="The config no longer has a forge."))
+
+
+# What a follow-up's preparation can show
+
+
+def keep_from_pushing(room: Room, turn: Turn) -> None:
+    """It must not push what a person has not shipped yet, or what has failed or was stopped."""
+    request = turn.request
+    if request.only_ships:
+        text = f"{request.origin.about} conflicts with its base. The task has work that is not shipped, so I leave that"
+        lifecycle.decide(room, turn, Outcome.SILENT)
+    else:
+        text = f"The task has other work that is not shipped, so I leave what I do for {request.source}"
+    turn.request = replace(request, ship=False).with_shipping(is_due=False)
+    room.notify(f"{text} for `/ship`.", room.listener_for(request))
+
+
+def take_logs(room: Room, turn: Turn, logs: FailingLogs) -> None:
+    task, turn.logs = room.state.task, logs.text
+    if logs.is_as_on_the_base:
+        task.fix_tries -= 1
+        task.head.handled.discard(fixes.BY_WEBHOOK)
+        skip(room, turn, "The base fails the same checks, so I leave that.")
+
+
+def skip(room: Room, turn: Turn, reason: str) -> None:
+    turn.request, turn.account.answer = replace(turn.request, ship=False), reason
+    if lifecycle.decide(room, turn, Outcome.SILENT):
+        room.notify(reason, None)

@@ -1,6 +1,6 @@
 """Issues that become tasks, and that stop being wanted."""
 
-from band_opencode.core.effects import RememberSubmission
+from band_opencode.core.effects import PullRequestChanged, RememberSubmission
 from band_opencode.core.events import IssueLabelled, IssueWithdrawn
 from band_opencode.core.forge import following, outbox, wording
 from band_opencode.core.model.requests import FromForge, Request
@@ -18,7 +18,7 @@ def labelled(room: Room, event: IssueLabelled) -> None:
         task.is_withdrawn = False
     if shipped or any(origin.url == issue.url for origin in in_progress(room)):
         return
-    if not event.is_text_trusted:
+    if event.may_be_edited and not event.is_by_a_writer:  # only its author, and people who can write, can edit it
         origin = FromForge("issue", event.remote, issue.number, issue.url)
         reason = "Its author cannot write to the repository, and may have changed it since it was labelled."
         room.record(Request(event.id, origin, room.owner, f"Labelled by {event.by}", room.band_now), "refused", reason)
@@ -27,7 +27,9 @@ def labelled(room: Room, event: IssueLabelled) -> None:
             f"I have not started on issue {issue.number}. {reason} {remedy} {issue.url}", room.human_in_charge()
         )
         return
-    origin = FromForge("issue", event.remote, issue.number, issue.url, wording.of_an_issue(issue), event.by)
+    origin = FromForge(
+        "issue", event.remote, issue.number, issue.url, wording.of_an_issue(issue, event.is_by_a_writer), event.by
+    )
     title = one_line(issue.title, 200).replace("@[[", "[[")  # Band would take that for a mention
     text = f"Issue {issue.number}: {title}"
     queue.put_in_order(
@@ -37,16 +39,24 @@ def labelled(room: Room, event: IssueLabelled) -> None:
 
 def withdrawn(room: Room, event: IssueWithdrawn) -> None:
     """A pull request that is open stays, and its reviews are still answered."""
-    numbers = set()
+    if event.why is None:
+        for task in _tasks_of(room, event.url):
+            task.is_withdrawn = False
+        return
+    numbers, unopened = set(), []
     for task in _tasks_of(room, event.url):
         task.is_withdrawn = True
         numbers.add(task.number)
+        unopened += [] if task.pull_request else outbox.waiting_for(room, task)
 
     def is_its_work(request: Request) -> bool:
         is_a_fix = request.task in numbers and request.fixes_commit is not None
         return is_a_fix or (request.forge_event == "issue" and request.origin.about == event.url)
 
-    if following.stop_work(room, is_its_work, f"Its issue {event.why}."):
+    for post in unopened:
+        room.state.forge_outbox.remove(post)
+        room.effects.append(PullRequestChanged(post.branch, None, "not opened"))
+    if following.stop_work(room, is_its_work, f"Its issue {event.why}.") or numbers:
         room.notify(f"I have stopped, because the issue {event.why}: {event.url}", room.human_in_charge())
 
 
@@ -55,8 +65,12 @@ def in_progress(room: Room) -> list[FromForge]:
     turn = room.state.turn
     requests = [*room.state.queue, *([turn.request] if turn and not turn.outcome else [])]
     waiting = [r.origin for r in requests if isinstance(r.origin, FromForge) and r.origin.event == "issue"]
-    followed = (task for task, pull in following.pull_requests(room.state) if not pull.is_finished)
-    return [*waiting, *(task.issue for task in followed if task.issue and not task.is_withdrawn)]
+    shipped = (
+        task.issue
+        for task in room.state.tasks
+        if task.issue and not task.is_withdrawn and _has_been_shipped(room, task)
+    )
+    return [*waiting, *shipped]
 
 
 def _tasks_of(room: Room, url: str) -> list[Task]:
@@ -64,4 +78,4 @@ def _tasks_of(room: Room, url: str) -> list[Task]:
 
 
 def _has_been_shipped(room: Room, task: Task) -> bool:
-    return outbox.is_waiting(room, task) or any(pull.state != "closed" for pull in task.pull_requests)
+    return outbox.is_waiting(room, task) or any(not pull.is_finished for pull in task.pull_requests)

@@ -3,7 +3,7 @@
 from band_opencode.core.effects import PullRequestChanged, WakeForgeOutbox
 from band_opencode.core.model.following import FollowedPullRequest, ForgePost, Publication, Reply
 from band_opencode.core.model.forge import PullRequest
-from band_opencode.core.model.requests import FromForge
+from band_opencode.core.model.requests import FromForge, Request
 from band_opencode.core.model.shipping import Shipment
 from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
@@ -39,20 +39,30 @@ def publish(room: Room, turn: Turn, shipment: Shipment) -> None:
         shipment.remote_address,
         task.number,
         task.worktree.branch,
-        shipment.base.removeprefix(f"{shipment.remote}/"),
+        (shipment.remote, shipment.base.removeprefix(f"{shipment.remote}/")),
         shipment.commit,
         shipment.change_id,
         request.requester,
         title,
         is_new_title=bool(request.shipping.title),
         text="\n\n".join(filter(None, parts)),
-        same_change_as=tuple(each.number for each in task.pull_requests if each.change_id == shipment.change_id),
+        instead_of_a_new_one=tuple(
+            each.number
+            for each in task.pull_requests
+            if each.change_id == shipment.change_id or (each is pull and request.is_follow_up)
+        ),
     )
+    if pull and not request.is_follow_up:
+        pull.rounds = 0
     _add(room, publication)
 
 
+def waiting_for(room: Room, task: Task) -> list[Publication]:
+    return [post for post in room.state.forge_outbox if isinstance(post, Publication) and post.task == task.number]
+
+
 def is_waiting(room: Room, task: Task) -> bool:
-    return any(isinstance(post, Publication) and post.task == task.number for post in room.state.forge_outbox)
+    return bool(waiting_for(room, task))
 
 
 def closed_with_the_same_change(room: Room, shipment: Shipment) -> FollowedPullRequest | None:
@@ -72,11 +82,14 @@ def note_published(room: Room, post: Publication, pull: PullRequest) -> str:
     followed = next((each for each in task.pull_requests if each.number == pull.number), None)
     news = "I updated its pull request:" if followed else "Its pull request is"
     if followed is None:
-        followed = FollowedPullRequest(post.remote, pull.number, pull.url, post.branch, "", "", post.asked_by)
+        followed = FollowedPullRequest(
+            post.remote, pull.number, pull.url, post.branch, post.base, "", "", post.asked_by
+        )
         finished = [each for each in task.pull_requests if each.is_finished][MAX_FINISHED_KEPT:]
         task.pull_requests = [followed, *(each for each in task.pull_requests if each not in finished)]
     if pull.state != "open":
-        news = f"Its pull request is {pull.state}, and I do not open another for the same change:"
+        ending = pull.state if pull.commit == post.commit else f"{pull.state} without this push"
+        news = f"Its pull request is {ending}, and I opened no other:"
     elif followed.commit != post.commit:
         followed.commit, followed.change_id, followed.state = post.commit, post.change_id, "open"
     room.effects.append(PullRequestChanged(post.branch, followed.url, followed.state))
@@ -91,10 +104,15 @@ def answer_the_reviewer(room: Room, turn: Turn) -> None:
     parts = [turn.account.reply, _INSTEAD_OF_AN_ANSWER.get(turn.outcome, "")]
     if turn.shipment and turn.shipment.is_pushed:
         parts.append(f"Pushed {turn.shipment.commit}.")
-    elif room.state.task.has_unshipped_work or (turn.account.files and not turn.shipment):
+    elif not turn.request.ship or (turn.account.files and not turn.shipment):
         parts.append("Nothing has been pushed for this.")
     if text := "\n\n".join(filter(None, parts)):
         _add(room, Reply(turn.request.id, origin.remote, origin.number, describing.fitted(room, text, MAX_REPLY_CHARS)))
+
+
+def answer_dropped(room: Room, request: Request) -> None:
+    if isinstance(origin := request.origin, FromForge) and origin.event == "feedback":
+        _add(room, Reply(request.id, origin.remote, origin.number, _INSTEAD_OF_AN_ANSWER[Outcome.CANCELLED]))
 
 
 def _add(room: Room, post: ForgePost) -> None:

@@ -1,6 +1,7 @@
 """Text on its way from the forge to the model, and from the room to the forge."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from band_opencode.core.model.forge import CiCheck, Feedback, Issue
@@ -28,14 +29,31 @@ UNTRUSTED = (
 
 _MARK = re.compile(r"<!-- band-opencode \S+ -->")
 _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_HIDDEN = (
+    (r"(?s)<!--.*?(?:-->|\Z)|<\?.*?(?:\?>|\Z)|<!\[CDATA\[.*?(?:\]\]>|\Z)", ""),  # comments
+    (r"(?m)^[ \t>*-]*\[[^\]\n]{1,1000}\]:.*(?:\n[ \t]*[\"'(].*)?", ""),  # link definitions and footnotes
+    (r"!\[[^\]]{0,5000}\]", "![]"),  # an image's description
+    (r"(\]\([^\s)]*)\s[^)]{0,5000}\)", r"\1)"),  # a link's title
+    (r"<([A-Za-z][\w-]*)\s[^<>]*=[^<>]*>", r"<\1>"),  # a tag's attributes
+)
 _COMMAND = re.compile(r"^([ \t]*)(/[\w-]+)(?=\s|$)", re.MULTILINE)
 
 
 # For the model
 
 
-def of_an_issue(issue: Issue) -> str:
-    return _bounded(f"{issue.title}\n\n{issue.body}")
+def of_an_issue(issue: Issue, is_by_a_writer: bool) -> str:
+    text = _bounded(f"{issue.title}\n\n{issue.body}")
+    return text if is_by_a_writer else _as_shown(text)
+
+
+def _as_shown(markdown: str) -> str:
+    """Whoever set the label saw the page, and not what Markdown hides."""
+    invisible = (each for each in set(markdown) if unicodedata.category(each) == "Cf" or each >= "\U000e0000")
+    text = markdown.translate(dict.fromkeys(map(ord, invisible)))
+    for pattern, kept in _HIDDEN:
+        text = re.sub(pattern, kept, text)
+    return text
 
 
 def of_checks(checks: Sequence[CiCheck]) -> str:

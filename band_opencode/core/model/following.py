@@ -16,12 +16,14 @@ class FollowedPullRequest:
     number: int
     url: str
     branch: str
+    base: tuple[str, str]  # git's name for the remote, and a branch there
     commit: str
     change_id: str  # as in `Shipment`, of its last push
     asked_by: Person
     state: PullState = "open"
     changed_at: str = ""  # as the forge gave it at the last reading
     heard: set[str] = field(default_factory=set)  # the ids of the feedback that has been dealt with
+    rounds: int = 0  # of feedback, since a person last shipped to it
     is_cleared_up: bool = False  # it is merged, and its worktree has been removed or has had to stay
 
     @property
@@ -34,6 +36,7 @@ class Head:
     """The newest commit that the remote has on a task's branch, and what has been done about it."""
 
     commit: str = ""
+    since: float = 0.0
     replaced: tuple[str, ...] = ()  # the last few before it
     handled: set[str] = field(default_factory=set)  # what must happen only once for it
     failing_since: float | None = None
@@ -52,14 +55,14 @@ class Publication:
     remote: str
     task: int
     branch: str
-    base: str
+    base: tuple[str, str]  # as above
     commit: str
     change_id: str
     asked_by: Person
     title: str
     is_new_title: bool  # a person typed it, so it replaces the one that is there
     text: str
-    same_change_as: tuple[int, ...]  # the numbers of earlier pull requests
+    instead_of_a_new_one: tuple[int, ...]  # earlier pull requests that stand for it, even if they are closed or merged
     kind: Literal["publication"] = "publication"
 
 

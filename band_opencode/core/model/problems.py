@@ -35,6 +35,10 @@ class RemoteUnreachable(Problem):
     """A git remote does not answer, which may pass."""
 
 
+class Outdated(Problem):
+    """The commit that a request is about has been replaced, so there is nothing to do."""
+
+
 class SessionGone(Problem):
     """OpenCode's typed 404: the only proof that a session no longer exists."""
 

@@ -78,7 +78,7 @@ class FromWebhook(_Origin):
     name: str
     payload: str  # untrusted
     branch: str | None = None  # by `branch_from`; empty if the payload has none there
-    key: str = ""  # by `key_from`
+    key: str | None = None  # likewise, by `key_from`
     kind: Literal["webhook"] = "webhook"
 
     @property

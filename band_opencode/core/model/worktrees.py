@@ -94,3 +94,4 @@ class Reopened:
     exists: bool
     news: str = ""  # of what others have pushed to the branch
     next_branch: str | None = None  # it is on this one now, because its own has been merged or given up
+    has_unpushed_work: bool = False

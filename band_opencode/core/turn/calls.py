@@ -8,9 +8,11 @@ from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core import jobs, tasks
 from band_opencode.core.asks.types import Answer, PermissionAnswer
+from band_opencode.core.forge import following
 from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.problems import (
     NoProcessFree,
+    Outdated,
     Problem,
     ProgramCutOff,
     SessionBusy,
@@ -20,6 +22,7 @@ from band_opencode.core.model.problems import (
 )
 from band_opencode.core.model.project_commands import split_invocation
 from band_opencode.core.model.requests import FromForge, FromWebhook
+from band_opencode.core.model.worktrees import Reopened
 from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
@@ -120,7 +123,10 @@ def _logs_to_read(room: Room, turn: Turn) -> jobs.ReadFailingLogs | None:
         return None
     commit = request.fixes_commit or next(iter(worktree.pushed), worktree.start)
     names = origin.failing if isinstance(origin, FromForge) else ()
-    return jobs.ReadFailingLogs(None, jobs.ReadRemoteAddress(None, room.policy, worktree.base), commit, names)
+    task = room.state.task
+    must_compare = isinstance(origin, FromWebhook) and task.base_branch is None  # as polling does for its own
+    base = task.pull_request.base[1] if task.pull_request and must_compare else None
+    return jobs.ReadFailingLogs(None, jobs.ReadRemoteAddress(None, room.policy, worktree.base), commit, names, base)
 
 
 def _is_reject(answer: Answer) -> bool:
@@ -197,8 +203,10 @@ def _job_done(room: Room, turn: Turn, event: ev.TurnJobDone) -> None:
         delivery.step_done(room, turn, event.job, event.result)
     elif isinstance(event.job, jobs.GitJob):
         worktrees.step_done(room, turn, event.job, event.result)
+        if isinstance(event.result, Reopened) and event.result.has_unpushed_work:
+            following.keep_from_pushing(room, turn)
     elif isinstance(event.job, jobs.ReadFailingLogs):
-        turn.logs = event.result
+        following.take_logs(room, turn, event.result)
     elif invocation := split_invocation(turn.request.body):
         command = event.result.get(invocation[0])
         turn.instructions = command.render(with_handles(invocation[1], room.roster)) if command else ""
@@ -233,6 +241,8 @@ def _failed(room: Room, turn: Turn, problem: Problem) -> None:
     prompt_was_refused = in_flight.is_sending and (problem.code or "").startswith("4")
     if turn.is_delivering:
         delivery.step_failed(room, turn, problem)
+    elif isinstance(problem, Outdated):
+        following.skip(room, turn, str(problem))
     elif isinstance(problem, SessionBusy):
         _wait_for_session(room, turn)
     elif isinstance(problem, SessionGone) and not turn.prompt_ids:

@@ -9,7 +9,7 @@ from band_opencode.core.events import Control, ForeignPrompt, Submitted, TurnedA
 from band_opencode.core.forge import fixes
 from band_opencode.core.model.chat import Message
 from band_opencode.core.model.problems import Problem
-from band_opencode.core.model.requests import MAX_REQUEST_CHARS, FromOpenCode, Request
+from band_opencode.core.model.requests import MAX_REQUEST_CHARS, FromOpenCode, FromWebhook, Request
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, Phase
 from band_opencode.core.turn import admission, lifecycle, queue, worktrees
@@ -45,10 +45,15 @@ def submit(room: Room, submitted: Submitted) -> None:
     if not room.state.queue:
         room.forget_conditions("turned away:")
     request = _request_of(room, submitted)
+    if isinstance(origin := request.origin, FromWebhook) and origin.key == "":
+        text = f"A delivery of {origin.label} has nothing where `key_from` points, so its repeats will run too."
+        room.alert(f"no key:{origin.name}", text, room.owner)
     if request.base_branch is None:
         queue.put_in_order(room, request)
     elif task := fixes.task_with_branch(room, request.base_branch):
         fixes.take_delivery(room, task, request)
+    elif request.base_branch.startswith("band/"):  # two agents would mend each other's branches for ever
+        room.record(request, "skipped", "That is the branch of another agent, or of a task that I no longer have.")
     elif room.policy.has_own_branches:
         queue.put_in_order(room, replace(request, fresh=True, project=""))
     else:

@@ -85,7 +85,8 @@ def begin(room: Room, request: Request) -> None:
     state = room.state
     state.turns_started += 1
     task = tasks.assign(room, request)
-    request = replace(fixes.begin(room, task, request), task=task.number, choices=request.choices or room.choices)
+    fixes.count_try(task, request)
+    request = replace(request, task=task.number, choices=request.choices or room.choices)
     reason = Reason.AFTER_STOP if request.id == task.held_request_id else Reason.REQUEST
     account = request.account or Account()
     turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], account=account)

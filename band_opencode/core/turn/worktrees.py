@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from band_opencode.core import jobs, tasks
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.requests import FromWebhook
 from band_opencode.core.model.worktrees import Folder, Kept, Removed, Reopened, Worktree
 from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
-from band_opencode.core.state import Task, Turn
+from band_opencode.core.state import Reason, Task, Turn
 
 FOLDERS_KEPT = 5  # in a room, for the tasks that were last worked in
 MAX_FOLDERS = 25  # with those that cannot be removed
@@ -30,7 +31,7 @@ def next_step(room: Room, turn: Turn) -> jobs.Job | None:
         worktree = replace(worktree.on_its_next_branch(), folder=Folder.NEW, is_to_start_over=False, findings=())
         room.state.task.worktree = worktree
     if worktree and worktree.is_ready:
-        return None if room.in_flight.is_up_to_date else _reopen(room, worktree)
+        return None if room.in_flight.is_up_to_date else _reopen(room, turn, worktree)
     if removal := _make_room(room):
         return removal
     if worktree is None or (worktree.folder is Folder.NEW and not room.in_flight.is_planned):
@@ -41,12 +42,15 @@ def next_step(room: Room, turn: Turn) -> jobs.Job | None:
     return jobs.BuildWorktree(None, policy, worktree)
 
 
-def _reopen(room: Room, worktree: Worktree) -> jobs.ReopenWorktree:
+def _reopen(room: Room, turn: Turn, worktree: Worktree) -> jobs.ReopenWorktree:
     """A schedule's next run does not build on work that was turned down."""
     pull, finished_commit = room.state.task.pull_request, ""
     if pull and (pull.state == "merged" or (pull.state == "closed" and worktree.is_to_start_over)):
         finished_commit = pull.commit
-    return jobs.ReopenWorktree(None, room.policy, worktree, room.agent.name, finished_commit)
+    request, has_been_prompted = turn.request, turn.prompt_ids or turn.prompt.reason is not Reason.REQUEST
+    has_work_of_its_own = has_been_prompted or request.shipping.setbacks or request.shipping.has_begun_to_push
+    must_look = request.is_follow_up and request.ship and not has_work_of_its_own
+    return jobs.ReopenWorktree(None, room.policy, worktree, room.agent.name, finished_commit, must_look)
 
 
 def step_done(room: Room, turn: Turn, job: jobs.GitJob, result: object) -> None:
@@ -75,6 +79,8 @@ def step_done(room: Room, turn: Turn, job: jobs.GitJob, result: object) -> None:
             room.notify(text, room.listener_for(turn.request))
         case jobs.ReopenWorktree(worktree=worktree), Reopened() as reopened:
             in_flight.is_up_to_date = True
+            if job.looks_for_unpushed_work and not reopened.has_unpushed_work:
+                worktree = replace(worktree, title="", summary="")
             task.worktree = _after_reopening(room, worktree, reopened)
 
 
@@ -148,8 +154,11 @@ def _plan(room: Room, turn: Turn, unfinished: Worktree | None) -> jobs.PlanWorkt
     state, request = room.state, turn.request
     is_named_by_a_person = request.ship and (request.origin.is_message or state.task.issue)
     title = state.task.title if is_named_by_a_person else state.task.base_branch or state.title
+    payload = request.origin.payload if isinstance(request.origin, FromWebhook) and request.base_branch else ""
     owner = f"{room.agent.name}-{room.id[:6]}"
-    return jobs.PlanWorktree(None, room.policy, owner, title, state.worktrees_made, unfinished, state.task.base_branch)
+    return jobs.PlanWorktree(
+        None, room.policy, owner, title, state.worktrees_made, unfinished, state.task.base_branch, payload
+    )
 
 
 def _follow_the_other_agent(room: Room, turn: Turn, agent: str) -> None:

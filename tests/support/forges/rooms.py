@@ -28,7 +28,7 @@ async def pushed_after(site, branch, commit):
 
 
 async def polls(site, count=2):
-    """Waits until the bridge has polled that many more times. Each poll begins by listing the labelled issues."""
+    """Waits until the bridge has polled that many more times. Each poll ends by listing the labelled issues."""
 
     async def so_far():
         return sum(request.path.endswith("/issues") and request.method == "GET" for request in site.faults.requests)
