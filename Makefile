@@ -13,7 +13,7 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal
 export PATH := $(CURDIR)/$(OPENCODE_DIR)/node_modules/.bin:$(PATH):$(CURDIR)/.tools/programs/bin
 
-.PHONY: demo test test-vm check chaos chaos-shipping bench lint setup programs
+.PHONY: demo test test-vm check chaos chaos-shipping chaos-forge bench lint setup programs
 
 # OPENCODE_VERSION=2.2.5 shows it on OpenCode 2.
 demo: setup
@@ -34,12 +34,15 @@ bench: setup $(OPENCODE_2_DIR)/.installed .tools/band-sdk/.installed
 	@$(BIN)/python -m benchmarks.bench --sdk-python .tools/band-sdk/bin/python $(ARGS)
 
 # RUNTIME=acp, SIZE=short, SEED=2, OPENCODE_VERSION=..., ARGS=--help
-chaos: chaos-shipping
+chaos: chaos-shipping chaos-forge
 	$(BIN)/python -m benchmarks.chaos --runtime $(or $(RUNTIME),serve) --size $(or $(SIZE),full) \
 		--seed $(or $(SEED),1) $(ARGS)
 
 chaos-shipping: setup
 	$(BIN)/python -m benchmarks.chaos.shipping
+
+chaos-forge: programs setup
+	$(BIN)/python -m benchmarks.chaos.forge
 
 programs: .venv/.installed
 	@$(BIN)/python tests/support/install_programs.py .tools/programs $(PROGRAMS)

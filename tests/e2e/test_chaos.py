@@ -1,11 +1,12 @@
 """A short chaos run, and proof that its check can fail."""
 
 import time
+from collections import Counter
 
 import pytest
 
 from band_opencode.standins.band.world import World
-from benchmarks.chaos import shipping
+from benchmarks.chaos import forge, shipping
 from benchmarks.chaos.run import Plan, run
 from benchmarks.chaos.verdict import Lane, judge
 
@@ -43,6 +44,14 @@ async def test_no_push_is_lost_when_opencode_is_killed_at_any_step(tmp_path):
 )
 def test_the_check_of_shipping_finds_each_way_to_go_wrong(result, findings):
     assert shipping.Result(*result).findings() == findings
+
+
+@pytest.mark.parametrize(("times", "kinds"), [(0, ["lost"]), (1, []), (2, ["doubled"])])
+def test_the_check_of_pull_requests_wants_each_thing_once(times, kinds):
+    for thing in forge.THINGS:
+        seen = Counter(forge.THINGS)
+        seen[thing] = times
+        assert forge.findings(seen) == [(kind, thing) for kind in kinds]
 
 
 @pytest.mark.parametrize(
