@@ -35,12 +35,13 @@ from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
 from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.bridge.upkeep import Upkeep
+from band_opencode.core import attention
 from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint, Tick
 from band_opencode.core.model.chat import Identity
 from band_opencode.core.room import Agent, Room
 from band_opencode.core.secrets import Secrets
-from band_opencode.core.status import AgentStatus
+from band_opencode.core.status import AgentStatus, Attention
 from band_opencode.opencode.protocol import RuntimeFactory, ToolServer, server_name
 from band_opencode.ops.metrics import Metrics
 from band_opencode.settings import AgentSettings, Settings
@@ -198,6 +199,7 @@ class AgentRunner:
         rooms = self._rooms if self._identity else None
         drivers = rooms.drivers.values() if rooms else ()
         removal = "It is no longer in the config, and is finishing its turns." if self.is_being_removed else None
+        unplaced = [Attention("overdue_schedule", "", problem) for problem in self.schedule_problems()]
         return AgentStatus(
             self.name,
             self._identity.person.handle if self._identity else None,
@@ -209,6 +211,7 @@ class AgentRunner:
             self._journal.ledger.today(now).cost_usd,
             None if self.settings.daily_budget_usd == math.inf else self.settings.daily_budget_usd,
             self._forge.problem if self._forge else None,
+            (*unplaced, *(each for driver in drivers for each in attention.needed_in(driver.room, now))),
         )
 
     async def _sign_in(self) -> Identity:

@@ -130,4 +130,4 @@ def _response(status: int, reason: str) -> Response:
 def serve_webhooks(
     listen: str, agents: Mapping[str, AgentRunner], secrets: Secrets
 ) -> AbstractAsyncContextManager[None]:
-    return serving(Webhooks(agents, secrets).app, *listen_at(listen, "webhooks.listen"))
+    return serving(Webhooks(agents, secrets).app, *listen_at(listen, "webhooks.listen"), is_public=True)

@@ -17,6 +17,7 @@ from band_opencode.settings import files
 from band_opencode.settings.config import load_config
 from band_opencode.settings.document import find_state_dir
 
+MAX_ATTENTION_LINES = 30
 _AGENT_HEADINGS = ("AGENT", "HANDLE", "BAND", "ROOMS", "RUNNING", "ASKS", "QUEUED", "OUTBOX", "TODAY")
 _ROOM_HEADINGS = ("AGENT", "ROOM", "STATE", "FOR", "ASKED BY", "ASKS", "QUEUED", "SESSION")
 
@@ -72,12 +73,22 @@ def describe(daemon: DaemonStatus, now: float) -> str:
             for agent in daemon.agents
             for problem in filter(None, [agent.problem, agent.forge_problem])
         ),
+        "\n".join(line for agent in daemon.agents for line in _attention_lines(agent)),
         "\n".join(
             f"OpenCode is stuck in {cell(directory)}. If that lasts, restart OpenCode."
             for directory in daemon.stuck_directories
         ),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _attention_lines(agent: AgentStatus) -> list[str]:
+    """What has no room is among the agent's problems."""
+    lines = list(
+        dict.fromkeys(cell(f"{agent.name} in {each.room}: {each.text}") for each in agent.attention if each.room)
+    )
+    left_out = len(lines) - MAX_ATTENTION_LINES
+    return lines[:MAX_ATTENTION_LINES] + [f"{agent.name}: and {left_out} more, which --json lists."] * (left_out > 0)
 
 
 def _agent_row(agent: AgentStatus) -> tuple[object, ...]:

@@ -20,6 +20,7 @@ from band_opencode.confine.view import Host, View
 from band_opencode.confine.work_folder import Place
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.problems import NoModel
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
@@ -120,7 +121,7 @@ class Sandbox(ServerHost):
     async def choose_model(self, server: Server, project: Project, choices: Choices, session: Json | None) -> str:
         try:
             return await model.choose(self._shared.outside(self._context.policy), server, project, choices, session)
-        except model.NoModel:
+        except NoModel:
             if self._room.handle:  # the next process gets whatever login the operator has added by then
                 self._room.handle.lease.end()
             raise

@@ -7,7 +7,7 @@ from band_opencode.confine.logins import needs_renewing
 from band_opencode.confine.outside import NO_PROJECT, Outside
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.problems import Problem, UnknownChoice
+from band_opencode.core.model.problems import NoModel, Problem, UnknownChoice
 from band_opencode.core.output.text import code
 from band_opencode.opencode import defaults
 from band_opencode.opencode.project import Project
@@ -18,10 +18,6 @@ from band_opencode.opencode.v1.project import Project1
 READ_TIMEOUT_S = 30
 _CHOOSE = "Choose one with `/model`, or the operator can set `model` in my config."
 _LOG_IN = "The operator should run `opencode auth login` as the account that runs the bridge"
-
-
-class NoModel(Problem):
-    """The room's OpenCode cannot use the model that it should."""
 
 
 async def choose(outside: Outside, server: Server, project: Project, choices: Choices, session: Json | None) -> str:

@@ -1,7 +1,8 @@
 """What the operator decides for a room. Each field is a config key."""
 
+from functools import cache
 from typing import Annotated, Literal
-from zoneinfo import ZoneInfo
+from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -9,10 +10,20 @@ from band_opencode.core.hosts import valid_entry
 
 
 def _known_timezone(name: str) -> str:
-    try:
-        return ZoneInfo(name).key
-    except (LookupError, ValueError, OSError):
-        raise ValueError('must be the name of a time zone, such as "Europe/Berlin" or "UTC"') from None
+    if (known := _timezones().get(name.casefold())) is None:
+        raise ValueError('must be the name of a time zone, such as "Europe/Berlin" or "UTC"')
+    return known
+
+
+@cache
+def _timezones() -> dict[str, str]:
+    return {name.casefold(): name for name in available_timezones()}
+
+
+def _with_its_provider(model: str) -> str:
+    if not all(model.partition("/")):
+        raise ValueError('must list models with their providers, such as "openai/gpt-5"')
+    return model
 
 
 def _inside_the_project(path: str) -> str:
@@ -47,6 +58,7 @@ class Policy(BaseModel):
 
     provider_id: str | None = None
     model_id: str | None = None
+    fallback_models: tuple[Annotated[str, AfterValidator(_with_its_provider)], ...] = Field((), max_length=20)
     variant: str | None = None
     agent: str | None = None
 

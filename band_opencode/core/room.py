@@ -332,6 +332,7 @@ class Room:
             reply="" if request.forge_event else account.reply,
             answer=account.answer,
             shipped=account.shipped,
+            model=account.model,
             about=request.origin.about,
             refused_hosts=tuple(account.refused_hosts),
         )

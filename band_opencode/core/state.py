@@ -69,6 +69,7 @@ class Task:
     first_refused_prompt_id: str | None = None  # since which the provider has refused every turn
     held_request_id: str | None = None  # its turn had begun when it was held
     effective: Choices = field(default_factory=Choices)
+    model_to_return_to: str | None = None  # after a fallback, since OpenCode keeps to a session's last model
     context_tokens: int = 0
     context_limit: int | None = None
 

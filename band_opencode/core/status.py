@@ -4,6 +4,14 @@ from dataclasses import dataclass
 from typing import Literal
 
 LinkState = Literal["connecting", "up", "down", "off"]
+AttentionKind = Literal["paused_schedule", "overdue_schedule", "waiting_request", "task_needs_a_person"]
+
+
+@dataclass(frozen=True, slots=True)
+class Attention:
+    kind: AttentionKind
+    room: str  # its title, or else its id
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +38,7 @@ class AgentStatus:
     cost_today_usd: float
     daily_budget_usd: float | None
     forge_problem: str | None = None
+    attention: tuple[Attention, ...] = ()
 
     @property
     def running(self) -> int:

@@ -1,9 +1,10 @@
 """Words that both versions of OpenCode need. An error has its cause and remedy, and no traces, URLs or headers."""
 
 import posixpath
+from http import HTTPStatus
 from pathlib import PurePosixPath
 
-from band_opencode.core.model.problems import Problem
+from band_opencode.core.model.problems import Problem, ProviderDown
 from band_opencode.core.output.text import code
 from band_opencode.core.state import Session
 
@@ -26,8 +27,14 @@ TOOLS_UNREACHABLE = (
 )
 
 
-def provider_failed(detail: str) -> str:
-    return f"The model's provider failed: {detail}. Try again, or choose another `/model`."
+def provider_failure(detail: str, status: int | None, may_pass: bool) -> Problem:
+    """`may_pass` is OpenCode's own view, which also covers a provider that cannot be reached."""
+    text, status_code = f"The model's provider failed: {detail}.", str(status) if status else None
+    if status == HTTPStatus.PAYMENT_REQUIRED:
+        return ProviderDown(text, status_code, waiting_helps=False)
+    if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or (status or 0) >= 500 or may_pass:
+        return ProviderDown(text, status_code)
+    return Problem(f"{text} Try again, or choose another `/model`.", status_code)
 
 
 def no_such_model(detail: str) -> str:

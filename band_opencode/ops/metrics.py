@@ -1,11 +1,11 @@
 """What Prometheus is told: running totals, and gauges that are read from the daemon's status."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, generate_latest
 
-from band_opencode.core.status import AgentStatus, DaemonStatus
+from band_opencode.core.status import AgentStatus, AttentionKind, DaemonStatus
 
 TURN_BUCKETS_S = (1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, float("inf"))
 
@@ -65,8 +65,11 @@ def _gauges(status: DaemonStatus) -> CollectorRegistry:
         for agent in status.agents:
             gauge.labels(agent.name).set(read(agent))
     link_up = Gauge("link_up", "1 while the link is connected and usable.", ["agent", "link"], **ours)
+    attention = Gauge("attention", "What is paused, overdue or waiting, or needs a person.", ["agent", "kind"], **ours)
     for agent in status.agents:
         link_up.labels(agent.name, "band").set(agent.band == "up")
+        for kind in get_args(AttentionKind):
+            attention.labels(agent.name, kind).set(sum(each.kind == kind for each in agent.attention))
     if status.opencode != "off":
         link_up.labels("", "opencode").set(status.opencode == "up" and not status.stuck_directories)
     start_time = Gauge("start_time_seconds", "When the daemon started.", ["version"], **ours)

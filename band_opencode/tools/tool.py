@@ -67,7 +67,8 @@ class Tool:
     def schema(self) -> dict[str, Any]:
         schema = self._model.model_json_schema(schema_generator=_BriefSchema)
         del schema["title"]
-        return schema
+        definitions = schema.pop("$defs", {})
+        return {key: _without_references(value, definitions) for key, value in schema.items()}
 
     def validate(self, arguments: dict[str, Any]) -> dict[str, Any]:
         try:
@@ -111,6 +112,20 @@ def parameters_of(function: Callable[..., Any], parameters: Iterable[inspect.Par
 def given(**values: Any) -> dict[str, Any]:
     """Band wants a field left out rather than null."""
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _without_references(schema: Any, definitions: dict[str, Any]) -> Any:
+    """Gemini gets a `$ref` as an empty type. Where a type holds itself, it is shown as any object."""
+    if isinstance(schema, list):
+        return [_without_references(each, definitions) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if isinstance(reference := schema.get("$ref"), str):
+        others = dict(definitions)
+        meant = _without_references(others.pop(reference.rpartition("/")[2], {"type": "object"}), others)
+        return meant | {key: value for key, value in schema.items() if key != "$ref"}
+    dropped = "discriminator" if "oneOf" in schema else None  # it maps to references
+    return {key: _without_references(value, definitions) for key, value in schema.items() if key != dropped}
 
 
 class _BriefSchema(GenerateJsonSchema):

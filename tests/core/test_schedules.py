@@ -1,4 +1,4 @@
-from datetime import datetime
+from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -8,7 +8,7 @@ from band_opencode.core import events as ev
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.schedules import ScheduledWork
 from band_opencode.core.model.usage import DAY_S
-from band_opencode.core.schedules import parsing, running, wake_ups
+from band_opencode.core.schedules import parsing, running, timing, wake_ups
 from tests.support.rules import GUEST, NOON, OWNER, PEER, Scene
 
 HOUR_S = 3600
@@ -248,3 +248,17 @@ def test_the_model_can_wake_itself_once_a_turn_and_not_for_ever():
         scene.wait(601)
     assert (turns, scene.state.schedules) == (1 + wake_ups.MAX_IN_A_ROW, [])
     assert scene.said_to(PEER) == ["Not yet."]
+
+
+def test_the_newest_time_in_the_repeated_autumn_hour_is_that_nights():
+    first_half_past_two = datetime(2026, 10, 25, 0, 30, tzinfo=UTC).timestamp()
+    for minutes in (0, 20, 45, 75):
+        assert timing.newest("30 2 * * *", "Europe/Berlin", first_half_past_two + minutes * 60) == first_half_past_two
+
+
+def test_names_for_cron_lines_and_a_time_zone_in_any_case():
+    assert [timing.check(name) for name in ("@daily", " @Weekly ")] == ["0 0 * * *", "0 0 * * 0"]
+    assert parsing.parse("@hourly look around") == parsing.Typed("look around", "0 * * * *")
+    with pytest.raises(ValueError, match="@daily"):
+        timing.check("@reboot")
+    assert Scene(timezone="europe/BERLIN").room.timezone == "Europe/Berlin"

@@ -198,7 +198,7 @@ def test_provider_retries_get_one_notice_and_a_ceiling():
     scene.start_turn()
     for attempt in range(1, 7):
         scene.observe(retry=Retry(attempt, "overloaded", scene.now + 2))
-    assert [("overloaded" in text) for text in scene.said + scene.notes("error")] == [True, True]
+    assert (["overloaded" in text for text in scene.said], scene.state.turn.outcome) == ([True, True], "held")
 
 
 def test_an_outage_is_told_once_and_a_single_miss_not_at_all():

@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from band_opencode.core.turn.calls import RECONCILE_EVERY_S
 from band_opencode.standins.model import Call, Fail, Gate, Say
 from tests.support.world import PATIENCE_S, bash
@@ -179,21 +181,31 @@ async def test_the_ending_of_a_failed_turn_does_not_end_the_next_by_coming_late_
     assert ["refused the login" in text for text in chat.texts("error")] == [True]
 
 
-async def test_a_retrying_provider_gets_one_notice_and_past_the_ceiling_one_failure(world):
-    endless, distant = world.add_chat(), world.add_chat()
-    brief = await world.start()
-    rows = {
-        brief: brief.say("go", Fail(429, "slow down", times=2, retry_after=1.5), Say("got through")),
-        endless: endless.say("go", Fail(500, "overloaded", retry_after=0.6)),
-        distant: distant.say("go", Fail(429, "quota spent", retry_after=3600)),
-    }
-    assert [await chat.settled(row) for chat, row in rows.items()] == ["processed", "failed", "failed"]
-    notice = "The model's provider is not answering: {}. OpenCode is retrying."
-    assert brief.texts() == [notice.format("slow down"), "got through"]
-    assert endless.texts() == [notice.format("overloaded")]
-    assert ["overloaded" in text for text in endless.texts("error")] == [True]
-    assert ["quota spent" in text for text in distant.texts("error")] == [True]
-    assert await distant.ask("and now?", Say("fine")) == "fine"
+@pytest.mark.both_versions
+async def test_a_providers_outage_is_retried_taken_over_or_waited_out(world):
+    taken_over, distant = world.add_chat(), world.add_chat()
+    brief = await world.start(
+        rooms={taken_over.id: {"fallback_models": ["scripted/smart"]}}, approval_mode="auto_accept"
+    )
+
+    def only_the_fallback(request):
+        return Say("by the fallback") if request.model == "smart" else Fail(503, "overloaded", retry_after=0.6)
+
+    first = brief.say("go", Fail(429, "slow down", times=2, retry_after=1.5), Say("got through"))
+    second = taken_over.say("go", bash("echo once >> steps"), only_the_fallback)
+    third = distant.say("go", Fail(429, "quota spent", times=1, retry_after=600), Say("another model"))
+    assert [await brief.settled(first), await taken_over.settled(second)] == ["processed"] * 2
+    assert brief.texts() == ["The model's provider is not answering: slow down. OpenCode is retrying.", "got through"]
+    assert "`scripted/smart` takes over" in taken_over.texts()[-2]
+    assert (taken_over.texts()[-1], (world.project / "steps").read_text()) == ("by the fallback", "once\n")
+    assert await taken_over.ask("and now?", lambda request: Say(request.model)) == "basic"
+
+    await distant.hears("I will try again in 10 min")
+    await world.restart(kill=True)
+    assert "quota spent" in await distant.command("/status")
+    await distant.command("/model scripted/smart")
+    assert (await distant.settled(third), distant.texts()[-1]) == ("processed", "another model")
+    assert len(set(taken_over.session_ids())) == len(set(distant.session_ids())) == 1
 
 
 async def test_only_opencodes_own_404_replaces_a_session(world):

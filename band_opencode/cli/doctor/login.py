@@ -12,6 +12,7 @@ from band_opencode.confine.outside import Outside
 from band_opencode.confine.server_files import account_of
 from band_opencode.confine.view import Host
 from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.problems import NoModel
 from band_opencode.core.policy import Policy
 from band_opencode.opencode.project import Project
 from band_opencode.opencode.server import Server
@@ -32,7 +33,7 @@ async def examine(
     outside = Outside(account, shared if policy.runtime == "serve" else None, server.api.connections, server.secrets)
     try:
         name = await model.choose(outside, server, project, Choices(policy.model, None, policy.agent), None)
-    except model.NoModel as problem:
+    except NoModel as problem:
         return fail(check, f"A confined room would be told: {problem}")
     provider = name.partition("/")[0]
     package, url, key = await _as_the_sandbox_has_it(project, name)

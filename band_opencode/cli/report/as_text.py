@@ -80,7 +80,7 @@ def _entry(row: Row) -> Iterator[str]:
             yield _line("branch", " ".join(filter(None, [shipped["branch"], shipped["link"], state])))
     usage = Usage(**entry["usage"])
     if entry["duration_s"] or usage.tokens:
-        yield _line("took", _spent(entry["duration_s"], usage))
+        yield _line("took", ", ".join(filter(None, [_spent(entry["duration_s"], usage), entry.get("model")])))
     yield from _lines("ran", entry["commands"])
     yield from _lines("changed", entry["files"])
     asks = [f"{ask['decision']}, by {ask['by']}: {ask['what']}" for ask in entry["asks"]]

@@ -16,7 +16,7 @@ from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, listing, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
-from band_opencode.core.turn import admission
+from band_opencode.core.turn import admission, models
 
 MAX_PENDING_COMMANDS = 50
 MAX_PROJECT_COMMANDS_LISTED = 50
@@ -199,12 +199,12 @@ def _answer(room: Room, invocation: Invocation, text: str) -> None:
 
 
 def _permitting_rule(room: Room, command: Command, invocation: Invocation) -> str | None:
-    turn = room.state.turn
+    request = room.state.turn.request if room.state.turn else models.waiting_request(room)
     if command.who == "anyone" or (command.who == "anyone_to_look" and not invocation.argument):
         return "anyone"
     if room.is_approver(invocation.sender):
         return "approver"
-    if command.who == "requester" and (turn is None or turn.request.requester.id == invocation.sender.id):
+    if command.who == "requester" and (request is None or request.requester.id == invocation.sender.id):
         return "requester"
     return None
 

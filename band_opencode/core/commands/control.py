@@ -17,6 +17,7 @@ EXCHANGE_LASTS_S = 600
 
 
 def stop(room: Room, invocation: Invocation) -> str:
+    lifecycle.take_up_a_waiting_request(room)
     state, turn = room.state, room.state.turn
     is_late = state.last_turn is not None and room.time_of(invocation.request) < state.last_turn.ended_at
     pauses = _is_about_agents(room, is_late) and room.is_approver(invocation.sender) and not invocation.sender.is_agent

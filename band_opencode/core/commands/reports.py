@@ -91,6 +91,8 @@ def _headline(room: Room, invocation: Invocation) -> str:
     obstacle = queue.obstacle(room)
     if obstacle == "over budget":
         return f"I am over budget. {notices.budget_spent(room)}"
+    if obstacle == "waiting for the model":
+        return notices.waiting_for_the_model(room)
     return _WHY_NOT_WORKING[obstacle]
 
 

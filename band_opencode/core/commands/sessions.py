@@ -8,6 +8,7 @@ from band_opencode.core.output.text import code, duration, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation, Session, Task
 from band_opencode.core.tasks import WayBack
+from band_opencode.core.turn import lifecycle, models
 
 
 def list_tasks(room: Room, invocation: Invocation) -> str:
@@ -91,7 +92,9 @@ def _why_the_task_must_stay(room: Room) -> str | None:
 
 def _stop_the_open_tasks_turn(room: Room, invocation: Invocation) -> str:
     """Another task's turn goes on, and so does shipping."""
-    state = room.state
+    state, waiting = room.state, models.waiting_request(room)
+    if waiting and waiting.task == state.open_task_number:
+        lifecycle.take_up_a_waiting_request(room)
     is_in_the_way = state.turn and state.task is state.open_task and not state.turn.is_delivering
     return "I stopped the running turn. " if is_in_the_way and cancel_turn(room, invocation) else ""
 

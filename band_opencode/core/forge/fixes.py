@@ -16,6 +16,7 @@ REPLACED = "The commit that it was about has been replaced."
 
 # In `Head.handled`. The same failure can be learnt of both ways.
 BY_POLLING, BY_WEBHOOK = "failure from the forge", "failure from a webhook"
+GAVE_UP = "gave up"
 
 
 def note_commit(room: Room, task: Task, commit: str) -> None:
@@ -46,7 +47,7 @@ def has_tries_left(room: Room, task: Task) -> bool:
     """If not, a person is told."""
     if task.fix_tries < MAX_TRIES:
         return True
-    if task.worktree and task.head.first_time("gave up"):
+    if task.worktree and task.head.first_time(GAVE_UP):
         pull = task.pull_request
         text = f"CI still fails on {pull.url if pull else code(task.worktree.branch)} after {MAX_TRIES} tries"
         person = room.listener(pull.asked_by) if pull else room.human_in_charge()

@@ -28,6 +28,7 @@ class Account:
     is_incomplete: bool = False  # one of those four met its limit
     reply: str = ""  # kept only for `send --wait`, and for an answer on a pull request
     answer: str = ""  # how the model's last reply began
+    model: str = ""  # the last that it used
     check: Check = "not checked"
     shipped: ShipRecord | None = None
 
@@ -53,4 +54,5 @@ class HistoryEntry:
     refused_hosts: tuple[str, ...] = ()
     answer: str = ""
     shipped: ShipRecord | None = None  # for a request that was to ship
+    model: str = ""
     about: str = ""  # the branch, run, pull request or issue that its origin named

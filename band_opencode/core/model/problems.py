@@ -39,6 +39,14 @@ class Outdated(Problem):
     """The commit that a request is about has been replaced, so there is nothing to do."""
 
 
+class ProviderDown(Problem):
+    """The model's provider will not serve it now. Another model can help, and waiting can too unless that says not."""
+
+    def __init__(self, message: str, code: str | None = None, *, waiting_helps: bool = True) -> None:
+        super().__init__(message, code)
+        self.waiting_helps = waiting_helps
+
+
 class SessionGone(Problem):
     """OpenCode's typed 404: the only proof that a session no longer exists."""
 
@@ -58,6 +66,10 @@ class UnknownChoice(Problem):
         super().__init__(f"OpenCode has no {setting} {code(value)}. Choices: {choices}.")
         self.setting = setting
         self.value = value
+
+
+class NoModel(Problem):
+    """A confined room's OpenCode cannot use the model that it should."""
 
 
 class Unsupported(Problem):

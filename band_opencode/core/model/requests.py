@@ -132,6 +132,19 @@ class Shipping:
 
 
 @dataclass(frozen=True, slots=True)
+class Outage:
+    """How a request stands whose model's provider has failed."""
+
+    since: float
+    first: Choices  # that it began with, with the model's name even where OpenCode chose it
+    picked: str | None  # the room's `/model` at that time
+    reason: str = ""
+    failures: int = 0
+    try_again_at: dict[str, float] = field(default_factory=dict)  # by model
+    has_waited: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Request:
     id: str
     origin: Origin
@@ -147,6 +160,7 @@ class Request:
     fixes_commit: str | None = None  # the pushed one that fails or conflicts; it is dropped once that is replaced
     prompt_id: str | None = None  # under which it may be in the session already, having been sent as a steer
     choices: Choices | None = None  # pinned when its turn begins
+    outage: Outage | None = None
     account: Account | None = None  # of its earlier turns, if it was held
 
     @classmethod

@@ -6,6 +6,7 @@ from band_opencode.core.model.usage import dollars
 from band_opencode.core.output.text import code, duration, listing, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, Turn
+from band_opencode.core.turn import models
 
 MAX_APPROVERS_NAMED = 5
 
@@ -46,6 +47,14 @@ def how_far_it_shipped(turn: Turn) -> str | None:
 def budget_spent(room: Room) -> str:
     budget, wait = dollars(room.daily_budget_usd or 0), duration(room.agent.ledger.resets_at - room.now)
     return f"Today's budget of {budget} is spent. It resets at 00:00 UTC, in {wait}; new work waits until then."
+
+
+def waiting_for_the_model(room: Room) -> str:
+    request = models.waiting_request(room)
+    assert request and request.outage
+    wait = duration(models.next_try_at(room, request.outage) - room.now)
+    text = f"I am waiting to go on with {named(room, request)}, and later work waits behind it."
+    return f"{text} {request.outage.reason} The next try is in {wait}."
 
 
 def reset_to_auto(unknown: UnknownChoice) -> str:

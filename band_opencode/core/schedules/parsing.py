@@ -15,7 +15,7 @@ MAX_DELAY_S = 366 * 86_400
 _UNIT_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 _AMOUNT = r"([0-9]{1,9}(?:\.[0-9]{1,3})?) ?(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)(?![a-z])"
 _DELAY = re.compile(rf"in\s+(?P<amounts>(?:{_AMOUNT} ?){{1,4}})", re.IGNORECASE)
-_CRON = re.compile(r"""["'`“‘](?P<line>[^"'`”’]{1,200})["'`”’]""")
+_CRON = re.compile(r"""["'`“‘](?P<line>[^"'`”’]{1,200})["'`”’]|(?P<name>@[a-zA-Z]{1,20})""")
 _REPEATING = re.compile(
     r"(?:every\s+)?(?P<days>[a-z]+)\s+(?:at\s+)?"
     r"(?P<hour>[0-9]{1,2})(?:[:.](?P<minute>[0-9]{2}))?(?: ?(?P<half>[ap]m))?\b",
@@ -61,7 +61,7 @@ def _time_and_prompt(text: str) -> Typed:
         return Typed(_prompt_after(found), delay_s=_delay_s(found["amounts"]))
     if found := _CRON.match(text):
         try:
-            cron = timing.check(found["line"])
+            cron = timing.check(found["line"] or found["name"])
         except ValueError as error:
             raise ValueError(f"That cron line {error}.") from None
         return Typed(_prompt_after(found), cron)

@@ -11,6 +11,7 @@ from band_opencode.core.asks.types import Answer, PermissionAnswer
 from band_opencode.core.forge import following
 from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.problems import (
+    NoModel,
     NoProcessFree,
     Outdated,
     Problem,
@@ -27,7 +28,7 @@ from band_opencode.core.output import notices, posts
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import ClaimState, Outcome, Phase, Reason, Session, Turn
-from band_opencode.core.turn import delivery, lifecycle, progress, prompting, steering, worktrees
+from band_opencode.core.turn import delivery, lifecycle, outages, progress, prompting, steering, worktrees
 
 RECONCILE_EVERY_S = 10  # whatever the event stream does or does not say
 RECONCILE_WATCHED_S = 600  # for a turn that waits for a person, while the runtime watches its asks
@@ -247,6 +248,8 @@ def _failed(room: Room, turn: Turn, problem: Problem) -> None:
         _wait_for_session(room, turn)
     elif isinstance(problem, SessionGone) and not turn.prompt_ids:
         _replace_session(room, turn)
+    elif isinstance(problem, UnknownChoice | NoModel) and outages.take(room, turn, problem):
+        pass
     elif isinstance(problem, UnknownChoice):
         _drop_choice_or_fail(room, turn, problem)
     elif turn.phase in _BEFORE_SENDING or isinstance(problem, SessionGone):
@@ -309,7 +312,7 @@ def _drop_choice_or_fail(room: Room, turn: Turn, unknown: UnknownChoice) -> None
     """A value that has never worked here is a mistake to report, not to drop. A turn also keeps its mode."""
     state, setting = room.state, unknown.setting
     was_chosen = setting in state.chosen or (setting == "variant" and "model" in state.chosen)
-    has_worked = was_chosen or state.task.effective.get(setting) == unknown.value
+    has_worked = was_chosen or unknown.value in (state.task.effective.get(setting), state.task.model_to_return_to)
     has_begun = bool(turn.prompt_ids) or turn.has_prompted_for(Reason.AFTER_STOP)
     if not has_worked or (setting == "mode" and (state.is_mode_unchecked or has_begun)):
         remedy = "Choose" if was_chosen else "Correct it in the config, or choose"

@@ -96,6 +96,7 @@ def obey(room: Room, control: Control) -> None:
     state = room.state
     match control.mode:
         case "interrupt":
+            lifecycle.take_up_a_waiting_request(room)
             if state.turn:
                 lifecycle.decide(room, state.turn, Outcome.CANCELLED)
         case "stop" | "play":

@@ -40,6 +40,7 @@ from band_opencode.core.model.history import Account, Ending
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import Request
 from band_opencode.core.output import folding, notices, posts, shipping
+from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
 from band_opencode.core.schedules import running
 from band_opencode.core.state import (
@@ -54,7 +55,7 @@ from band_opencode.core.state import (
     Turn,
     TurnPrompt,
 )
-from band_opencode.core.turn import accounting, describing, queue, steering
+from band_opencode.core.turn import accounting, describing, models, queue, steering
 
 NEXT_PHASES = {
     Phase.PREPARING: {Phase.RUNNING, Phase.COMMITTING, Phase.OVER},
@@ -86,7 +87,7 @@ def begin(room: Room, request: Request) -> None:
     state.turns_started += 1
     task = tasks.assign(room, request)
     fixes.count_try(task, request)
-    request = replace(request, task=task.number, choices=request.choices or room.choices)
+    request = replace(models.for_a_turn(room, task, request), task=task.number)
     reason = Reason.AFTER_STOP if request.id == task.held_request_id else Reason.REQUEST
     account = request.account or Account()
     turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], account=account)
@@ -137,6 +138,13 @@ def start_over(turn: Turn) -> None:
     turn.prompts = [TurnPrompt(Reason.REQUEST)]
 
 
+def take_up_a_waiting_request(room: Room) -> None:
+    """So that it can be stopped as any turn is."""
+    if room.state.turn is None and (request := models.waiting_request(room)):
+        room.state.queue.remove(request)
+        begin(room, request)
+
+
 # Running
 
 
@@ -177,6 +185,8 @@ def follow_up(room: Room, turn: Turn, reason: Reason) -> None:
 
 def answered(room: Room, turn: Turn, outcome: Outcome) -> None:
     """The model has finished, and nothing went wrong."""
+    if turn.request.outage and room.policy.fallback_models and turn.account.model:
+        room.notify(f"That answer was by {code(turn.account.model)}.", None)
     if not turn.request.ship:
         decide(room, turn, outcome)
     elif steering.is_waiting(turn):  # it belongs to the work that is shipped

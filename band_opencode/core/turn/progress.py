@@ -2,18 +2,16 @@
 
 from band_opencode.core import policy_changes
 from band_opencode.core.asks import approvals
-from band_opencode.core.model.observations import Observation, Progress, Retry
+from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
-from band_opencode.core.turn import accounting, lifecycle, outcomes, steering
+from band_opencode.core.turn import accounting, lifecycle, outages, outcomes, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
 MAX_RESENDS = 4
 MAX_IGNORED_ABORTS = 150  # then the next turn finds the session busy, and the room is pointed to `/new`
-MAX_PROVIDER_RETRIES = 5
-MAX_PROVIDER_WAIT_S = 300
 RECORD_LOST = (
     "OpenCode has lost its record of this turn, as it can in a power cut. The model had already begun to work, so I "
     "have not started again. Check what was done, then send whatever is still wanted."
@@ -40,7 +38,7 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
     match seen.progress:
         case Progress.BUSY:
             if seen.retry:
-                _provider_retrying(room, turn, seen.retry)
+                outages.provider_retrying(room, turn, seen.retry)
             _fail_if_stalled(room, turn, seen.quiet_s)
         case Progress.LOST | Progress.INTERRUPTED | Progress.DECLINED if turn.request.is_foreign:
             room.notify("The work that started from inside OpenCode has ended without an answer.", None)
@@ -54,6 +52,8 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
             _continue_or_fail(room, turn)
         case Progress.DECLINED if owes_a_word:
             lifecycle.follow_up(room, turn, Reason.AFTER_DECLINE)
+        case Progress.ENDED if seen.error and outages.take(room, turn, seen.error):
+            pass
         case _:
             outcomes.judge(room, turn, seen)
 
@@ -77,6 +77,9 @@ def _take_note(room: Room, turn: Turn, seen: Observation) -> None:
         task.history = ""
         if seen.effective.model:
             task.effective, task.context_limit = seen.effective, seen.context_limit
+            turn.account.model = seen.effective.model
+            if turn.request.outage is None:
+                task.model_to_return_to = None
 
 
 def _is_confirmed(room: Room, turn: Turn, seen: Observation) -> bool:
@@ -104,15 +107,6 @@ def _while_stopping(room: Room, turn: Turn, progress: Progress) -> None:
     has_begun = progress is not Progress.LOST or len(turn.prompts) > 1
     if turn.outcome is Outcome.HELD and has_begun and room.is_current(turn.session):
         room.state.task.held_request_id = turn.request.id
-
-
-def _provider_retrying(room: Room, turn: Turn, retry: Retry) -> None:
-    if retry.attempt > MAX_PROVIDER_RETRIES or retry.next_at - room.now > MAX_PROVIDER_WAIT_S:
-        text = f"The model's provider keeps refusing: {retry.reason}. Try again later, or choose another `/model`."
-        lifecycle.fail(room, turn, Problem(text))
-    elif turn.first_time("retrying"):
-        text = f"The model's provider is not answering: {retry.reason}. OpenCode is retrying."
-        room.notify(text, turn.request.requester)
 
 
 def _fail_if_stalled(room: Room, turn: Turn, quiet_s: float) -> None:

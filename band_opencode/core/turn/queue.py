@@ -9,6 +9,7 @@ from band_opencode.core.model.requests import FromSchedule, Request
 from band_opencode.core.output import notices
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Turn
+from band_opencode.core.turn import models
 
 MAX_QUEUED_REQUESTS = 500
 MAX_QUEUED_CHARS = 5_000_000
@@ -72,6 +73,8 @@ def obstacle(room: Room) -> str | None:
         return "stopped" if state.is_stopped else "full" if state.is_full else "removed"
     if room.is_over_budget:
         return "over budget"
+    if models.waiting_request(room):
+        return "waiting for the model"
     if room.are_agents_paused and next_in_line(room) is None:
         return "paused"
     return None
@@ -84,6 +87,7 @@ def take_next(room: Room) -> Request | None:
         room.forget_conditions("budget")
     if not state.queue:
         state.told.discard("full")
+        room.forget_conditions("outage:")
         room.in_flight.waiting_since.clear()
     if not state.queue or state.turn:
         return None
@@ -136,6 +140,10 @@ def _explain(room: Room, reason: str) -> None:
         for requester in dict.fromkeys(request.requester for request in room.state.queue):
             room.alert(budget_condition(room, requester), notices.budget_spent(room), requester)
         room.is_due(room.agent.ledger.resets_at)
+    elif reason == "waiting for the model":
+        for request in room.state.queue:
+            if request.origin.is_message and request.outage is None:
+                room.alert(f"outage:{request.requester.id}", notices.waiting_for_the_model(room), request.requester)
     elif reason == "paused" and "paused" not in room.state.told:
         room.audit(None, "agents' messages", "paused", "max_agent_turns")
         text = (

@@ -36,7 +36,7 @@ def describe(error: dict[str, Any]) -> Problem:
     elif name == "ProviderAuthError" or status in (401, 403):
         text = wording.LOGIN_REFUSED
     elif name == "APIError":
-        text = wording.provider_failed(detail)
+        return wording.provider_failure(detail, status, may_pass=bool(data.get("isRetryable")))
     elif re.search("model ?not ?found|no providers|no models", detail, re.IGNORECASE):
         text = wording.no_such_model(detail)
     else:

@@ -18,6 +18,7 @@ OURS = {"band_opencode": True}  # the metadata of our sessions and inputs
 DECLINED = "The user declined this tool call"
 
 _BOOKKEEPING = ("todowrite", "todoread")
+_MAY_PASS = re.compile(r"provider\.(transport|internal|timeout|quota|[\w-]+-limit)")
 _TOO_LONG = re.compile("context.(length|window|overflow)|too long", re.IGNORECASE)
 
 
@@ -138,7 +139,7 @@ def describe(error: Json) -> Problem:
     elif kind.startswith("provider.") and _TOO_LONG.search(detail):
         return Problem(wording.TOO_LONG)
     elif kind.startswith("provider."):
-        text = wording.provider_failed(detail)
+        return wording.provider_failure(detail, status, may_pass=bool(_MAY_PASS.fullmatch(kind)))
     else:
         text = wording.opencode_failed(detail)
     return Problem(text, str(status) if status else None)

@@ -78,7 +78,8 @@ class GiteaServer:
 
     async def __aexit__(self, *exc_info):
         await self._client.aclose()
-        self._process.kill()
+        with suppress(ProcessLookupError):
+            self._process.kill()
         await self._process.wait()
 
     def add_user(self, login):

@@ -1,0 +1,153 @@
+"""A provider's bad hour: other models, waiting, and what the operator sees of that and of other trouble."""
+
+import pytest
+
+from band_opencode.core import attention, jobs
+from band_opencode.core import effects as fx
+from band_opencode.core import events as ev
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.observations import Progress, Retry
+from band_opencode.core.model.problems import Problem, ProviderDown, UnknownChoice
+from band_opencode.core.model.schedules import ScheduledWork
+from band_opencode.core.turn import outages
+from tests.support.branches import Branches
+from tests.support.rules import GUEST, OWNER, Scene
+
+DOWN = ProviderDown("The model's provider failed: overloaded.", "503")
+
+
+def fail(scene, error=DOWN, model="a/first"):
+    for _ in range(2):  # the second follows the abort
+        if scene.state.turn:
+            scene.finish("", error=error, effective=Choices(model))
+
+
+def seconds_to_the_next_try(scene):
+    began_at = scene.now
+    while scene.state.turn is None:
+        scene.wait(1)
+    return round(scene.now - began_at)
+
+
+def kinds(scene):
+    return [each.kind for each in attention.needed_in(scene.room, scene.now)]
+
+
+def test_fallbacks_take_over_the_session_in_order_and_later_turns_go_back():
+    scene = Scene(fallback_models=("b/second", "c/third"))
+    message = scene.start_turn("do the work")
+    fail(scene)
+    second = scene.run_prompt()
+    fail(scene, model="b/second")
+    third = scene.run_prompt()
+    scene.finish(effective=Choices("c/third"))
+    assert [prompt.choices.model for prompt in (second, third)] == ["b/second", "c/third"]
+    assert ("Carry on" in third.text, "do the work" in third.text) == (True, False)
+    assert (scene.settlements(message), [entry.model for entry in scene.history]) == (["processed"], ["c/third"])
+    assert "That answer was by `c/third`." in scene.notes("thought")
+
+    scene.restart()
+    models = []
+    for _ in range(2):
+        scene.say("more")
+        models.append(scene.run_prompt().choices.model)
+        scene.finish(effective=Choices("a/first"))
+    assert models == ["a/first", None]
+    assert len({effect.session.id for effect in scene.effects if isinstance(effect, fx.Send)}) == 1
+
+
+def test_a_model_that_a_person_picked_is_not_replaced_and_picking_another_ends_the_wait():
+    scene = Scene(fallback_models=("b/second",))
+    scene.state.chosen["model"] = "a/first"
+    scene.start_turn()
+    fail(scene)
+    assert scene.state.turn is None
+    scene.say("/model c/third")
+    scene.take(jobs.Choose)
+    scene.tell(ev.JobDone(None))
+    assert scene.run_prompt().choices.model == "c/third"
+
+
+def test_it_waits_longer_each_time_across_restarts_tells_once_and_fails_after_hours():
+    scene, waits = Scene(), []
+    message, began_at = scene.start_turn(), scene.now
+    fail(scene)
+    while not scene.history:
+        scene.restart()
+        waits.append(seconds_to_the_next_try(scene))
+        scene.run_prompt()
+        fail(scene)
+    assert waits[:6] == [60, 120, 300, 600, 900, 900]
+    assert 5.5 * 3600 < scene.now - began_at <= outages.GIVE_UP_AFTER_S
+    assert (len(scene.said), scene.settlements(message)) == (1, ["failed"])
+    assert "give up" in scene.history[0].reason
+
+
+@pytest.mark.parametrize(("reset_s", "outcome"), [(5 * 3600, "held"), (24 * 3600, "failed")])
+def test_a_stated_reset_is_honoured_unless_it_is_too_far_off(reset_s, outcome):
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(retry=Retry(1, "quota", scene.now + reset_s))
+    assert scene.observe(Progress.INTERRUPTED).abort
+    assert scene.outcomes == [outcome]
+    if outcome == "held":
+        assert seconds_to_the_next_try(scene) == reset_s
+
+
+@pytest.mark.parametrize("error", [Problem("Refused login.", "401"), Problem("Invalid.", "400")])
+def test_a_bad_key_or_a_refused_history_fails_at_once(error):
+    scene = Scene(fallback_models=("b/second",))
+    scene.start_turn()
+    fail(scene, error)
+    assert scene.outcomes == ["failed"]
+
+
+@pytest.mark.parametrize(("fallbacks", "outcome"), [((), "failed"), (("b/second",), "held")])
+def test_no_credit_is_a_case_for_a_fallback_and_not_for_waiting(fallbacks, outcome):
+    scene = Scene(fallback_models=fallbacks)
+    scene.start_turn()
+    fail(scene, ProviderDown("No credit.", "402", waiting_helps=False))
+    assert scene.outcomes == [outcome]
+
+
+def test_a_fallback_that_does_not_exist_is_named_once_and_left_out():
+    scene = Scene(fallback_models=("b/misspelt",))
+    scene.start_turn()
+    fail(scene)
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    scene.tell(ev.CallFailed(scene.take(fx.Prepare).turn, UnknownChoice("model", "b/misspelt", ())))
+    for _ in range(2):
+        seconds_to_the_next_try(scene)
+        prompt = scene.run_prompt()
+        assert (prompt.choices.model, "Carry on" in prompt.text) == ("a/first", True)
+        fail(scene)
+    assert sum("cannot use `b/misspelt`" in text for text in scene.said) == 1
+
+
+@pytest.mark.parametrize("ending", ["/stop", "/new", ev.Control("interrupt")])
+def test_later_work_waits_behind_it_until_it_is_stopped(ending):
+    scene = Scene()
+    waiting = scene.start_turn()
+    fail(scene)
+    assert "overloaded" in scene.reply_to("me too", by=GUEST)
+    assert "Only an approver" in scene.reply_to("/stop", by=GUEST)
+    assert "next try is in 60 s" in scene.reply_to("/status")
+    assert kinds(scene) == ["waiting_request"] * 2
+    scene.say(ending, by=OWNER) if isinstance(ending, str) else scene.tell(ending)
+    assert "me too" in scene.run_prompt().text
+    assert (scene.settlements(waiting), scene.history[0].outcome) == (["processed"], "cancelled")
+
+
+def test_paused_and_overdue_schedules_and_failed_tasks_need_attention():
+    scene = Branches()
+    scene.tell(ev.SchedulesConfigured({"often": ScheduledWork("Go.", "*/10 * * * *", False, False)}))
+    assert kinds(scene) == []
+    scene.tell(ev.Control("stop"))
+    scene.wait(2 * attention.OVERDUE_AFTER_S)
+    assert kinds(scene) == ["overdue_schedule", "waiting_request"]
+    scene.tell(ev.Control("play"))
+    for _ in range(5):
+        reconcile = scene.work(until=fx.Reconcile)
+        scene.tell(ev.Observed(reconcile.turn, ev.Observation(Progress.ENDED, error=Problem("No."))))
+        scene.wait(600)
+    assert kinds(scene) == ["paused_schedule", "task_needs_a_person"]
