@@ -27,7 +27,7 @@ def build_parser() -> ArgumentParser:
     demo.add_argument("--model", metavar="PROVIDER/MODEL", help="use your own OpenCode set-up, not the scripted model")
     demo.add_argument("--runtime", choices=["serve", "acp"], default="serve", help="how OpenCode is run")
 
-    _add_init_flags(command("init", "write a config, by asking or from flags"))
+    _add_init_flags(command("init", "write a config, by asking or from flags, or add a nightly job to it"))
 
     doctor = command("doctor", "check the config, Band and OpenCode, and say how to fix what is wrong")
     _add_config(doctor)
@@ -116,6 +116,10 @@ def _add_init_flags(init: ArgumentParser) -> None:
     init.add_argument("--runtime", metavar="RUNTIME", help="serve (the default) or acp")
     init.add_argument("--rest-url", metavar="URL", help="Band's address, if it is not https://app.band.ai")
     init.add_argument("--opencode-url", metavar="URL", help="OpenCode's address, if it is not http://127.0.0.1:4096")
+    job = init.add_argument_group("a nightly job", "It is added to the config, which may exist already.")
+    job.add_argument("--nightly", metavar="PROMPT", help="do this at 02:00 in a sandbox, check it, and push it")
+    job.add_argument("--room", default="Nightly", help="its room's title or id (default: Nightly)")
+    job.add_argument("--check", metavar="COMMAND", help="what must pass before a push (default: the project's tests)")
 
 
 def _add_config(parser: ArgumentParser) -> None:

@@ -136,3 +136,21 @@ async def test_the_closing_advice_is_a_system_install_that_sudo_can_find(cli, ho
     monkeypatch.setattr(sys, "argv", ["/home/ana b/.local/bin/band-opencode"])
     out = (await cli("init", "--api-key", "a-band-key", "--no-check")).out
     assert out.endswith(f"sudo '/home/ana b/.local/bin/band-opencode' install --config {home / CONFIG}\n")
+
+
+async def test_a_nightly_job_is_added_once_and_only_if_all_of_it_is_right(cli, home, band, coder):
+    config = home / ".config/band-opencode/config.toml"
+    room = band.add_room(coder, title="Night shift")
+    await cli("init", "--api-key", coder.api_key, "--rest-url", band.rest_url)
+    before, job = config.read_text(), ("init", "--nightly", 'Say "hi".\nTwice.', "--room", "night SHIFT")
+    for arguments, words in (
+        (job[:3], "no room"),
+        (job, "--check"),
+        (("init", "--nightly", "", *job[3:], "--check", "x"), "prompt"),
+    ):
+        assert (words in (await cli(*arguments)).err, config.read_text()) == (True, before)
+    assert (await cli(*job, "--check", "./check")).code == 0
+    assert "by hand" in (await cli(*job)).err
+    agent = load_settings(config).agents["coder"]
+    assert (agent.schedules["nightly"].prompt, agent.policy_for(room.id).check_command) == (job[2], "./check")
+    assert (agent.policy.is_unattended, agent.policy_for(room.id).is_confined) == (False, True)

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 
 import psutil
+import pytest
 
 from band_opencode.cli import main
 from band_opencode.standins.model import Call, Say
@@ -13,6 +14,7 @@ from tests.support.forges.site import AGENT, OUTSIDER, WRITER, eventually
 from tests.support.world import bash, git
 
 
+@pytest.mark.timeout(400)
 async def test_from_a_labelled_issue_to_the_merge(world, gitea_site, capsys):
     site, world.patience_s = gitea_site, 120
     keys = connect(world, site)

@@ -1,7 +1,6 @@
-"""`init`: write a first config."""
+"""`init`: write a first config, or add a nightly job to it."""
 
 import asyncio
-import json
 import os
 import shlex
 import sys
@@ -12,8 +11,10 @@ from getpass import getpass
 from pathlib import Path
 from typing import Any
 
-from band_opencode.cli.check_command import suggest_check_command
 from band_opencode.cli.identity import identify
+from band_opencode.cli.init import nightly
+from band_opencode.cli.init.check_command import suggest_check_command
+from band_opencode.cli.init.toml_text import as_key, as_value
 from band_opencode.cli.sudo import with_sudo
 from band_opencode.confine import bubblewrap
 from band_opencode.confine.bubblewrap import CannotConfine
@@ -50,8 +51,20 @@ _DEFAULT_KEYS = {
 
 def run(args: Namespace) -> int:
     target = _absolute(args.config or os.environ.get("BAND_OPENCODE_CONFIG") or files.user_config(os.environ))
-    if os.path.lexists(target):
+    if not os.path.lexists(target):
+        _write_a_first_config(args, target)
+    elif args.nightly is None:
         raise SetupError(f"{target} exists already, and is left as it is. Edit it, or pass another --config FILE.")
+    if args.nightly is not None and (policy := nightly.add(args, target)).is_confined:
+        _try_the_sandbox(Path(policy.directory))
+
+    flag = "" if target == files.user_config(os.environ) else f" --config {shlex.quote(str(target))}"
+    print(f"Next:\n\n  band-opencode doctor --serve{flag}\n  band-opencode run --serve{flag}\n")
+    print(f"To keep it running, as a service under accounts of its own:\n\n  {with_sudo(['install'], target)}")
+    return 0
+
+
+def _write_a_first_config(args: Namespace, target: Path) -> None:
     agents = _agents(args)
     choices = _choices(args, agents)
     directory = args.directory or os.environ.get("OPENCODE_DIRECTORY") or _ask("Folder to work in", str(Path.cwd()))
@@ -67,12 +80,7 @@ def run(args: Namespace) -> int:
     if any(agent.policy.is_confined for agent in settings.agents.values()):
         _try_the_sandbox(_absolute(directory))
     _write(target, _render(choices, examples, agents))
-
-    flag = "" if target == files.user_config(os.environ) else f" --config {shlex.quote(str(target))}"
-    print(f"Wrote {target}. Next:\n")
-    print(f"  band-opencode doctor --serve{flag}\n  band-opencode run --serve{flag}\n")
-    print(f"To keep it running, as a service under accounts of its own:\n\n  {with_sudo(['install'], target)}")
-    return 0
+    print(f"Wrote {target}.")
 
 
 def _agents(args: Namespace) -> Agents:
@@ -171,20 +179,14 @@ def _render(choices: Mapping[str, Any], examples: Mapping[str, Any], agents: Age
         lines += ["", f"[{heading}]"]
         for key, (example, purpose) in keys.items():
             if value := choices.get(key) or examples.get(key) or example:
-                line = f"{'' if choices.get(key) else '# '}{key} = {_toml(value)}"
+                line = f"{'' if choices.get(key) else '# '}{key} = {as_value(value)}"
                 lines.append(f"{line:<44} # {purpose}" if purpose else line)
     shown = _BAND_KEYS | _OPENCODE_KEYS | _DEFAULT_KEYS
-    lines += [f"{key} = {_toml(value)}" for key, value in choices.items() if key not in shown]
+    lines += [f"{key} = {as_value(value)}" for key, value in choices.items() if key not in shown]
     lines += ["", "# An agent's table may also hold any key of [defaults]."]
     for name, own in agents.items():
-        heading = name if name.isascii() and name.replace("-", "_").isidentifier() else _toml(name)
-        lines += [f"[agents.{heading}]", *(f"{key} = {_toml(value)}" for key, value in own.items()), ""]
+        lines += [f"[agents.{as_key(name)}]", *(f"{key} = {as_value(value)}" for key, value in own.items()), ""]
     return "\n".join(lines)
-
-
-def _toml(value: object) -> str:
-    """JSON's strings, numbers and lists are TOML's too, but for one control character."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
 def _write(target: Path, text: str) -> None:
