@@ -20,7 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
-        return int(import_module(f"{__name__}.{args.command}").run(args))
+        return int(import_module(f"{__name__}.{args.module or args.command}").run(args))
     except NeedsRoot as error:
         from band_opencode.cli.sudo import with_sudo  # it loads the settings, which `--help` must not wait for
 

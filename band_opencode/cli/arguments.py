@@ -13,6 +13,7 @@ def build_parser() -> ArgumentParser:
         epilog="New here? Try `demo`. With a Band key: `init`, `doctor`, then `run --serve` or `install`.",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.set_defaults(module=None)  # if it is not named after the command
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def command(name: str, summary: str) -> ArgumentParser:
@@ -56,6 +57,19 @@ def build_parser() -> ArgumentParser:
     worktrees.add_argument(
         "action", nargs="?", choices=["prune"], help="remove them, unless they hold work that is nowhere else"
     )
+
+    backup = command("backup", "save the agents' state, conversations and unpushed work, even while they run")
+    _add_config(backup)
+    backup.add_argument("--agent", metavar="NAME", help="only this agent")
+    backup.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    backup.add_argument("file", type=Path, metavar="FILE", help="the archive to write, a .tar.gz")
+    backup.set_defaults(module="backup.saving")
+
+    restore = command("restore", "bring back what `backup` saved, here or on another host")
+    _add_config(restore)
+    restore.add_argument("--force", action="store_true", help="replace what is here, and skip what cannot be restored")
+    restore.add_argument("file", type=Path, metavar="FILE", help="an archive that `backup` wrote")
+    restore.set_defaults(module="backup.restoring")
 
     reload = command("reload", "have the running daemon apply its changed config")
     _add_config(reload)

@@ -1,0 +1,1 @@
+"""`backup` is in `saving`, and `restore` in `restoring`."""

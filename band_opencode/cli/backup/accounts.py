@@ -1,0 +1,112 @@
+"""Whose files a backup comes from or goes to. Root acts as that account, so a model's link gains it nothing."""
+
+import os
+import pwd
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from band_opencode.cli import install
+from band_opencode.cli.install import host, units
+from band_opencode.core.errors import FatalError, NeedsRoot
+from band_opencode.core.policy import Policy
+from band_opencode.opencode.protocol import server_name
+from band_opencode.settings import files
+from band_opencode.settings.config import AgentConfig, Config
+
+
+@dataclass(frozen=True)
+class User:
+    uid: int
+    gid: int
+    groups: list[int]
+    environment: dict[str, str]
+
+    @classmethod
+    def of(cls, entry: pwd.struct_passwd | None) -> "User":
+        """Ourselves, if there is no entry."""
+        if entry is None or entry.pw_uid == os.geteuid():
+            return cls(os.geteuid(), os.getegid(), os.getgroups(), dict(os.environ))
+        if os.geteuid() != 0:
+            raise NeedsRoot(f"The state folder belongs to {entry.pw_name}.")
+        return cls(entry.pw_uid, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid), {"HOME": entry.pw_dir})
+
+    @property
+    def data(self) -> Path:
+        return Path(self.environment.get("XDG_DATA_HOME") or files.home(self.environment) / ".local/share").resolve()
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        if self.uid == os.geteuid():
+            yield
+            return
+        gid, groups = os.getegid(), os.getgroups()
+        try:
+            os.setgroups(self.groups)
+            os.setegid(self.gid)
+            os.seteuid(self.uid)
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(gid)
+            os.setgroups(groups)
+
+
+@dataclass(frozen=True)
+class Site:
+    state_dir: Path
+    bridge: User  # root stands in for a dynamic user, in whose folder no model can write
+    server: User
+
+    @classmethod
+    def find(cls, config: Config) -> "Site":
+        """For root, that is the system service if there is one."""
+        if os.geteuid() == 0 and has_a_service():
+            bridge = User.of(_account_of(units.BRIDGE))
+            return cls(files.SYSTEM_STATE, bridge, User.of(_account_of(units.SERVER)))
+        state_dir, entry = config.state_dir or files.default_state_dir(os.environ), None
+        owner = next(folder for folder in (state_dir, *state_dir.parents) if os.access(folder, os.F_OK)).stat().st_uid
+        if owner not in (0, os.geteuid()):
+            entry = next((each for each in pwd.getpwall() if each.pw_uid == owner), None)
+        return cls(state_dir, User.of(entry), User.of(entry))
+
+    def user_for(self, policy: Policy) -> User:
+        return self.server if policy.runs_on == "serve" else self.bridge
+
+    def databases(self, agent: AgentConfig, agent_id: str, room_id: str) -> dict[str, tuple[User, Path]]:
+        """OpenCode's two that may have a room's sessions. The one that it uses now is first."""
+        policy = policy_for(agent, room_id)
+        name = f"{server_name(agent.table.mcp_server_name, agent_id)}-{sha256(room_id.encode()).hexdigest()[:16]}"
+        user = self.server if policy.runtime == "serve" else self.bridge
+        shared = (user.data / "opencode").resolve() / user.environment.get("OPENCODE_DB", "opencode.db")
+        confined = (self.state_dir / "confined").resolve() / name / "data/opencode/opencode.db"
+        found = [("confined", (self.bridge, confined)), ("shared", (user, shared))]
+        return dict(found if policy.is_confined else reversed(found))
+
+
+def has_a_service() -> bool:
+    return (install.SYSTEM_UNITS / units.BRIDGE).exists()
+
+
+def policy_for(agent: AgentConfig, room_id: str) -> Policy:
+    return agent.rooms.get(room_id.lower(), agent.policy)
+
+
+def directories(policy: Policy) -> dict[str, str]:
+    """By the name of the project, which is empty for the room's own."""
+    return {"": policy.directory, **policy.projects}
+
+
+def _account_of(unit: str) -> pwd.struct_passwd | None:
+    """None for a dynamic user, or if there is no such unit."""
+    paths = [install.SYSTEM_UNITS / unit, *sorted(install.SYSTEM_UNITS.glob(f"{unit}.d/*.conf"))]
+    text = "\n".join(path.read_text() for path in paths if path.exists())
+    settings = dict(re.findall(r"^(User|DynamicUser)=(\S+)", text, re.MULTILINE))
+    if settings.get("DynamicUser") == "yes" or "User" not in settings:
+        return None
+    if (entry := host.account(settings["User"])) is None:
+        raise FatalError(f"There is no account {settings['User']}. Run the commands that `install` prints.")
+    return entry

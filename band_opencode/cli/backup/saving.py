@@ -1,0 +1,146 @@
+"""`backup`: the state first, and then the sessions and work that it names, which can only have grown since."""
+
+import os
+import re
+import shutil
+import sqlite3
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from subprocess import SubprocessError
+from tempfile import TemporaryDirectory
+
+from band_opencode.cli.backup import archive, bundling, databases, rooms
+from band_opencode.cli.backup.accounts import Site, directories, has_a_service, policy_for
+from band_opencode.cli.backup.archive import Manifest, SavedRoom
+from band_opencode.cli.backup.repository import Repository
+from band_opencode.cli.terminal import cell
+from band_opencode.confine.server_files import account_of, keys_in_files
+from band_opencode.confine.view import Host
+from band_opencode.core.errors import FatalError, NeedsRoot
+from band_opencode.core.output.text import counted
+from band_opencode.core.secrets import Secrets
+from band_opencode.core.state import RoomState
+from band_opencode.settings import files, load_settings
+from band_opencode.settings.config import AgentConfig, Config, load_config
+from band_opencode.store.journal import Journal
+
+INCOMPLETE = 4  # the exit code
+FAILURES = (FatalError, OSError, sqlite3.Error, SubprocessError)
+
+
+def run(args: Namespace) -> int:
+    path, config = args.file.absolute(), load_config(args.config, os.environ)
+    if os.path.lexists(path) and not (args.force and path.is_file()):
+        raise FatalError(f"{path} exists. Choose another name, or replace a file with --force.")
+    site = Site.find(config)
+    names = [file.stem for file in sorted(site.state_dir.glob("*.sqlite3")) if args.agent in (None, file.stem)]
+    if not names and has_a_service() and os.geteuid() != 0:
+        raise NeedsRoot("The system service's state belongs to another user.")
+    if not config.agents.keys() & names:
+        raise FatalError(f"No such agent has run on {site.state_dir}. If yours has another config, use --config.")
+    try:
+        with TemporaryDirectory(prefix=".band-opencode-", dir=path.parent) as folder:
+            backup = Backup(config, site, Path(folder))
+            for name in names:
+                backup.add_agent(name)
+            archive.write(path, Path(folder), backup.manifest)
+    except (OSError, sqlite3.Error) as error:
+        raise FatalError(f"No backup was written to {path}: {error}.") from None
+    print(f"Saved {summary(backup.manifest)} from {site.state_dir} in {path}.")
+    print("It has no config, keys, logins or ignored files, and nothing from the agents' own directories.")
+    return report("Not saved", backup.manifest.missed)
+
+
+def summary(manifest: Manifest) -> str:
+    saved = [room for each in manifest.agents.values() for room in each.values()]
+    work = counted(sum(len(room.work) for room in saved), "task")
+    return f"{counted(len(manifest.agents), 'agent')}, {counted(len(saved), 'room')} and the work of {work}"
+
+
+def report(label: str, missed: list[str]) -> int:
+    for line in missed:
+        print(f"{label}: {cell(line)}", file=sys.stderr)
+    return INCOMPLETE if missed else 0
+
+
+@contextmanager
+def noting(missed: list[str], what: str) -> Iterator[None]:
+    """One part's failure does not cost the rest."""
+    try:
+        yield
+    except FAILURES as error:
+        missed.append(f"{what}: {error}")
+
+
+class Backup:
+    def __init__(self, config: Config, site: Site, folder: Path) -> None:
+        self._config, self._site, self._folder = config, site, folder
+        self.manifest = Manifest(made_at=time.time())
+        self._missed = self.manifest.missed
+        # Masking a password such as "opencode" would break paths and records.
+        self._secrets = Secrets(value for value in self._known_secrets() if not re.fullmatch("[a-z]{,12}", value))
+
+    def _known_secrets(self) -> list[str]:
+        """A model may have printed one, or written it in a file."""
+        values = [value for name, value in os.environ.items() if re.search("_(API_KEY|TOKEN|PASSWORD)$", name)]
+        with noting(self._missed, "the search for your keys in conversations and files, which may hold one"):
+            values += load_settings(self._config.path).secret_values()
+        for user in (self._site.bridge, self._site.server):
+            host = Host(user.environment, files.home(user.environment), ())
+            with user.acting():
+                values += [*account_of(host).secrets(), *keys_in_files(host)]
+        return values
+
+    def add_agent(self, name: str) -> None:
+        if (agent := self._config.agents.get(name)) is None:
+            self._missed.append(f"agent {name}, which is not in the config")
+            return
+        saved = self._folder / f"{name}.sqlite3"
+        with databases.reading(self._site.state_dir / saved.name, self._site.bridge) as source:
+            databases.save_state(source, saved, self._secrets)
+        # Opening it upgrades it, and the saved one should still suit the release that wrote it.
+        shutil.copy(saved, upgraded := archive.new_file(self._folder, "read"))
+        with closing(Journal(upgraded)) as journal:
+            agent_id, states = journal.fact("agent_id") or "", rooms.load(journal, saved)
+        self.manifest.agents[name] = {}
+        for room_id, state in states.items():
+            places = directories(policy_for(agent, room_id))
+            room = SavedRoom(directories={key: (path, os.path.realpath(path)) for key, path in places.items()})
+            self.manifest.agents[name][room_id] = room
+            label = f"{name} in {state.title or room_id}"
+            self._add_sessions(agent, agent_id, room_id, state, room, label)
+            self._add_work(agent, room_id, state, room, label)
+
+    def _add_sessions(
+        self, agent: AgentConfig, agent_id: str, room_id: str, state: RoomState, room: SavedRoom, label: str
+    ) -> None:
+        wanted = {each.id for task in state.tasks for each in (task.session, *task.earlier_sessions) if each}
+        places = self._site.databases(agent, agent_id, room_id)
+        for kind, (user, path) in places.items():
+            with noting(self._missed, f"{label}: {path}"):
+                if not (wanted and path.exists()):
+                    continue
+                if kind == "confined" and path.resolve() != path:
+                    raise FatalError("it is behind a link")
+                saved = archive.new_file(self._folder, "db")
+                with databases.reading(path, user) as source:
+                    if found := databases.save_sessions(source, saved, wanted, self._secrets):
+                        room.sessions[kind], wanted = saved.name, wanted - found
+        if wanted:
+            _, path = next(iter(places.values()))
+            self._missed.append(f"{label}: conversations that are not in {path}: {', '.join(sorted(wanted))}")
+
+    def _add_work(self, agent: AgentConfig, room_id: str, state: RoomState, room: SavedRoom, label: str) -> None:
+        policy = policy_for(agent, room_id)
+        for task in state.tasks:
+            if (worktree := task.worktree) and worktree.folder in rooms.MAY_HAVE_WORK:
+                repository = Repository(self._site.user_for(policy), worktree.project or policy.directory)
+                what, missed = f"{label}, branch {worktree.branch}", list[str]()
+                with noting(self._missed, what):
+                    work = bundling.save(repository, worktree, self._folder, self._secrets, missed.append)
+                    room.work[task.number] = work
+                self._missed += [f"{what}: {each}" for each in missed]
