@@ -5,6 +5,7 @@ The tests of one runtime share a room and its session, because a second session 
 
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -289,6 +290,19 @@ async def test_undo_redo_and_compact_change_what_the_model_is_sent(room):
 
     usage = await perform(jobs.Compact(room.session, "scripted/basic"))
     assert (usage.input_tokens, usage.output_tokens, await remembers("Scripted summary")) == (100, 10, True)
+
+
+async def test_a_prompt_after_a_compaction_that_failed_reaches_the_model_whole_and_once(room, monkeypatch):
+    await room.run(Say("Before."))
+    with monkeypatch.context() as patch:
+        patch.setattr(room.model, "_choose", AsyncMock(return_value=Fail(400, "No summary today")))
+        for _ in range(2):
+            with pytest.raises(Problem, match="No summary today"):
+                await room.runtime.perform(jobs.Compact(room.session, "scripted/basic"))
+    await room.start(Say("Whole."), text="every word of this")
+    seen = await room.sees(lambda seen: seen.progress not in (Progress.LOST, Progress.BUSY) and seen.activity)
+    said = conversation(room.model.requests[-1])
+    assert (seen.text, said.count("every word of this"), "Before." in said) == ("Whole.", 1, True)
 
 
 async def test_a_job_of_an_unknown_kind_is_unsupported(room):

@@ -48,6 +48,10 @@ def directory_of(context):
     return (context.worktree() or context.policy).directory
 
 
+def refusal(answer):
+    return describe({"name": "APIError", "data": {"statusCode": answer.status, "message": answer.message}})
+
+
 class ToolFailed(Exception):
     """Its text is the tool's result."""
 
@@ -110,6 +114,13 @@ class FakeSession:
             after_id = session.followed_prompt_id
             if prompt.id > after_id and (after_id or self.runs[prompt.id] is self.running):
                 asyncio.get_running_loop().call_soon(self.context.notify, prompt)
+
+    async def compact(self, model):
+        asking = {"model": model, "messages": [{"role": "system", "content": "You are a context summarization agent"}]}
+        answer = await self.opencode.model._choose(ModelRequest.parse(asking, self.id))
+        if isinstance(answer, Fail):
+            raise refusal(answer)
+        self.messages = [{"role": "assistant", "content": answer.text}]
 
     @property
     def running(self):
@@ -191,7 +202,7 @@ class FakeRuntime:
             case jobs.Redo():
                 stored.messages, stored.undone = stored.messages + stored.undone, []
             case jobs.Compact():
-                stored.messages = [{"role": "assistant", "content": "Scripted summary"}]
+                await stored.compact(job.model)
                 return self._opencode.usage(job.model)
             case _:
                 raise Unsupported
@@ -255,8 +266,7 @@ class Run:
             answer = await self._call_model()
             self._quiet_since = None
             if isinstance(answer, Fail):
-                error = {"name": "APIError", "data": {"statusCode": answer.status, "message": answer.message}}
-                return self._update(progress=Progress.ENDED, error=describe(error))
+                return self._update(progress=Progress.ENDED, error=refusal(answer))
             self._session.messages.append({"role": "assistant", "content": getattr(answer, "text", None)})
             usage = self._opencode.usage(self.seen.effective.model)
             if isinstance(answer, Say):

@@ -135,6 +135,13 @@ async def delete_undone(instance: Instance, session: Json) -> None:
         await note_undone(instance, session, [])
 
 
+async def delete_unfinished_compactions(instance: Instance, session_id: str) -> None:
+    """OpenCode would take one up at the next prompt, summarise that prompt with the rest, and never answer it."""
+    for message in reversed(await messages.after_the_last_finished_step(instance, session_id)):
+        if transcript.is_part_of_a_compaction(message):
+            await instance.call("DELETE", route("session", session_id, "message", message["info"]["id"]))
+
+
 async def compact(instance: Instance, session_id: str, model: str) -> Usage:
     await instance.post(route("session", session_id, "summarize"), prompts.model_reference(model), COMPACT_TIMEOUT_S)
     newest = await instance.get(route("session", session_id, "message"), limit="1")

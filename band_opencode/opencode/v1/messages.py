@@ -27,7 +27,14 @@ async def back_to(instance: Instance, session_id: str, message_id: str) -> list[
     """All from that message on, or if it is not stored, from the one before its place."""
     path = route("session", session_id, "message")
     page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
-    return await _back_to(instance, path, page, cursor, lambda other_id: other_id <= message_id)
+    return await _back_to(instance, path, page, cursor, lambda info: info["id"] <= message_id)
+
+
+async def after_the_last_finished_step(instance: Instance, session_id: str) -> list[Json]:
+    path = route("session", session_id, "message")
+    page, cursor = await abridged.get(instance, path, limit="1")
+    read = await _back_to(instance, path, page, cursor, lambda info: bool(info.get("finish")))
+    return [message for message in read if not message["info"].get("finish")]
 
 
 async def since(instance: Instance, session_id: str, message_id: str) -> list[Json]:
@@ -41,7 +48,7 @@ async def since(instance: Instance, session_id: str, message_id: str) -> list[Js
             return []
         # It is older than that page, or it was stored just after the page was read.
         page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
-    read = await _back_to(instance, path, page, cursor, lambda other_id: other_id == message_id)
+    read = await _back_to(instance, path, page, cursor, lambda info: info["id"] == message_id)
     return read if read and read[0]["info"]["id"] == message_id else []  # never other turns' messages in its place
 
 
@@ -56,7 +63,7 @@ async def of_subagents(instance: Instance, messages: list[Json], prompt_id: str)
             page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
         except SessionGone:
             continue
-        read = await _back_to(instance, path, page, cursor, lambda other_id: other_id < prompt_id)
+        read = await _back_to(instance, path, page, cursor, lambda info: info["id"] < prompt_id)
         theirs = [message for message in read if message["info"]["id"] > prompt_id]
         found += theirs
         waiting |= transcript.subagent_sessions(theirs) - seen
@@ -64,13 +71,13 @@ async def of_subagents(instance: Instance, messages: list[Json], prompt_id: str)
 
 
 async def _back_to(
-    instance: Instance, path: str, page: list[Json], cursor: str | None, is_start: Callable[[str], bool]
+    instance: Instance, path: str, page: list[Json], cursor: str | None, is_start: Callable[[Json], bool]
 ) -> list[Json]:
     newest_first = []
     while True:
         for message in reversed(page):
             newest_first.append(message)
-            if is_start(message["info"]["id"]):
+            if is_start(message["info"]):
                 return newest_first[::-1]
         if not cursor:
             return newest_first[::-1]

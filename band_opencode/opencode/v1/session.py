@@ -49,6 +49,7 @@ class Session1(OpenSession):
             raise SessionBusy("The session is busy.")
         await self._tree.reject_leftovers()
         await history.delete_undone(self._instance, record)
+        await history.delete_unfinished_compactions(self._instance, self.session.id)
         rules = (await settings_for(self._project, self.context, choices.mode))["permission"]
         await permissions.enforce(self._instance, record, rules)
 

@@ -123,6 +123,10 @@ def has_begun(run: Sequence[Json]) -> bool:
     return any(map(_is_assistant, run))
 
 
+def is_part_of_a_compaction(message: Json) -> bool:
+    return message["info"].get("summary") is True or any(part["type"] == "compaction" for part in message["parts"])
+
+
 def _by_run(messages: list[Json]) -> list[list[Json]]:
     """Split the messages at each prompt that did not join the run before it, and is not compaction's own."""
     runs = [messages[:1]]
