@@ -71,6 +71,23 @@ def test_it_is_never_continued_by_us():
     assert (scene.outcomes, scene.in_flight) == (["cancelled"], [])
 
 
+def test_an_abort_in_opencode_stops_our_turn_tells_the_requester_and_leaves_the_session_alone():
+    scene = Scene()
+    message = scene.start_turn(by=GUEST)
+    scene.confirm(Progress.INTERRUPTED, was_aborted=True)
+    assert (scene.outcomes, scene.in_flight, scene.settlements(message)) == (["cancelled"], [], ["processed"])
+    assert ["from inside OpenCode" in text for text in scene.said_to(GUEST)] == [True]
+
+
+def test_what_seems_an_abort_for_a_moment_while_opencode_reloads_is_carried_on():
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(Progress.INTERRUPTED, was_aborted=True)
+    scene.wait(2)
+    scene.observe(Progress.INTERRUPTED)
+    assert "interrupted by a restart" in scene.run_prompt().text
+
+
 def test_a_request_that_found_the_session_busy_waits_behind_it_and_then_runs():
     scene = Scene()
     scene.start_turn()

@@ -165,6 +165,37 @@ async def test_a_reload_cuts_a_turn_once_and_a_second_one_fails_it(world):
     assert ["cut off twice" in text for text in chat.texts("error")] == [True]
 
 
+@pytest.mark.both_versions
+async def test_an_abort_in_opencode_stops_the_turn_even_unseen_and_a_shutdown_does_not(world):
+    chat = await world.start()
+
+    async def abort():
+        route = "/api/session/{}/interrupt" if world.is_on_version_2 else "/session/{}/abort"
+        await world.api("POST", route.format(chat.session_ids()[0]))
+
+    async def shut_down():
+        if world.is_on_version_2:
+            await world.opencode.stop()
+            await world.opencode.start()
+        else:
+            await world.api("POST", "/instance/dispose")  # which stores just what an abort does
+
+    outcomes = []
+    for cut, is_unseen in ((abort, False), (abort, True), (shut_down, True)):
+        row = chat.say("go", gate := Gate(Say("Carried on.")))
+        await world.until(lambda: gate.reached and chat.session_ids())
+        if is_unseen:
+            await world.daemon.kill()
+        await cut()
+        gate.open()
+        if is_unseen:
+            await world.start_again()
+        outcomes.append(await chat.ended(row))
+        await chat.settled(row)
+    assert outcomes == ["cancelled", "cancelled", "replied"]
+    assert [count(chat, words) for words in ("from inside OpenCode", "was cut off", "Carried on.")] == [2, 1, 1]
+
+
 async def test_the_ending_of_a_failed_turn_does_not_end_the_next_by_coming_late_and_twice(world):
     chat = await world.start(proxy=True)
     endings, gate = [], Gate(Say("second"))

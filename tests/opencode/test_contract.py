@@ -212,7 +212,12 @@ async def test_an_abort_interrupts_leaves_no_ask_and_the_next_prompt_runs(room):
     await room.start(bash("touch aborted"), Say("Never."))
     await room.asks()
     await room.runtime.abort(room.session)
-    assert (await room.reaches(Progress.INTERRUPTED)).asks == ()
+    seen = await room.sees(lambda seen: seen.was_aborted)
+    assert (seen.progress, seen.asks) == (Progress.INTERRUPTED, ())
+    await room.start(Fail(429, "slow down", retry_after=60))  # OpenCode 1 stores no error for an abort in this wait
+    await room.sees(lambda seen: seen.retry)
+    await room.runtime.abort(room.session)
+    await room.sees(lambda seen: seen.was_aborted)
     assert (await room.run(Say("Next."))).text == "Next."
     assert not (room.project / "aborted").exists()
 

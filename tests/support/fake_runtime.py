@@ -172,7 +172,7 @@ class FakeRuntime:
 
     async def abort(self, session):
         if run := (await self._find(session)).running:
-            await run.stop()
+            await run.stop(was_aborted=True)
 
     def release(self):
         pass
@@ -251,12 +251,12 @@ class Run:
             for other in [ask for ask in self._asks if isinstance(ask, Permission)]:
                 self._asks.pop(other).set_result(PermissionAnswer(other.id, "reject"))
 
-    async def stop(self):
+    async def stop(self, was_aborted=False):
         self._asks.clear()
         self._task.cancel()
         await asyncio.wait([self._task])
         if self.seen.progress is Progress.BUSY:
-            self._update(progress=Progress.INTERRUPTED, retry=None)
+            self._update(progress=Progress.INTERRUPTED, was_aborted=was_aborted, retry=None)
 
     async def _play(self):
         before_bookkeeping = []

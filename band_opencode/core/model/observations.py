@@ -85,6 +85,7 @@ class Observation:
     context_limit: int | None = None
     joined_prompt_ids: tuple[str, ...] = ()  # later prompts that the model has been given as part of this one's run
     next_prompt_id: str | None = None  # for `steer`, if the runtime can and the run has begun
+    was_aborted: bool = False  # INTERRUPTED on someone's word, and not by OpenCode's end or reload
     is_truncated: bool = False  # the text stops at the model's output limit
     quiet_s: float = 0.0  # since the model last made progress; 0 while a tool runs or an ask is open
     is_watched: bool = False  # the runtime sends a `Hint` within 10 s of a change in the asks, events or no events

@@ -4,6 +4,7 @@ from band_opencode.core import policy_changes
 from band_opencode.core.asks import approvals
 from band_opencode.core.model.observations import Observation, Progress
 from band_opencode.core.model.problems import Problem
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
@@ -42,8 +43,11 @@ def observed(room: Room, turn: Turn, seen: Observation) -> None:
             _fail_if_stalled(room, turn, seen.quiet_s)
         case Progress.LOST | Progress.INTERRUPTED | Progress.DECLINED if turn.request.is_foreign:
             room.notify("The work that started from inside OpenCode has ended without an answer.", None)
-            lifecycle.decide(room, turn, Outcome.CANCELLED)
-            lifecycle.stopped(turn)
+            _ended_in_opencode(room, turn)
+        case Progress.INTERRUPTED if seen.was_aborted:
+            text = f"Someone stopped {notices.named(room, turn.request)} from inside OpenCode, so I have left it there."
+            room.notify(text, turn.request.requester)
+            _ended_in_opencode(room, turn)
         case Progress.LOST if turn.has_acted and len(turn.prompts) == 1:
             lifecycle.fail(room, turn, Problem(RECORD_LOST))
         case Progress.LOST:
@@ -120,6 +124,12 @@ def _fail_if_stalled(room: Room, turn: Turn, quiet_s: float) -> None:
         f"The model made no progress for {duration(limit)} (`stall_timeout_s`). Try again, or choose another `/model`."
     )
     lifecycle.fail(room, turn, Problem(text, "timeout"))
+
+
+def _ended_in_opencode(room: Room, turn: Turn) -> None:
+    """An abort of ours would hit whatever the person there has started since."""
+    lifecycle.decide(room, turn, Outcome.CANCELLED)
+    lifecycle.stopped(turn)
 
 
 def _continue_or_fail(room: Room, turn: Turn) -> None:

@@ -112,6 +112,8 @@ class PromptWatcher1:
         observation, stored, is_overtaken = await self._read_with_status()
         if observation.progress is Progress.LOST:
             observation = replace(observation, error=None if is_overtaken else self._error)
+        elif observation.progress is Progress.INTERRUPTED:
+            observation = replace(observation, was_aborted=await self._was_aborted(stored))
         elif observation.error:
             await self._clean_up_after_failure(is_overtaken)
         if any(message["info"]["id"] == self._later_step_id for message in stored):
@@ -161,6 +163,15 @@ class PromptWatcher1:
         with suppress(Problem):  # the turn can still end well without them
             await self._project.keep_tools(self._context.tools)
         return Observation(Progress.BUSY, asks=await self.tree.pending(), retry=retry)
+
+    async def _was_aborted(self, stored: list[Json]) -> bool:
+        """A kill leaves the last step open. A reload closes it just as an abort does, but loads the directory anew."""
+        step = transcript.last_step(stored)
+        has_other_cause = not step.get("error") and (self._error or step.get("summary"))
+        if has_other_cause or not step["time"].get("completed"):
+            return False
+        loaded_at = (await self._instance.get("/project/current"))["time"]["updated"]
+        return bool(loaded_at < step["time"]["created"])
 
     async def _clean_up_after_failure(self, is_overtaken: bool) -> None:
         if not is_overtaken:  # until the failed run has wound down, a new prompt is lost

@@ -123,6 +123,11 @@ def has_begun(run: Sequence[Json]) -> bool:
     return any(map(_is_assistant, run))
 
 
+def last_step(run: Sequence[Json]) -> Json:
+    """Its `info`. The run must have begun."""
+    return dict(next(filter(_is_assistant, reversed(run)))["info"])
+
+
 def is_part_of_a_compaction(message: Json) -> bool:
     return message["info"].get("summary") is True or any(part["type"] == "compaction" for part in message["parts"])
 

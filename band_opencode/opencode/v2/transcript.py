@@ -125,7 +125,9 @@ def conclude(run: Sequence[Json]) -> Observation:
         texts = (_text(made[number]) or _text_before_bookkeeping(made[:number]) for number in finals)
         return Observation(Progress.ENDED, "\n\n".join(filter(None, texts)), is_truncated=last["finish"] == "length")
     errors = [call["state"].get("error", {}).get("message") for call in tool_calls(last)] if last else []
-    return Observation(Progress.DECLINED if DECLINED in errors else Progress.INTERRUPTED)
+    if DECLINED in errors:
+        return Observation(Progress.DECLINED)
+    return Observation(Progress.INTERRUPTED, was_aborted=idle.get("outcome") == "interrupted")  # a shutdown leaves none
 
 
 def describe(error: Json) -> Problem:
