@@ -44,10 +44,14 @@ class RuntimeSlot:
             agent_name = services.agent.identity.person.name
             title = f"{room.policy.session_title_prefix}: {agent_name} / {room.state.title or room.id}"
             self._runtime = services.runtime(
-                RoomContext(room.id, title, policy, services.tools, self._tell, lambda: room.worktree)
+                RoomContext(room.id, title, policy, services.tools, self._tell, lambda: room.worktree, self._idle_since)
             )
             self._opened_with = policy
         return self._runtime
+
+    def _idle_since(self) -> float:
+        last_turn = self._room.state.last_turn
+        return last_turn.ended_at if last_turn else 0
 
     def _policy(self) -> Policy:
         """A prompt that may be running stays with its OpenCode, across a restart too. Another would run it again."""

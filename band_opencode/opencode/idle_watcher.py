@@ -1,6 +1,7 @@
 """Listens to a session while its room has no turn, for work that something else starts there."""
 
 import asyncio
+import math
 
 import structlog
 
@@ -28,21 +29,23 @@ class IdleWatcher:
         if self._reading:
             self._reading.cancel()
 
-    def read(self, only_if_busy: bool = False) -> None:
+    def read(self, only_if_changed: bool = False) -> None:
         """While the stream is down this waits for its return, which comes as a gap."""
-        self._has_news |= not only_if_busy
+        self._has_news |= not only_if_changed
         if self._server.stream.state == "up" and (self._reading is None or self._reading.done()):
             self._reading = self._server.tasks.spawn(self._read(), room=self._opened.context.room_id)
 
     def _on_event(self, type: str, data: Json) -> None:
         if type == GAP and data["directory"] is None:
-            self.read(only_if_busy=True)
+            self.read(only_if_changed=True)
         elif self._opened.shows_new_work(type, data):
             self.read()
 
     async def _read(self) -> None:
+        # In a session whose turns were never followed, only what is running counts.
+        since = self._opened.context.idle_since() if self.session.followed_prompt_id else math.inf
         try:
-            if not self._has_news and await self._opened.was_busy_just_now():
+            if not self._has_news and await self._opened.has_worked_since(since):
                 self._has_news = True
             while self._has_news:
                 self._has_news = False

@@ -23,7 +23,8 @@ from band_opencode.opencode.wording import MOVED, TOOLS_UNREACHABLE
 log = structlog.get_logger()
 
 MAX_SECRET_FILES = 10
-BUSY_CACHE_S = 1
+RECENT_WORK_KEEPS_S = 1
+MAX_RECENT_SESSIONS = 500  # work in one that changed before these is found at its room's next turn
 
 
 class Project(ABC):
@@ -139,22 +140,24 @@ def remote_tools(url: str, token: str) -> Json:
     return {"type": "remote", "url": url, "headers": {"Authorization": f"Bearer {token}"}, "oauth": False}
 
 
-class RecentlyBusy:
-    """Ids of the sessions that were busy a moment ago. One reading, even a failed one, serves every room."""
+class RecentWork:
+    """Which sessions are busy or have changed lately. One reading, even a failed one, serves every room."""
 
-    def __init__(self, read: Callable[[], Awaitable[Iterable[str]]]) -> None:
-        self._read = read
-        self._read_at, self._busy = -math.inf, set[str]()
+    def __init__(self, busy: Callable[[], Awaitable[Iterable[str]]], newest: Callable[..., Awaitable[list[Json]]]):
+        self._busy, self._newest = busy, newest
+        self._read_at, self._changed_at = -math.inf, dict[str, float]()
         self._lock = asyncio.Lock()
 
-    async def includes(self, session_id: str) -> bool:
+    async def has_any(self, session_id: str, since: float) -> bool:
         async with self._lock:
-            if time.monotonic() - self._read_at > BUSY_CACHE_S:
-                self._busy = set()
+            if time.monotonic() - self._read_at > RECENT_WORK_KEEPS_S:
+                self._changed_at = {}
                 with suppress(Problem):
-                    self._busy = set(await self._read())
+                    self._changed_at = dict.fromkeys(await self._busy(), math.inf)
+                    for session in await self._newest(limit=str(MAX_RECENT_SESSIONS)):
+                        self._changed_at.setdefault(session["id"], session["time"]["updated"] / 1000)
                 self._read_at = time.monotonic()
-            return session_id in self._busy
+            return self._changed_at.get(session_id, -math.inf) >= since
 
     def forget(self) -> None:
         self._read_at = -math.inf

@@ -49,6 +49,7 @@ class RoomContext:
     tools: ToolServer
     notify: Callable[[FromRuntime], object]  # never blocks, never raises
     worktree: Callable[[], Worktree | None] = lambda: None  # where to work now, in place of the policy's directory
+    idle_since: Callable[[], float] = lambda: 0  # when its last turn ended
 
 
 class RoomRuntime(Protocol):

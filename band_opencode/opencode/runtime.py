@@ -223,7 +223,7 @@ class Runtime:
             opened = self._open_in(directory.of(session), session)
             self._idle_watcher = IdleWatcher(directory.server, opened)
             may_have_missed_one = self._has_had_a_prompt and session.followed_prompt_id  # straight after ours
-            self._idle_watcher.read(only_if_busy=not may_have_missed_one)
+            self._idle_watcher.read(only_if_changed=not may_have_missed_one)
             self._has_had_a_prompt = False
 
     def server_changed(self) -> None:

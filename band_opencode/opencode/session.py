@@ -78,8 +78,8 @@ class OpenSession(ABC):
         """Whether an event, while the room has no turn, is a reason to read the session."""
 
     @abstractmethod
-    async def was_busy_just_now(self) -> bool:
-        """Every idle room asks after a gap in the events, so one reading has to serve them all."""
+    async def has_worked_since(self, when: float) -> bool:
+        """Or is busy. Every idle room asks at a start and after a gap in the events, so one reading serves them all."""
 
     @abstractmethod
     async def is_busy(self, record: Json) -> bool: ...

@@ -46,9 +46,34 @@ async def test_a_persons_prompts_are_followed_across_restarts(world):
     await world.daemon.stop()
     await prompt(world, Say("While away."), route="message")
     await world.start_again()
+    await chat.hears("While away.")
     await chat.ask("again", Say("Ours again."))
     assert [text for text in chat.texts() if "in line" not in text][-2:] == ["While away.", "Ours again."]
     assert len(announcements(chat)) == 4
+
+
+@pytest.mark.both_versions
+async def test_work_done_while_the_bridge_was_down_is_posted_at_its_start_and_other_sessions_are_not_read(world):
+    world.make_repository()
+    untouched = world.add_chat()
+    chat = await world.start(proxy=True, isolation="worktree")
+    for room in (untouched, chat):
+        await room.ended(room.say("hello", Say("Ours.")))
+    await world.until(lambda: chat.session_ids() and untouched.session_ids())
+    await world.daemon.stop()
+    if world.is_on_version_2:
+        session = f"session/{chat.session_ids()[0]}"
+        await world.api("POST", f"/api/{session}/prompt", {"text": world.model.script(Say("While away."))})
+        await world.api("POST", f"/api/experimental/{session}/wait")
+    else:
+        await prompt(world, Say("While away."), route="message")
+
+    world.proxy.faults.requests.clear()
+    await world.start_again()
+    await chat.hears("While away.")
+    paths = [request.path for request in world.proxy.faults.requests]
+    assert [path for path in paths if untouched.session_ids()[0] in path] == []
+    assert sum(path.endswith("/session") for path in paths) == 1
 
 
 @pytest.mark.parametrize("runtime", ["acp"])

@@ -11,7 +11,7 @@ from band_opencode.opencode.client import BadConfig, route
 from band_opencode.opencode.config import Config, selectable_modes
 from band_opencode.opencode.permissions import action_for
 from band_opencode.opencode.process.plugin import LOADED
-from band_opencode.opencode.project import Project, RecentlyBusy, remote_tools
+from band_opencode.opencode.project import Project, RecentWork, remote_tools
 from band_opencode.opencode.protocol import Json
 from band_opencode.opencode.server import Server
 from band_opencode.opencode.v1 import programs
@@ -28,12 +28,14 @@ class Project1(Project):
         self.server = server
         self.instance = instance
         self.waiting = WaitingSessions(server, instance)
-        self.recently_busy = RecentlyBusy(partial(instance.get, "/session/status"))
+        self.recent_work = RecentWork(
+            partial(instance.get, "/session/status"), partial(instance.get, "/session", scope="project", roots="true")
+        )
         self._config: Config | None = None
 
     def invalidate(self) -> None:
         self._config = None
-        self.recently_busy.forget()
+        self.recent_work.forget()
         super().invalidate()
 
     async def require(self, remedy: str = MOVED) -> list[str]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
@@ -92,10 +93,12 @@ class Session1(OpenSession):
         is_own_message = type == "message.updated" and data["sessionID"] == self.session.id
         return is_own_message and data["info"].get("parentID", "") > self.session.followed_prompt_id
 
-    async def was_busy_just_now(self) -> bool:
-        # Asking whether a worktree is busy would have OpenCode load it, and there is one for every room.
-        is_shared = self.context.policy.isolation == "shared"
-        return is_shared and await self._project.recently_busy.includes(self.session.id)
+    async def has_worked_since(self, when: float) -> bool:
+        project, policy = self._project, self.context.policy
+        # Asking a worktree would have the shared server load it, and there is one for every room.
+        if policy.runs_on == "serve" and self.context.worktree():
+            project = cast(Project1, project.server.project(policy.directory, policy.workspace))
+        return await project.recent_work.has_any(self.session.id, when)
 
     async def is_busy(self, record: Json) -> bool:
         return self.session.id in await self._instance.get("/session/status")

@@ -9,7 +9,7 @@ from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
 from band_opencode.opencode.client import decode
-from band_opencode.opencode.project import Project, RecentlyBusy
+from band_opencode.opencode.project import Project, RecentWork
 from band_opencode.opencode.protocol import Json, RoomContext
 from band_opencode.opencode.server import Server, Watcher
 from band_opencode.opencode.stream import EventReader
@@ -43,7 +43,9 @@ class Server2(Server):
         super().__init__(secrets, worktree_idle_s, on_reconnect)
         self.api = api
         self.stream = EventStream(api, self._route)
-        self._recently_busy = RecentlyBusy(partial(api.get, "/session/active"))
+        self._recent_work = RecentWork(
+            partial(api.get, "/session/active"), partial(api.get, "/session", parentID="null")
+        )
         self._leaving: dict[str, asyncio.Task[None]] = {}  # by session, while its rules are being changed
 
     def _new_project(self, directory: str, workspace: str | None) -> Project2:
@@ -58,14 +60,14 @@ class Server2(Server):
     def open_session(self, project: Project, session: Session, context: RoomContext) -> sessions.Session2:
         assert isinstance(project, Project2)
         tree = SessionTree(self, project, session.id, context.tools.name)
-        return sessions.Session2(tree, session, context, self._recently_busy, self._leaving.get(session.id))
+        return sessions.Session2(tree, session, context, self._recent_work, self._leaving.get(session.id))
 
     def leave(self, session_id: str, room_id: str) -> None:
         self._leaving[session_id] = self.tasks.spawn(sessions.leave(self.api, session_id), room=room_id)
         self._leaving[session_id].add_done_callback(lambda _: self._leaving.pop(session_id, None))
 
     def _note_gap(self, directory: str | None) -> None:
-        self._recently_busy.forget()
+        self._recent_work.forget()
         super()._note_gap(directory)
 
     def _route(self, type: str, data: Json) -> None:

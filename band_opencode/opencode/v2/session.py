@@ -19,7 +19,7 @@ from band_opencode.core.state import Session
 from band_opencode.git.undo import Step
 from band_opencode.opencode.client import NoAnswer, route
 from band_opencode.opencode.config import Config
-from band_opencode.opencode.project import RecentlyBusy
+from band_opencode.opencode.project import RecentWork
 from band_opencode.opencode.protocol import Json, RoomContext
 from band_opencode.opencode.session import OpenSession
 from band_opencode.opencode.v2 import history, messages, permissions, terminal, transcript
@@ -48,12 +48,12 @@ class Session2(OpenSession):
         tree: SessionTree,
         session: Session,
         context: RoomContext,
-        recently_busy: RecentlyBusy,
+        recent_work: RecentWork,
         leaving: asyncio.Task[None] | None,
     ) -> None:
         super().__init__(session, context)
         self._tree, self._project, self._api = tree, tree.project, tree.project.location.api
-        self._recently_busy = recently_busy
+        self._recent_work = recent_work
         self._leaving = leaving
         self._path = route("session", session.id)
 
@@ -121,8 +121,8 @@ class Session2(OpenSession):
     def shows_new_work(self, type: str, data: Json) -> bool:
         return type in ("session.inbox.delivered", "session.step.started") and data["sessionID"] == self.session.id
 
-    async def was_busy_just_now(self) -> bool:
-        return await self._recently_busy.includes(self.session.id)
+    async def has_worked_since(self, when: float) -> bool:
+        return await self._recent_work.has_any(self.session.id, when)
 
     async def is_busy(self, record: Json) -> bool:
         """It is listed as active for a moment after its record says that it is idle."""
