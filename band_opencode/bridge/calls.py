@@ -53,7 +53,7 @@ async def perform(call: fx.Call, room_id: str, runtime: RoomRuntime, services: S
                 await runtime.answer(call.session, answer)
             if call.abort:
                 await runtime.abort(call.session)
-            return ev.Observed(call.turn, await runtime.observe(call.session, call.prompt_id))
+            return ev.Observed(call.turn, await runtime.observe(call.session, call.prompt_id, call.steer_ids))
         case _:
             assert_never(call)
 

@@ -118,6 +118,7 @@ class Reconcile:
     answers: tuple[Answer, ...] = ()
     abort: bool = False
     steer: Prompt | None = None
+    steer_ids: tuple[str, ...] = ()  # of those that the model is not known to have read
 
 
 @dataclass(frozen=True, slots=True)

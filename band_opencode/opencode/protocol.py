@@ -59,7 +59,8 @@ class RoomRuntime(Protocol):
     async def send(self, session: Session, prompt: Prompt, files: Sequence[File]) -> None:
         """Start a prompt, without waiting for it."""
 
-    async def observe(self, session: Session, prompt_id: str) -> Observation: ...
+    async def observe(self, session: Session, prompt_id: str, steer_ids: Sequence[str] = ()) -> Observation:
+        """Those of `steer_ids` that the session held before this prompt have joined it too, once it has begun."""
 
     async def steer(self, session: Session, prompt: Prompt) -> None:
         """Add a prompt to the run that is going on. `observe` gives its id, and says whether it has joined."""

@@ -144,12 +144,15 @@ class Runtime:
     async def steer(self, session: Session, prompt: Prompt) -> None:
         await (await self._open(session)).steer(prompt, self._catalog)
 
-    async def observe(self, session: Session, prompt_id: str) -> Observation:
+    async def observe(self, session: Session, prompt_id: str, steer_ids: Sequence[str] = ()) -> Observation:
         opened, watcher = await self._open(session), self._prompt_watcher
         if watcher is None or watcher.prompt_id != prompt_id:
             watcher = await opened.watch_prompt(prompt_id, is_stored_under_its_id=False)
             self._watch_prompt(watcher, session)
         observation = await watcher.observe()
+        if observation.next_prompt_id:  # the run has begun
+            earlier = [steer_id for steer_id in steer_ids if await opened.came_before(steer_id, prompt_id)]
+            observation = replace(observation, joined_prompt_ids=(*earlier, *observation.joined_prompt_ids))
         if observation.progress is not Progress.BUSY:
             await self._host.work_ended()
         return observation

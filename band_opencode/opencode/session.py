@@ -1,5 +1,6 @@
 """What a room does in one of OpenCode's sessions. Each version has its own way."""
 
+import math
 import secrets
 import time
 from abc import ABC, abstractmethod
@@ -64,6 +65,15 @@ class OpenSession(ABC):
 
     @abstractmethod
     async def steer(self, prompt: Prompt, catalog: Catalog | None) -> None: ...
+
+    async def came_before(self, steer_id: str, prompt_id: str) -> bool:
+        """Then it is in the history that the prompt's run was given."""
+        steer_at = await self._stored_at(steer_id)
+        return steer_at is not None and steer_at <= (await self._stored_at(prompt_id) or -math.inf)
+
+    @abstractmethod
+    async def _stored_at(self, prompt_id: str) -> float | None:
+        """When its words entered the session's history, if they have."""
 
     @abstractmethod
     async def answer(self, answer: Answer) -> None: ...

@@ -1,5 +1,7 @@
 """Work in a room's session that the bridge did not start."""
 
+from dataclasses import replace
+
 import pytest
 
 from band_opencode.core import effects as fx
@@ -71,10 +73,12 @@ def test_it_is_never_continued_by_us():
     assert (scene.outcomes, scene.in_flight) == (["cancelled"], [])
 
 
-def test_an_abort_in_opencode_stops_our_turn_tells_the_requester_and_leaves_the_session_alone():
+def test_an_abort_in_opencode_stops_our_turn_tells_the_requester_and_ships_nothing():
     scene = Scene()
     message = scene.start_turn(by=GUEST)
+    scene.state.turn.request = replace(scene.state.turn.request, ship=True)
     scene.confirm(Progress.INTERRUPTED, was_aborted=True)
+    assert scene.history[-1].account.shipped == "not pushed"
     assert (scene.outcomes, scene.in_flight, scene.settlements(message)) == (["cancelled"], [], ["processed"])
     assert ["from inside OpenCode" in text for text in scene.said_to(GUEST)] == [True]
 

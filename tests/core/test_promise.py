@@ -38,6 +38,7 @@ class Run:
     asks: list = field(default_factory=list)
     waiting: list = field(default_factory=list)  # steers, until its next step
     joined: list = field(default_factory=list)  # their ids, from then on
+    earlier: set = field(default_factory=set)  # the ids of the steers that the session held when it began
 
 
 def unreachable(call):
@@ -68,7 +69,6 @@ class Promise(RuleBasedStateMachine):
         self.slow_send = None  # its prompt seems lost, and may yet start
         self.was_disturbed = False
         self.steers_heard = defaultdict(set)  # the ids of the prompts in which the model has read each
-        self.lost_an_answer = False  # so the bridge may not know that a steer arrived
         self.steers_of = defaultdict(set)  # by the request whose turn they were part of
         self.steer_ids = (f"steer_{number:06}" for number in count())
 
@@ -134,7 +134,6 @@ class Promise(RuleBasedStateMachine):
             call = in_flight.pop(which % len(in_flight))
             result = self.perform(call)
             is_opencodes = not isinstance(call, fx.Claim | fx.Recall)
-            self.lost_an_answer |= not is_answered or not self.is_up
             self.results.append(unreachable(call) if is_opencodes and not is_answered else result)
 
     @rule(which=choice)
@@ -160,7 +159,7 @@ class Promise(RuleBasedStateMachine):
 
     @rule(downtime=st.sampled_from([0, 5, 1000]))
     def the_bridge_crashes(self, downtime):
-        self.results, self.lost_an_answer = [], True
+        self.results = []
         self.scene.restart(downtime)
 
     @rule(seconds=st.sampled_from([2, 11]))
@@ -198,17 +197,24 @@ class Promise(RuleBasedStateMachine):
             return ev.Observed(call.turn, Observation(Progress.LOST))
         run.asks = [ask for ask in run.asks if ask.id not in {answer.ask_id for answer in call.answers}]
         seen = Observation(run.progress, f"reply to {run.work}", run.error, tuple(run.asks), effective=Choices("a/b"))
-        seen = replace(seen, joined_prompt_ids=tuple(run.joined), next_prompt_id=next(self.steer_ids))
+        joined = (*run.earlier.intersection(call.steer_ids), *run.joined)
+        seen = replace(seen, joined_prompt_ids=joined, next_prompt_id=next(self.steer_ids))
         return ev.Observed(call.turn, seen)
 
     def steer(self, prompt, session_id):
         if any(prompt.id in (prompt_id, *run.joined) for prompt_id, run in self.runs.items()):
             return
         if not self.running:
-            self.runs[prompt.id] = Run(steers_in(prompt.text)[0], session_id)
-            self.hear(prompt)
+            self.begin_run(prompt, steers_in(prompt.text)[0], session_id)
         elif all(prompt.id != other.id for other in self.running.waiting):
             self.running.waiting.append(prompt)
+
+    def begin_run(self, prompt, work, session_id):
+        before = {prompt_id: run for prompt_id, run in self.runs.items() if run.session_id == session_id}
+        stranded = [steer for run in before.values() for steer in run.waiting]
+        self.hear(*stranded, prompt)
+        earlier = {*before, *(steer.id for steer in stranded), *(id for run in before.values() for id in run.joined)}
+        self.runs[prompt.id] = Run(work, session_id, earlier=earlier)
 
     def hear(self, *prompts):
         for prompt in prompts:
@@ -231,14 +237,12 @@ class Promise(RuleBasedStateMachine):
         if work := work_in(prompt.text):
             self.started.append((work, session_id))
             self.last_work[session_id] = work
-        stranded = [steer for run in self.runs.values() if run.session_id == session_id for steer in run.waiting]
-        self.hear(*stranded, prompt)
         if not work and prompt.text.startswith("<message"):  # a steer has a turn of its own
             self.last_work[session_id] = steers_in(prompt.text)[0]
         elif not work and (steer := self.steer_that_began_a_run(session_id)):
             self.last_work[session_id] = steer
         assert session_id in self.last_work, "a session was told to carry on with nothing"
-        self.runs[prompt.id] = Run(self.last_work[session_id], session_id)
+        self.begin_run(prompt, self.last_work[session_id], session_id)
         if (turn := self.scene.state.turn) and turn.number == send.turn:
             wanted = turn.request.body.removeprefix("/steer ")
             assert self.last_work[session_id] == wanted, "the model was told to carry on with other work"
@@ -366,15 +370,14 @@ class Promise(RuleBasedStateMachine):
 
         outcomes = dict(self.outcomes())
         assert len(scene.notes("error")) == list(outcomes.values()).count(Outcome.FAILED)
-        # A held request starts afresh in a new session. Its steers stay in the old one, read or not.
+        # A held request starts afresh in a new session, and the old one may have read its steers too.
         was_started_afresh = "held" in scene.outcomes and any(m.text.endswith("/new") for m in self.sent)
-        may_be_heard_twice = was_started_afresh or (self.lost_an_answer and "held" in scene.outcomes)
         for message in self.sent:
             assert scene.settlements(message), f"{message.text} was never settled"
             for steer in steers_in(message.text):
                 (entry,) = (entry for entry in scene.history if entry.id == message.id)
-                assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed") or was_started_afresh
-                assert len(self.steers_heard[steer]) <= 1 or may_be_heard_twice
+                assert self.steers_heard[steer] or entry.outcome in ("cancelled", "failed")
+                assert len(self.steers_heard[steer]) <= 1 or was_started_afresh
             if work_in(message.text):
                 assert self.was_disturbed or outcomes[message.id] in (Outcome.REPLIED, Outcome.FAILED)
 

@@ -89,21 +89,59 @@ def test_one_that_is_stranded_follows_the_prompt_up_under_its_own_id(end):
     assert endings(scene) == {"do it": "replied", "use the left one": "replied"}
 
 
-@pytest.mark.parametrize("is_in_the_session", [True, False])
-def test_after_bands_stop_it_is_sent_again_only_if_it_never_reached_the_session(is_in_the_session):
-    scene = Scene()
-    scene.start_turn()
-    message = steer(scene) if is_in_the_session else scene.say("/steer use the left one")
+def hold(scene, progress=Progress.INTERRUPTED):
     scene.tell(ev.Control("stop"))
     while scene.state.turn:
-        scene.observe(Progress.INTERRUPTED)
+        scene.observe(progress)
+        scene.wait(2)
+
+
+@pytest.mark.parametrize("had_arrived", [True, False])
+def test_it_waits_with_a_held_turn_and_the_session_says_whether_it_must_be_sent_again(had_arrived):
+    scene = Scene()
+    scene.start_turn()
+    message = steer(scene)
+    scene.restart()
+    hold(scene)
+    assert (scene.settlements(message), len(scene.queued_ids)) == ([], 2)
     scene.tell(ev.Control("play"))
-    prompts = []
-    while scene.state.has_work:
-        prompts.append(scene.run_prompt().text)
-        scene.finish()
-    assert "".join(prompts).count("use the left one") == (0 if is_in_the_session else 1)
-    assert scene.settlements(message) == ["processed"]
+    assert "the left one" not in scene.run_prompt().text
+    asked = scene.observe(next_prompt_id="msg_other", joined_prompt_ids=("msg_steer",) * had_arrived)
+    sent = scene.finish(joined_prompt_ids=("msg_steer",)).steer
+    assert (asked.steer_ids, sent and sent.id) == (("msg_steer",), None if had_arrived else "msg_steer")
+    assert endings(scene) == {"do it": "replied", "use the left one": "replied"}
+
+
+def test_one_that_was_left_in_a_held_turns_session_is_given_to_a_new_session():
+    scene = Scene()
+    scene.start_turn()
+    steer(scene)
+    hold(scene)
+    scene.say("/new")
+    scene.tell(ev.Control("play"))
+    prompt = scene.run_prompt()
+    assert (prompt.id == "msg_steer", prompt.text.count("use the left one")) == (False, 1)
+
+
+def test_its_own_turn_keeps_its_id_if_it_is_held_before_it_ran():
+    scene = Scene()
+    scene.start_turn()
+    steer(scene)
+    scene.finish()
+    scene.tell(ev.Claimed(scene.take(fx.Claim).turn))
+    hold(scene, Progress.LOST)
+    scene.tell(ev.Control("play"))
+    assert scene.observe().prompt_id == "msg_steer"
+
+
+def test_it_is_not_heard_merely_because_the_prompt_that_carries_it_was_accepted():
+    scene = Scene()
+    scene.say("do it")
+    message = scene.say("/steer carefully")
+    scene.run_prompt()
+    scene.observe(next_prompt_id=None)
+    hold(scene, Progress.LOST)
+    assert (scene.settlements(message), message.id in scene.queued_ids) == ([], True)
 
 
 def test_a_stop_as_the_prompt_ends_still_aborts_the_run_that_a_steer_may_have_begun():

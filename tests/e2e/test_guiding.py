@@ -143,16 +143,38 @@ async def test_attach_opens_opencodes_terminal_on_the_rooms_session(world, serve
 
 
 @pytest.mark.both_versions
-async def test_a_steer_that_waits_through_bands_stop_reaches_the_model_once(world):
+async def test_a_steer_reaches_the_model_once_through_a_lost_answer_kills_and_bands_stop(world):
+    other_room = world.add_chat()
     chat = await world.start(proxy=True)
-    first = chat.say("work", bash("true"))
+
+    def times_heard(words):
+        return conversation(world.model.requests[-1]).count(words)
+
+    first = chat.say("work", bash("true"), Say("Left."))
     await chat.hears("**Request")
-    steer = chat.say("/steer use the left one", Say("Left."))
-    await world.until(lambda: any("the left one" in str(sent.body) for sent in world.proxy.faults.requests))
+    answer = world.proxy.faults.hold("POST", "/prompt(_async)?$", after=True)
+    steer = chat.say("/steer use the left one")
+    await world.until(lambda: answer.waiting)
     world.band.control(world.agent, "stop", chat.room)
+    await other_room.command("/queue")  # it comes over the same socket, so the stop has arrived
+    await world.restart(kill=True)
+    answer.release()
     assert await chat.ended(first) == "held"
     world.band.control(world.agent, "play", chat.room)
-    await chat.hears("Left.")
     assert await chat.settled(steer) == "processed"
     await chat.ask("anything else?", Say("No."))
-    assert (conversation(world.model.requests[-1]).count("the left one"), chat.texts().count("Left.")) == (1, 1)
+    assert (times_heard("the left one"), chat.texts().count("Left.")) == (1, 1)
+
+    second = chat.say("more work", bash("true"), Say("Right."))
+    await chat.hears("**Request", after=second)
+    answer = world.proxy.faults.hold("POST", "/prompt(_async)?$", after=True)
+    steers = [chat.say("/steer now the right one"), chat.say("/steer and be quick")]
+    await world.until(lambda: answer.waiting)
+    await world.opencode.kill()
+    await world.daemon.kill()
+    answer.release()
+    await world.opencode.start()
+    await world.start_again()
+    assert [await chat.settled(row) for row in steers] == ["processed", "processed"]
+    await chat.ask("anything else?", Say("No."))
+    assert (times_heard("the right one"), times_heard("be quick"), chat.texts("error")) == (1, 1, [])

@@ -3,7 +3,7 @@
 The tests of one runtime share a room and its session, because a second session would cost `acp` a second process.
 """
 
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from unittest.mock import AsyncMock
 
@@ -14,7 +14,7 @@ from band_opencode.core.asks.types import Option, Permission, PermissionAnswer, 
 from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import FilesChanged, Progress, Step, Thought, ToolUse
-from band_opencode.core.model.problems import Problem, SessionGone, UnknownChoice, Unsupported
+from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone, UnknownChoice, Unsupported
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.policy import Policy
 from band_opencode.core.state import Session
@@ -275,6 +275,23 @@ async def test_a_steer_that_a_rejection_strands_is_lost_and_runs_when_it_is_sent
         await room.send()
     assert (await room.reaches(Progress.ENDED)).text == "Rescued."
     assert (len(room.model.requests), conversation(room.model.requests[-1]).count("stranded words")) == (2, 1)
+
+
+async def test_a_steer_that_an_abort_strands_is_read_with_the_next_prompt_and_one_never_sent_is_not(room):
+    await room.start(bash("true"), Say("Never."))
+    await room.asks()
+    unsent_id = (await room.observe()).next_prompt_id
+    steer = await room.steer("words left behind")
+    while room.prompt.text.startswith("go"):
+        await room.runtime.abort(room.session)
+        with suppress(SessionBusy):  # a steer that is stored just after the abort begins a run
+            await room.prepare(Say("Both."), text="next")
+    steer_ids = (unsent_id, steer.id)
+    assert (await room.runtime.observe(room.session, room.prompt.id, steer_ids)).joined_prompt_ids == ()
+    await room.send()
+    await room.reaches(Progress.ENDED)
+    assert (await room.runtime.observe(room.session, room.prompt.id, steer_ids)).joined_prompt_ids == (steer.id,)
+    assert conversation(room.model.requests[-1]).count("words left behind") == 1
 
 
 async def test_undo_redo_and_compact_change_what_the_model_is_sent(room):

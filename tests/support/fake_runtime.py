@@ -98,6 +98,8 @@ class FakeSession:
         self.context = None  # of the room that used it last
         self.runs = {}  # by prompt id
         self.messages, self.undone = [], []  # as the model is sent them
+        self.steers = {}  # by prompt id, until the next step of any run
+        self.heard_ids = set()  # of the prompts and steers in `messages`
         self.foreign_prompts = []
         self.watched = None  # the room's record of this session, while the room is idle
 
@@ -152,17 +154,20 @@ class FakeRuntime:
             about_files, _ = attachments.present(files, ())
             stored.runs[prompt.id] = Run(stored, replace(prompt, text=prompt.text + about_files))
 
-    async def observe(self, session, prompt_id):
+    async def observe(self, session, prompt_id, steer_ids=()):
         stored = await self._find(session)
         run, stored.watched = stored.runs.get(prompt_id), None
-        return run.observe() if run else Observation(Progress.LOST)
+        if run is None:
+            return Observation(Progress.LOST)
+        seen, earlier = run.observe(), [steer_id for steer_id in steer_ids if steer_id in run.earlier_ids]
+        return replace(seen, joined_prompt_ids=(*earlier, *seen.joined_prompt_ids))
 
     async def steer(self, session, prompt):
         stored = await self._find(session)
-        if prompt.id in stored.runs or any(prompt.id in run.seen.joined_prompt_ids for run in stored.runs.values()):
+        if prompt.id in stored.heard_ids or prompt.id in stored.steers:
             return
-        if run := stored.running:
-            run.steers[prompt.id] = prompt
+        if stored.running:
+            stored.steers[prompt.id] = prompt
         else:
             stored.runs[prompt.id] = Run(stored, prompt)
 
@@ -227,10 +232,13 @@ class Run:
         self._session, self._prompt, self._opencode = session, prompt, session.opencode
         choices = Choices(prompt.choices.model or DEFAULT_MODEL, prompt.choices.variant, prompt.choices.mode or "build")
         self.seen = Observation(Progress.BUSY, effective=choices, context_limit=CONTEXT_LIMIT)
+        session.steers.pop(prompt.id, None)
+        self._take_steers()  # those that an earlier run left
+        self.seen, self.earlier_ids = replace(self.seen, joined_prompt_ids=()), set(session.heard_ids)
+        session.heard_ids.add(prompt.id)
         self.start = len(session.messages)
         self._request = {"role": "user", "content": prompt.text}
         self._activity, self._asks = {}, {}
-        self.steers = {}  # by prompt id, until the next step
         self._is_declined = False
         self._quiet_since = None  # while it waits for the model
         session.messages.append(self._request)
@@ -287,17 +295,19 @@ class Run:
         return self._update(progress=Progress.DECLINED)
 
     def _take_steers(self):
-        steers, self.steers = self.steers, {}
+        steers, self._session.steers = self._session.steers, {}
+        self._session.heard_ids.update(steers)
         for steer in steers.values():
             self._session.messages.append({"role": "user", "content": steer.text})
             self._update(joined_prompt_ids=(*self.seen.joined_prompt_ids, steer.id))
 
     def _pass_steers_on(self):
         """Those that came during the last step begin a run of their own."""
-        if self.steers:
-            first = self.steers.pop(min(self.steers))
-            run = self._session.runs[first.id] = Run(self._session, first)
-            run.steers = self.steers
+        session = self._session
+        if session.steers:
+            (first, *others), session.steers = session.steers.values(), {}
+            session.runs[first.id] = Run(session, first)
+            session.steers = {steer.id: steer for steer in others}
 
     async def _call_model(self):
         body = {

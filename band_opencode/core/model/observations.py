@@ -83,7 +83,7 @@ class Observation:
     activity: tuple[Activity, ...] = ()
     effective: Choices = field(default_factory=Choices)
     context_limit: int | None = None
-    joined_prompt_ids: tuple[str, ...] = ()  # later prompts that the model has been given as part of this one's run
+    joined_prompt_ids: tuple[str, ...] = ()  # other prompts that the model has been given in this one's run
     next_prompt_id: str | None = None  # for `steer`, if the runtime can and the run has begun
     was_aborted: bool = False  # INTERRUPTED on someone's word, and not by OpenCode's end or reload
     is_truncated: bool = False  # the text stops at the model's output limit

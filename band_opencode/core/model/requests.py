@@ -159,6 +159,7 @@ class Request:
     shipping: Shipping = field(default_factory=Shipping)
     fixes_commit: str | None = None  # the pushed one that fails or conflicts; it is dropped once that is replaced
     prompt_id: str | None = None  # under which it may be in the session already, having been sent as a steer
+    stranded_in: str | None = None  # that session, if its turn was held, so that nothing there will run it
     choices: Choices | None = None  # pinned when its turn begins
     outage: Outage | None = None
     account: Account | None = None  # of its earlier turns, if it was held
@@ -169,6 +170,10 @@ class Request:
 
     def with_shipping(self, **changes: Any) -> "Request":
         return replace(self, shipping=replace(self.shipping, **changes))
+
+    @property
+    def may_be_running(self) -> bool:
+        return self.is_foreign or bool(self.prompt_id and not self.stranded_in)
 
     @property
     def is_foreign(self) -> bool:

@@ -76,7 +76,8 @@ def _next_call(room: Room, turn: Turn) -> fx.Call | None:
     assert turn.session and turn.prompt.id
     answers = sorted(turn.answers.values(), key=_is_reject)  # a reject also rejects the session's other asks
     abort, steer = turn.phase is Phase.STOPPING, steering.take_prompt(room, turn)
-    return fx.Reconcile(turn.number, turn.session, turn.prompt.id, tuple(answers), abort, steer)
+    steer_ids = steering.waiting_prompt_ids(turn)
+    return fx.Reconcile(turn.number, turn.session, turn.prompt.id, tuple(answers), abort, steer, steer_ids)
 
 
 def _next_step_or_none(room: Room, turn: Turn) -> fx.Call | None:

@@ -118,7 +118,7 @@ def _hand_queue_back(room: Room) -> None:
     """Band serves a waiting message again if the agent is added back. One whose turn had begun is kept for that day."""
     state = room.state
     held_ids = {task.held_request_id for task in state.tasks}
-    begun = (request for request in state.queue if request.id in held_ids or request.only_ships)
+    begun = (request for request in state.queue if request.id in held_ids or request.only_ships or request.prompt_id)
     kept = [request for request in begun if request.origin.is_message]
     for request in state.queue:
         if request in kept:

@@ -87,7 +87,7 @@ def begin(room: Room, request: Request) -> None:
     state.turns_started += 1
     task = tasks.assign(room, request)
     fixes.count_try(task, request)
-    request = replace(models.for_a_turn(room, task, request), task=task.number)
+    request = replace(models.for_a_turn(room, task, steering.taken_up(task, request)), task=task.number)
     reason = Reason.AFTER_STOP if request.id == task.held_request_id else Reason.REQUEST
     account = request.account or Account()
     turn = state.turn = Turn(state.turns_started, request, room.now, [TurnPrompt(reason)], account=account)
@@ -95,9 +95,10 @@ def begin(room: Room, request: Request) -> None:
         room.notify(f"Starting on {notices.named(room, request, 200)}.", None)
     if request.is_foreign:
         _follow_foreign_prompt(room, turn)
-    elif request.prompt_id and task.session:  # a steer that met the last turn's end, and may be running by itself
-        send_prompt(room, turn, task.session, request.prompt_id)
+    elif not turn.is_delivering:
         steering.gather(room, turn)
+        if request.prompt_id and task.session:  # a steer that met the last turn's end, and may be running by itself
+            send_prompt(room, turn, task.session, request.prompt_id)
     room.call_within(0)
 
 
@@ -174,7 +175,7 @@ def lost_prompt_started(turn: Turn) -> None:
 
 def follow_up(room: Room, turn: Turn, reason: Reason) -> None:
     """The prompt stopped short of an answer, so another asks the model to go on. A waiting steer is that other."""
-    steer_id = steering.waiting_prompt_id(turn)
+    steer_id = next(iter(steering.waiting_prompt_ids(turn)), None)
     if steer_id is None:
         _move(turn, Phase.PREPARING)
     turn.prompts.append(TurnPrompt(reason, steer_id))
@@ -306,7 +307,7 @@ def close_if_done(room: Room, turn: Turn) -> None:
 
 
 def _with_account(room: Room, turn: Turn) -> Request:
-    return replace(turn.request, account=accounting.so_far(room, turn), prompt_id=None)
+    return replace(steering.put_back(room, turn, turn.request), account=accounting.so_far(room, turn))
 
 
 def _remove(room: Room, turn: Turn) -> None:

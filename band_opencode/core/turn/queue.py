@@ -91,7 +91,7 @@ def take_next(room: Room) -> Request | None:
         room.in_flight.waiting_since.clear()
     if not state.queue or state.turn:
         return None
-    if running := next((request for request in state.queue if request.is_foreign or request.prompt_id), None):
+    if running := next((request for request in state.queue if request.may_be_running), None):
         state.queue.remove(running)  # it is in the session already
         return running
     shipping = _shipping_that_may_go_first(room)

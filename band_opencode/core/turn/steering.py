@@ -1,7 +1,8 @@
 """`/steer`: words for the turn that is running.
 
 They go into the session as one more prompt. If the model gets them as part of that turn, they share its outcome. If the
-turn ends first, they get a turn of their own, under the same prompt id, so that they still run only once.
+turn ends first, they get a turn of their own, under the same prompt id, so that they still run only once. If it is
+held, they wait with it. A steer counts as heard only when the session shows it.
 """
 
 from dataclasses import replace
@@ -10,8 +11,9 @@ from typing import cast
 from band_opencode.core.effects import Prompt
 from band_opencode.core.model.history import Ending
 from band_opencode.core.model.observations import Observation, Progress
+from band_opencode.core.model.requests import Request
 from band_opencode.core.room import Room
-from band_opencode.core.state import Action, Outcome, Phase, Steer, Turn
+from band_opencode.core.state import Action, Outcome, Phase, Steer, Task, Turn
 from band_opencode.core.turn import prompting, queue
 
 MAX_STEERS = 20  # for one turn
@@ -19,7 +21,8 @@ LOOK_AGAIN_S = 0.3
 
 
 def take_note(room: Room, turn: Turn, seen: Observation) -> None:
-    given = [*seen.joined_prompt_ids, *([turn.prompt.id] if seen.progress is not Progress.LOST else [])]
+    has_begun = seen.next_prompt_id if seen.progress is Progress.BUSY else seen.progress is not Progress.LOST
+    given = [*seen.joined_prompt_ids, *([turn.prompt.id] if has_begun else [])]
     for steer in turn.steers:
         if not steer.has_joined and (prompt_id := steer.request.prompt_id) and prompt_id in given:
             steer.has_joined = True
@@ -62,16 +65,17 @@ def is_waiting(turn: Turn) -> bool:
     return bool(_apart(turn))
 
 
-def waiting_prompt_id(turn: Turn) -> str | None:
-    """Of the first steer that was sent and that the run never got to. It may have begun a run of its own."""
-    ids = (steer.request.prompt_id for steer in _apart(turn))
-    return next(filter(None, ids), None)
+def waiting_prompt_ids(turn: Turn) -> tuple[str, ...]:
+    """Of the steers that may have been sent, and that the run has not got to. One may have begun a run of its own."""
+    return tuple(steer.request.prompt_id for steer in _apart(turn) if steer.request.prompt_id)
 
 
 def gather(room: Room, turn: Turn) -> None:
-    """Steers that met a turn's end together are answered together, in the turn of the first."""
-    turn.steers = [Steer(request) for request in room.state.queue if request.prompt_id]
-    room.state.queue = [request for request in room.state.queue if not request.prompt_id]
+    """Steers that may be in the session belong to its next turn, since the model will read them then."""
+    state = room.state
+    found = [request for request in state.queue if request.prompt_id and request.task == turn.request.task]
+    state.queue = [request for request in state.queue if request not in found]
+    turn.steers = [Steer(taken_up(state.task, request)) for request in found]
 
 
 def _apart(turn: Turn) -> list[Steer]:
@@ -86,21 +90,29 @@ def _next_unsent(room: Room, turn: Turn) -> Steer | None:
 
 def close(room: Room, turn: Turn) -> None:
     for steer in turn.steers:
-        if steer.has_joined or turn.outcome is Outcome.CANCELLED or _is_read_on_resuming(room, turn, steer):
+        if steer.has_joined or turn.outcome is Outcome.CANCELLED:
             _share_the_outcome(room, turn, steer)
         else:
-            has_its_own_prompt = steer.request.prompt_id not in turn.prompt_ids and room.is_current(turn.session)
-            may_be_running = has_its_own_prompt and turn.outcome is not Outcome.HELD
-            queue.put_in_order(room, steer.request if may_be_running else replace(steer.request, prompt_id=None))
+            queue.put_in_order(room, put_back(room, turn, steer.request))
 
 
-def _is_read_on_resuming(room: Room, turn: Turn, steer: Steer) -> bool:
-    """It is in the session, so the model gets it when the held request goes on. Sending it again would double it."""
-    will_resume = turn.outcome is Outcome.HELD and room.state.task.held_request_id == turn.request.id
-    return will_resume and steer.request.id in room.in_flight.steers_sent
+def put_back(room: Room, turn: Turn, request: Request) -> Request:
+    """It keeps its prompt id: after a lost answer or a restart, only the session can say whether it arrived."""
+    task = room.state.task
+    has_left_the_session = turn.session is not None and not room.is_current(turn.session)
+    if not (request.prompt_id and task.session) or has_left_the_session or request.id == task.held_request_id:
+        return replace(request, prompt_id=None)
+    return replace(request, stranded_in=task.session.id if turn.outcome in (None, Outcome.HELD) else None)
+
+
+def taken_up(task: Task, request: Request) -> Request:
+    """A prompt id is good for one session only."""
+    is_elsewhere = request.stranded_in not in (None, task.session and task.session.id)
+    return replace(request, prompt_id=None if is_elsewhere else request.prompt_id, stranded_in=None)
 
 
 def _share_the_outcome(room: Room, turn: Turn, steer: Steer) -> None:
     outcome = turn.outcome if turn.outcome and turn.outcome is not Outcome.HELD else Outcome.SILENT
+    reason = "It steered the turn that was running." if steer.has_joined else "The turn that it was for was stopped."
     room.settle(steer.request, turn.error)
-    room.record(steer.request, cast(Ending, outcome.value), turn.error or "It steered the turn that was running.")
+    room.record(steer.request, cast(Ending, outcome.value), turn.error or reason)

@@ -72,11 +72,11 @@ class AcpRuntime:
             await acp.send(session, prompt, files)
         self._unstarted_prompt_id = None
 
-    async def observe(self, session: Session, prompt_id: str) -> Observation:
+    async def observe(self, session: Session, prompt_id: str, steer_ids: Sequence[str] = ()) -> Observation:
         if self._is_stopped_for_good and prompt_id == self._known_prompt_id:  # not worth a process, or a wait for one
             return Observation(Progress.LOST if prompt_id == self._unstarted_prompt_id else Progress.INTERRUPTED)
         async with self._process(session) as acp:
-            observation = await acp.observe(session, prompt_id)
+            observation = await acp.observe(session, prompt_id, steer_ids)
         self._known_prompt_id = prompt_id
         self._unstarted_prompt_id = prompt_id if observation.progress is Progress.LOST else None
         return observation

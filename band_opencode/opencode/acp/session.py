@@ -162,11 +162,11 @@ class AcpSession(Runtime):
         pinned = Choices(*(prompt.choices.get(setting) or in_use.get(setting) for setting in SETTINGS))
         await super().steer(session, replace(prompt, system="", choices=pinned))
 
-    async def observe(self, session: Session, prompt_id: str) -> Observation:
+    async def observe(self, session: Session, prompt_id: str, steer_ids: Sequence[str] = ()) -> Observation:
         link = self.link
         was_prompting = link.is_prompting
         await self._dismiss_stale_requests(session)
-        observation = await super().observe(session, prompt_id)
+        observation = await super().observe(session, prompt_id, steer_ids)
         self.has_bad_login |= bool(observation.error and "opencode auth login" in str(observation.error))
         if observation.progress is not Progress.LOST or link.prompt_id != prompt_id:
             return observation

@@ -73,12 +73,19 @@ class Session1(OpenSession):
         await self._instance.post(f"{self._path}/prompt_async", body)
 
     async def steer(self, prompt: Prompt, catalog: Catalog | None) -> None:
-        with suppress(NotFound):  # storing it again would put it behind later ones
-            await messages.one(self._instance, self.session.id, prompt.id)
+        if await self._stored_at(prompt.id):  # storing it again would put it behind later ones
             return
         body = prompts.body(_with_a_model_on_offer(prompt, catalog), "", ())
         body["parts"][0]["metadata"] = transcript.STEER_MARK
         await self._instance.post(f"{self._path}/prompt_async", body)
+
+    async def _stored_at(self, prompt_id: str) -> float | None:
+        message_id = await prompts.find(self._instance, self.session.id, prompt_id) or prompt_id
+        with suppress(NotFound):
+            message = await messages.one(self._instance, self.session.id, message_id)
+            if message["parts"]:  # a kill can come between a message and its text
+                return float(message["info"]["time"]["created"])
+        return None
 
     async def answer(self, answer: Answer) -> None:
         await asks.send_answer(self._instance, answer)

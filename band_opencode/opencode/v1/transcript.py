@@ -107,7 +107,7 @@ def foreign_prompts(messages: list[Json], after_id: str) -> Iterator[tuple[str, 
         if not any(map(_is_answer, run)):
             continue  # it was only stored, or it is about to start
         first = run[0]
-        if first["info"]["id"] > after_id and _is_prompt(first) and not _is_labelled(first):
+        if first["info"]["id"] > after_id and _is_prompt(first) and not (_is_labelled(first) or _is_steer(first)):
             texts = (part["text"] for part in first["parts"] if part["type"] == "text")
             yield first["info"]["id"], _text(first) or "\n\n".join(texts)
 

@@ -107,6 +107,10 @@ class Session2(OpenSession):
         body: Json = {"id": id, "text": text, "delivery": "steer", "metadata": transcript.OURS}
         await self._api.post(f"{self._path}/prompt", body | {"files": files} if files else body)
 
+    async def _stored_at(self, prompt_id: str) -> float | None:
+        message = await messages.one(self._api, self.session.id, prompt_id)
+        return message["time"]["created"] if message else None
+
     async def answer(self, answer: Answer) -> None:
         await self._tree.answer(answer)
 
