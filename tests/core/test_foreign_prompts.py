@@ -78,7 +78,7 @@ def test_an_abort_in_opencode_stops_our_turn_tells_the_requester_and_ships_nothi
     message = scene.start_turn(by=GUEST)
     scene.state.turn.request = replace(scene.state.turn.request, ship=True)
     scene.confirm(Progress.INTERRUPTED, was_aborted=True)
-    assert scene.history[-1].account.shipped == "not pushed"
+    assert scene.history[-1].shipped.result == "not pushed"
     assert (scene.outcomes, scene.in_flight, scene.settlements(message)) == (["cancelled"], [], ["processed"])
     assert ["from inside OpenCode" in text for text in scene.said_to(GUEST)] == [True]
 

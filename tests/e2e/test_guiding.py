@@ -38,15 +38,17 @@ async def test_a_steer_reaches_the_turn_or_runs_after_it_and_outlives_a_kill(wor
     assert (await chat.ended(first), await chat.settled(steer)) == ("replied", "processed")
     await chat.hears("touch bye")
 
-    last = chat.say("/steer after all", Say("Still here."))
-    await chat.hears("once its approval request or question is answered", after=last)
+    still_here = world.model.script(Say("Still here."))
+    for text in ("after all", "one more"):  # over acp, a kill has the first stored anew behind the second
+        last = chat.say(f"/steer {text} {still_here}")
+        await chat.hears("once its approval request or question is answered", after=last)
     await world.restart(kill=True)
     if world.runtime == "serve":  # an acp process dies with the daemon, and its ask with it
         await chat.command("approve")
     await chat.hears("Still here.")
     assert (await chat.ended(late), await chat.settled(last)) == ("replied", "processed")
     said = conversation(world.model.requests[-1])
-    assert [said.count(words) for words in ("no file, please", "and say goodbye", "after all")] == [1, 1, 1]
+    assert [said.count(words) for words in ("no file, please", "and say goodbye", "after all", "one more")] == [1] * 4
     assert all(f"chat_id: {chat.id}" in request.system for request in world.model.requests)
     assert (chat.texts().count("No file, then."), chat.texts("error")) == (1, [])
     assert not (world.project / "wrong.txt").exists()
