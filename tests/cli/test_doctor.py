@@ -2,18 +2,23 @@ import json
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from band_opencode.cli.doctor.opencode import version_finding
+from band_opencode.cli.doctor.server import version_finding
+from band_opencode.standins.model import Fail, Gate, Say
 from band_opencode.standins.opencode import PLUGIN, OpenCodeServer, opencode_environment
 from tests.support.opencode_2 import path_with_opencode_2
 from tests.support.raw_http import RawServer, response
+from tests.support.remote import Remote
 from tests.support.world import git
 
 RECOMMENDED = json.loads((Path(__file__).parents[2] / "config/opencode.json").read_text())
 NO_MODEL = "http://127.0.0.1:0/v1"
+OWN_MODEL = {"provider": {"scripted": {"models": {"own": {}}}}}
+PROJECT_TEXT = "Words of the project's own"
 
 
 @pytest.fixture
@@ -22,9 +27,9 @@ def server(shared_server):
 
 
 @pytest.fixture
-def own_opencode(home, monkeypatch):
+def own_opencode(home, model, monkeypatch):
     """For an OpenCode that doctor starts."""
-    for name, value in opencode_environment(home, NO_MODEL).items():
+    for name, value in opencode_environment(home, model.base_url).items():
         monkeypatch.setenv(name, value)
 
 
@@ -44,6 +49,7 @@ def doctor(cli, band, coder, tmp_path):
         checks = json.loads(done.out)["checks"]
         assert done.code == any(check["status"] == "fail" for check in checks)
         doctor.passed = {check["check"] for check in checks if check["status"] == "ok"}
+        doctor.announced = [line for line in done.err.splitlines() if line.startswith("NOTE  model call")]
         problems = {}
         for check in checks:
             if check["status"] != "ok":
@@ -55,15 +61,16 @@ def doctor(cli, band, coder, tmp_path):
 
 
 @pytest.fixture
-def url(server, home, monkeypatch):
+def url(server, model, home, monkeypatch):
     monkeypatch.setenv("OPENCODE_SERVER_PASSWORD", server.password)
     return server.url
 
 
-async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, band, tmp_path, monkeypatch):
+async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, band, model, tmp_path, monkeypatch):
     folder = tmp_path / "mon café 项目 100% a+b"
     folder.mkdir()
     (folder / "opencode.json").write_text(json.dumps(RECOMMENDED))
+    (folder / "AGENTS.md").write_text(PROJECT_TEXT)
     keys = 'provider_id = "scripted"\nmodel_id = "smart"\nvariant = "high"\nagent = "plan"'
     sockets_opened = []
     monkeypatch.setattr("band_opencode.standins.band.sockets._Connection", lambda *args: sockets_opened.append(args))
@@ -72,11 +79,82 @@ async def test_a_sound_set_up_passes_and_is_left_as_it_was(doctor, server, url, 
     assert sockets_opened == []
     assert doctor.passed == {
         *("config", "state", "opencode", "opencode version", "opencode password", "directory", "tools", "plugin"),
-        *("writing", "git", "ripgrep", "coder key", "coder model", "coder variant", "coder mode"),
+        *("writing", "git", "ripgrep", "coder key", "coder model", "coder variant", "coder mode", "model call"),
     }
     async with server.client() as client:
         registered = await client.get("/mcp", params={"directory": str(folder).replace("%", "%25")})
     assert registered.json() == {"band_doctor": {"status": "disabled"}}
+    assert_one_bare_call(doctor, model, "smart")
+    assert await sessions_of_doctor(server) == []
+
+
+def assert_one_bare_call(doctor, model, name):
+    [request], [announcement] = model.requests, doctor.announced
+    assert (request.model, request.tools, PROJECT_TEXT in str(request.body)) == (name, [], False)
+    assert f"scripted/{name}" in announcement
+
+
+async def sessions_of_doctor(server):
+    async with server.client() as client:
+        sessions = (await client.get("/experimental/session")).json()
+    return [session for session in sessions if "doctor" in session["title"]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "check", "words"),
+    [
+        (Fail(401, "No such key: sk-half"), "fail model call", "opencode auth login"),
+        (Fail(400, "Your credit is spent"), "fail model call", "Your credit is spent"),
+        (Fail(429, "Slow down", retry_after=600), "warn model call", "again later"),
+        (Gate(), "warn model call", "stopped waiting"),
+    ],
+)
+async def test_a_providers_refusal_fails_and_its_delay_warns(
+    doctor, server, url, model, monkeypatch, answer, check, words
+):
+    if isinstance(answer, Gate):
+        monkeypatch.setattr("band_opencode.cli.doctor.model_call.TIMEOUT_S", 1)
+    model.fallback = answer
+    problems = await doctor(url)
+    assert (set(problems), words in problems[check]) == ({"warn tools", check}, True)
+    assert "sk-half" not in problems[check]
+    assert await sessions_of_doctor(server) == []
+
+
+async def test_a_provider_that_the_project_sets_up_is_called_as_it_is_there(doctor, server, url, model, monkeypatch):
+    monkeypatch.setattr("band_opencode.standins.model.HOUSEKEEPING", {})  # so that the model records a summary too
+    monkeypatch.setattr("band_opencode.standins.model.SUMMARY_REQUEST", "never asked")
+    Path("AGENTS.md").write_text(PROJECT_TEXT)
+    Path("opencode.json").write_text(json.dumps(RECOMMENDED | OWN_MODEL))
+    assert await doctor(url, 'provider_id = "scripted"\nmodel_id = "own"') == {}
+    assert_one_bare_call(doctor, model, "own")
+    assert await sessions_of_doctor(server) == []
+
+
+def cloned_project(folder):
+    remote = Remote(SimpleNamespace(folder=folder, project=folder / "project"))
+    git(remote.project, "config", "user.name", "Ana")
+    git(remote.project, "config", "user.email", "ana@example.invalid")
+    return remote
+
+
+async def test_a_night_is_checked_from_its_room_to_its_push(doctor, url, band, coder, model, tmp_path):
+    remote = cloned_project(tmp_path)
+    room = band.add_room(coder.owner, coder, title="Nightly")
+    keys = f"""
+        schedules.night = {{ room = "ROOM", prompt = "Tidy.", cron = "0 3 * * *", ship = true }}
+        [agents.coder.rooms.{room.id}]
+        isolation = "worktree"
+        check_command = "test -e notes.txt"
+    """
+    assert set(await doctor(url, keys.replace("ROOM", "nightly"))) == {"warn tools", "warn coder schedule night"}
+    assert {"base", "push", "worktree", "check"} <= doctor.passed
+    assert_one_bare_call(doctor, model, "basic")
+
+    shutil.rmtree(remote.bare)
+    problems = await doctor(url, keys.replace("ROOM", "Nigthly"))
+    assert "Did you mean 'Nightly'?" in problems["fail coder schedule night"]
+    assert "could not fetch `origin/main`" in problems["fail base"]
 
 
 @pytest.mark.opencode
@@ -110,6 +188,7 @@ async def test_every_problem_comes_with_its_fix(doctor, url):
         model_id = "smart"
         variant = "hihg"
         agent = "general"
+        fallback_models = ["scripted/basic", "scripted/basik"]
         isolation = "worktree"
         capabilities = ["files"]
         custom_tools = ["no_such_module:f"]
@@ -124,6 +203,8 @@ async def test_every_problem_comes_with_its_fix(doctor, url):
         "fail coder model": "Choose from: scripted/smart, scripted/basic",
         "fail coder variant": "Choose from: high, low",
         "fail coder mode": "build",
+        "fail coder fallback model": "does not offer scripted/basik",
+        "fail coder rooms.r1": "in no room",
         "fail coder custom tools": "PYTHONPATH",
         "fail directory": "git init",
         "warn coder capabilities": "files switched off",
@@ -194,7 +275,7 @@ async def test_refusals(doctor, server, band, tmp_path, monkeypatch):
     ],
 )
 async def test_something_else_at_the_url_is_described(doctor, answer, cause, monkeypatch):
-    monkeypatch.setattr("band_opencode.cli.doctor.opencode.HEALTH_TIMEOUT_S", 5 if answer else 1)
+    monkeypatch.setattr("band_opencode.cli.doctor.server.HEALTH_TIMEOUT_S", 5 if answer else 1)
     async with RawServer({"/global/health": answer, "/api/info": answer}) as other:
         assert (await doctor(other.url))["fail opencode"].startswith(f"Not found at {other.url}: {cause}. Start")
 
@@ -253,25 +334,30 @@ async def test_a_repository_that_opencode_took_for_a_plain_folder_needs_a_restar
 
 
 @pytest.mark.opencode
-async def test_confined_rooms_are_checked_in_their_sandboxes(doctor, band, own_opencode, tmp_path):
+async def test_confined_rooms_are_checked_in_their_sandboxes(doctor, band, coder, model, own_opencode, tmp_path):
     project = tmp_path / "project"
     git(project, "init", "-q")
-    keys = """
+    git(project, "commit", "-qm", "Start", "--allow-empty")
+    first, second = (band.add_room(coder.owner, coder).id for _ in range(2))
+    keys = f"""
         confine = true
         network = false
         approval_mode = "auto_accept"
         allowed_senders = ["@ana"]
         daily_budget_usd = 1
-        rooms.r1 = { isolation = "worktree", provider_id = "scripted", model_id = "smrt" }
-        rooms.r2 = { confine_read = ["absent"] }
+        check_command = "true"
+        rooms.{first} = {{ isolation = "worktree", provider_id = "scripted", model_id = "smrt" }}
+        rooms.{second} = {{ confine_read = ["absent"] }}
     """
     files, processes = set(project.rglob("*")), set(psutil.Process().children())
     problems = await doctor(band.rest_url, keys)
     assert list(problems) == ["fail coder model", "fail coder login", "fail confinement"]
     assert "`confine_read` does not exist" in problems["fail confinement"]
     assert {"confinement", "opencode version", "writing", "git", "ripgrep", "tools", "plugin"} <= doctor.passed
-    assert "coder login" in doctor.passed
-    assert (set(project.rglob("*")), set(psutil.Process().children())) == (files, processes)
+    assert {"model call", "base", "push", "check"} <= doctor.passed
+    assert_one_bare_call(doctor, model, "basic")
+    assert set(project.rglob("*")) - {project / ".git/opencode"} == files  # where OpenCode notes the project's id
+    assert set(psutil.Process().children()) == processes
 
 
 async def test_a_host_that_cannot_confine_is_given_the_cause_and_the_cure(doctor, band, tmp_path, monkeypatch):
@@ -289,12 +375,26 @@ async def test_no_network_without_confinement_is_a_risk(doctor, band):
 
 
 @pytest.mark.opencode
-async def test_opencode_2_is_checked_too_and_acp_is_refused_on_it(doctor, band, home, monkeypatch):
-    for name, value in opencode_environment(home, NO_MODEL, path=path_with_opencode_2()).items():
+async def test_opencode_2_is_checked_too_and_acp_is_refused_on_it(doctor, band, coder, home, model, monkeypatch):
+    config = {"provider": {"scripted": {"models": {"busy": {}}}}}
+    for name, value in opencode_environment(home, model.base_url, config, path_with_opencode_2()).items():
         monkeypatch.setenv(name, value)
-    problems = await doctor(band.rest_url, 'runtime = "acp"')
-    assert (list(problems), "run --serve" in problems["fail acp"]) == (["fail acp"], True)
-    assert {"opencode version", "directory", "tools", "plugin"} <= doctor.passed
+    cloned_project(home.parent)
+    Path("AGENTS.md").write_text(PROJECT_TEXT)
+    Path("opencode.json").write_text(json.dumps(OWN_MODEL))
+    answers = {"basic": Say("ok"), "smart": Fail(401, "No such key"), "busy": Fail(503, "Overloaded", retry_after=0)}
+    model.fallback = lambda request: answers[request.model]
+    keys = 'runtime = "acp"\nisolation = "worktree"\ncheck_command = "test -e notes.txt"\nprovider_id = "scripted"\n'
+    keys += 'model_id = "basic"\n'
+    for name in ("smart", "busy", "own"):
+        keys += f'rooms.{band.add_room(coder.owner, coder).id}.model_id = "{name}"\n'
+    problems = await doctor(band.rest_url, keys)
+    assert set(problems) == {"fail acp", "fail model call", "warn model call"}
+    assert "run --serve" in problems["fail acp"]
+    assert "refuses the login for scripted/smart" in problems["fail model call"]
+    assert "Overloaded" in problems["warn model call"] and "scripted/own was not called" in problems["warn model call"]
+    assert {"opencode version", "directory", "tools", "plugin", "model call", "base", "push", "check"} <= doctor.passed
+    assert {(len(request.messages), len(request.tools)) for request in model.requests} == {(1, 0)}
 
     monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", '{"permission": {"bash": "never"}}')
     assert "_CONTENT` has an" in (await doctor(band.rest_url, 'runtime = "acp"'))["fail opencode config"]

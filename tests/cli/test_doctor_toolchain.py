@@ -1,5 +1,8 @@
 """What doctor makes of a project's programs in the real bubblewrap."""
 
+import shutil
+from pathlib import Path
+
 from band_opencode.cli.doctor import toolchain
 from band_opencode.core.policy import Policy
 from tests.confine.test_toolchains import room_with, sh
@@ -12,7 +15,7 @@ async def test_each_program_that_the_project_calls_for_is_tried_and_the_cure_wor
         "elsewhere/go": sh('test "$1" = plain'),
         **{f"project/{name}": "" for name in ("Cargo.toml", "go.mod", "rare.lock")},
     }
-    room = room_with(tmp_path, "~/bin", files, GO_FLAVOUR="plain")
+    room = room_with(tmp_path, f"~/bin:{Path(shutil.which('bwrap')).parent}", files, GO_FLAVOUR="plain")
     monkeypatch.setitem(toolchain._CALLED_FOR_BY, "not-installed --version", "rare.lock")
 
     async def findings(**keys):

@@ -1,11 +1,8 @@
-"""The operator's logins, as a sandbox and `doctor` treat them. No OpenCode is started."""
+"""The operator's logins, as a sandbox treats them. No OpenCode is started."""
 
 import json
 from dataclasses import replace
 
-import pytest
-
-from band_opencode.cli.doctor.login import list_models
 from band_opencode.confine import logins, server_files
 from band_opencode.confine.moving import without_snapshots
 from band_opencode.confine.view import Host
@@ -13,7 +10,6 @@ from band_opencode.confine.work_folder import Place
 from band_opencode.opencode.account import Account
 from band_opencode.settings import load_settings
 from tests.confine.test_sandbox import Room
-from tests.support.raw_http import RawServer, response
 from tests.support.world import git
 
 
@@ -73,9 +69,3 @@ def test_a_moved_session_leaves_its_snapshots_and_undone_turns_behind():
     moved = without_snapshots({"info": {"revert": {"messageID": "undone"}}, "messages": messages})
     kept = {"info": {"id": "kept"}, "parts": [{"type": "step-start"}, {"type": "text"}]}
     assert moved == {"info": {}, "messages": [kept]}
-
-
-@pytest.mark.parametrize(("package", "status"), [("@ai-sdk/anthropic", 401), ("@ai-sdk/amazon-bedrock", None)])
-async def test_doctor_tries_a_key_only_where_it_knows_a_free_way(package, status):
-    async with RawServer({"/v1/models": response(401)}) as provider:
-        assert await list_models(package, f"{provider.url}/v1/", "dummy-key") == status

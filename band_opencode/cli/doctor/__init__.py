@@ -3,12 +3,15 @@
 import asyncio
 import json
 import os
+import sys
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from dataclasses import asdict, replace
 
 from band_opencode.cli.doctor import agents, local, opencode, service
 from band_opencode.cli.doctor.findings import Finding, fail, ok
+from band_opencode.cli.doctor.rooms import Rooms
+from band_opencode.cli.doctor.visit import Use
 from band_opencode.core.errors import SetupError
 from band_opencode.core.secrets import Secrets
 from band_opencode.ops.logs import configure_logging
@@ -34,11 +37,13 @@ async def _report(args: Namespace) -> list[Finding]:
     findings: list[Finding] = []
     async for found in _examine(args, secrets):
         finding = replace(found, detail=secrets.mask(found.detail))
-        if finding in findings:  # rooms mostly share their agent's policy
-            continue
-        findings.append(finding)
-        if not args.json:
-            print(f"{finding.status.upper():<4}  {finding.check}: {finding.detail}", flush=True)
+        line = f"{finding.status.upper():<4}  {finding.check}: {finding.detail}"
+        if finding.status == "note":
+            print(line, file=sys.stderr if args.json else sys.stdout, flush=True)
+        elif finding not in findings:  # rooms mostly share their agent's policy
+            findings.append(finding)
+            if not args.json:
+                print(line, flush=True)
     return findings
 
 
@@ -55,10 +60,12 @@ async def _examine(args: Namespace, secrets: Secrets) -> AsyncIterator[Finding]:
     yield ok("config", f"{config.path or 'the environment'}, with {', '.join(settings.agents)}")
     for finding in (*local.overrides(config), *local.secret_files(config), local.state_folder(settings.state_dir)):
         yield finding
-    for findings in await asyncio.gather(*(agents.examine(settings, agent) for agent in settings.agents.values())):
+    with_rooms = [(agent, Rooms(settings, agent)) for agent in settings.agents.values()]
+    for findings in await asyncio.gather(*(agents.examine(settings, agent, rooms) for agent, rooms in with_rooms)):
         for finding in findings:
             yield finding
-    async for finding in opencode.examine(settings, secrets, private=args.serve):
+    uses = [Use(agent, policy, rooms.ships_from(policy)) for agent, rooms in with_rooms for policy in agent.policies]
+    async for finding in opencode.examine(settings, secrets, uses, private=args.serve):
         yield finding
     for finding in () if args.serve else service.reminder(settings, config.path):
         yield finding

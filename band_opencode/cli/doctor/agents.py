@@ -1,9 +1,10 @@
-"""Checks of one agent's key, tools and policy."""
+"""Checks of one agent's key, rooms, tools and policy."""
 
 import math
 from collections.abc import Iterator
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
+from band_opencode.cli.doctor.rooms import Rooms
 from band_opencode.cli.identity import identify
 from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
@@ -11,12 +12,15 @@ from band_opencode.settings import AgentSettings, Settings
 from band_opencode.tools.custom import load_custom_tools
 
 
-async def examine(settings: Settings, agent: AgentSettings) -> list[Finding]:
+async def examine(settings: Settings, agent: AgentSettings, rooms: Rooms) -> list[Finding]:
     risks = list(_risks(agent, agent.policy))
     for room_id, policy in agent.rooms.items():
         own = [risk for risk in _risks(agent, policy) if risk not in risks]
         risks += [warn(f"{risk.check} in room {room_id}", risk.detail) for risk in own]
-    return [*await _key(settings, agent), *_custom_tools(agent), *risks]
+    findings = await _key(settings, agent)
+    if findings[0].status == "ok":
+        findings += [finding async for finding in rooms.examine()]
+    return [*findings, *_custom_tools(agent), *risks]
 
 
 async def _key(settings: Settings, agent: AgentSettings) -> list[Finding]:

@@ -1,49 +1,84 @@
-"""Starts OpenCode as a confined room does: inside bubblewrap, with a trial command to prove the confinement."""
+"""Checks the rooms that have one kind of sandbox, by starting OpenCode in it."""
 
+import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from band_opencode.cli.doctor.repository import PROGRAM_TIMEOUT_S, Run
-from band_opencode.confine import bubblewrap
-from band_opencode.confine.boundary import Boundary
-from band_opencode.confine.launcher import Launcher
+from band_opencode.cli.doctor import abilities, branches, forge, repository, sandbox, server, toolchain
+from band_opencode.cli.doctor.findings import Finding, fail, ok
+from band_opencode.cli.doctor.visit import Use, Visit
+from band_opencode.confine import model
+from band_opencode.confine.bubblewrap import CannotConfine
+from band_opencode.confine.outside import Outside
+from band_opencode.confine.server_files import account_of
 from band_opencode.confine.view import Host
-from band_opencode.confine.work_folder import Place
-from band_opencode.core.jobs import RunProgram
-from band_opencode.core.policy import Policy
-from band_opencode.core.secrets import Secrets
-from band_opencode.opencode.connections import Connections
+from band_opencode.core.model.choices import Choices
+from band_opencode.core.model.problems import NoModel, Problem
+from band_opencode.opencode.client import BadConfig
 from band_opencode.opencode.process import programs
+from band_opencode.opencode.project import Project
 from band_opencode.opencode.server import Server
-from band_opencode.settings import Settings
+from band_opencode.opencode.serving import Endpoint
 
 
-def sandbox_of(policy: Policy) -> tuple[object, ...]:
-    """Rooms that agree on these get the same kind of sandbox, so one trial does for them all."""
-    granted = policy.confine_read, policy.confine_write, policy.confine_env
-    return policy.directory, policy.isolation, policy.network, *granted
+async def examine(visit: Visit, shared: Endpoint | None, uses: list[Use]) -> AsyncIterator[Finding]:
+    directory = uses[0].policy.directory
+    if not os.access(directory, os.X_OK):
+        yield repository.cannot_open(directory)
+        return
+    try:
+        async for finding in _directory(visit, shared, uses):
+            yield finding
+    except CannotConfine as problem:
+        yield fail("confinement", f"Confined rooms will run nothing. {problem.cause} {problem.cure}")
+    except BadConfig as problem:
+        yield fail("opencode config", str(problem))
+    except Problem as problem:
+        yield fail("confinement", f"A room in {directory} would be told: {problem}")
+    except OSError as error:
+        yield fail("confinement", f"Cannot set it up, at {error.filename}: {error.strerror}. Give this account access.")
 
 
-@asynccontextmanager
-async def server(
-    connections: Connections, settings: Settings, policy: Policy, secrets: Secrets
-) -> AsyncIterator[Server]:
-    """Raises `Problem`, or `CannotConfine`. It makes no worktree, and keeps its session in a temporary folder."""
-    host, directory = Host.of(settings), Path(policy.directory).resolve()
-    await bubblewrap.check(host.environment)
-    place = Place(directory, directory, "refs/heads") if policy.isolation == "shared" else None
-    with (
-        TemporaryDirectory(prefix="band-opencode-doctor-") as folder,
-        closing(Boundary(host, policy, place, Path(folder, "turn.json"))) as boundary,
-    ):
-        launcher = Launcher(connections, secrets, settings.acp.idle_timeout_s)
-        async with launcher.run(host, boundary.view, Path(folder), str(directory), lambda: None) as running:
-            yield running
+async def _directory(visit: Visit, shared: Endpoint | None, uses: list[Use]) -> AsyncIterator[Finding]:
+    host, policies = Host.of(visit.settings), [use.policy for use in uses]
+    directory = policies[0].directory
+    # The bridge runs git itself to find what it must protect, to make worktrees and to push.
+    run_outside = partial(programs.run, environment=host.environment)
+
+    run, git_works = repository.run_in(directory, run_outside), True
+    async for finding in repository.examine(run, directory, policies):
+        git_works &= finding.status != "fail"
+        yield finding
+    for use in uses:
+        async for finding in forge.examine(run, visit.settings.state_dir, use.agent, use.policy):
+            yield finding
+    async with sandbox.server(visit.connections, visit.settings, policies[0], visit.secrets) as opencode:
+        yield ok("confinement", f"OpenCode starts in bubblewrap for {directory}, and its commands are confined")
+        opencode.api.call_timeout_s = server.REQUEST_TIMEOUT_S
+        yield server.version_finding((await opencode.api.version(server.REQUEST_TIMEOUT_S))[1])
+        project = opencode.project(str(Path(directory).resolve()))
+        async for finding in abilities.examine(project, uses, visit.tools, is_shared=False):
+            yield finding
+        for use in uses:
+            async for finding in _model(visit, shared, use, opencode, project):
+                yield finding
+    async for finding in toolchain.examine(host, policies):
+        yield finding
+    if git_works:
+        async for finding in branches.examine(uses, run_outside, host):
+            yield finding
 
 
-def outside(settings: Settings, directory: str) -> Run:
-    """The bridge runs git itself to find what it must protect, to make worktrees and to push."""
-    environment = settings.child_environment()
-    return lambda argv: programs.run(RunProgram(None, tuple(argv), directory, PROGRAM_TIMEOUT_S), environment)
+async def _model(
+    visit: Visit, shared: Endpoint | None, use: Use, opencode: Server, project: Project
+) -> AsyncIterator[Finding]:
+    policy, account = use.policy, account_of(Host.of(visit.settings))
+    outside = Outside(account, shared if policy.runtime == "serve" else None, visit.connections, visit.secrets)
+    try:
+        name = await model.choose(outside, opencode, project, Choices(policy.model, None, policy.agent), None)
+    except NoModel as problem:
+        yield fail(f"{use.agent.name} login", f"A confined room would be told: {problem}")
+        return
+    async for finding in visit.models.call_once(name, opencode, project, "a sandbox"):
+        yield finding

@@ -4,14 +4,17 @@ import getpass
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import replace
 
 from band_opencode.cli import access
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.core.jobs import Finished
+from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.policy import Policy
 from band_opencode.git import version
+from band_opencode.git.running import RunsPrograms
 
 NOT_FOUND = 127
+CANNOT_START = (126, NOT_FOUND)
 
 PROGRAM_TIMEOUT_S = 60
 
@@ -22,6 +25,19 @@ _FIND_RIPGREP = 'command -v rg || test -x "${XDG_CACHE_HOME:-$HOME/.cache}/openc
 # The agent's name would go on the operator's own commits too.
 _SET_OWN_IDENTITY = 'git config --global user.name "YOUR NAME" && git config --global user.email "YOUR ADDRESS"'
 _GIT = ("env", "LANGUAGE=en", "git")
+
+
+def run_in(directory: str, run_program: Callable[[RunProgram], Awaitable[Finished]]) -> Run:
+    return lambda argv: run_program(RunProgram(None, tuple(argv), directory, PROGRAM_TIMEOUT_S))
+
+
+def within(limit_s: float, run_program: RunsPrograms) -> RunsPrograms:
+    """A task can wait for many minutes, and the person who runs `doctor` should not."""
+    return lambda job: run_program(replace(job, timeout_s=min(job.timeout_s, limit_s)))
+
+
+def cannot_open(directory: str) -> Finding:
+    return fail("directory", f"OpenCode cannot open {directory}. Create it, and let OpenCode's user in.")
 
 
 async def examine(

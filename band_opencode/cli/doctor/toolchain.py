@@ -3,26 +3,18 @@
 None is run outside: a version manager there would obey files that the model wrote.
 """
 
-import os
 import shutil
 from collections.abc import AsyncIterator
-from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from band_opencode.cli.doctor import sandbox
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.cli.doctor.repository import PROGRAM_TIMEOUT_S
-from band_opencode.confine import bubblewrap
-from band_opencode.confine.boundary import Boundary
-from band_opencode.confine.network import proxy
-from band_opencode.confine.network.wiring import FOR_A_PROGRAM
+from band_opencode.cli.doctor.repository import CANNOT_START, PROGRAM_TIMEOUT_S
 from band_opencode.confine.view import Host
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.policy import Policy
-from band_opencode.opencode.process import programs
 
 VENV = ".venv/bin/python"
-CANNOT_START = (126, 127)
 
 _CALLED_FOR_BY = {
     "python3 --version": "pyproject.toml setup.py requirements.txt",
@@ -59,20 +51,15 @@ async def examine(host: Host, policies: list[Policy]) -> AsyncIterator[Finding]:
     if not lines:
         return
     reading = policy.model_copy(update={"confine_read": (*policy.confine_read, str(directory))})
-    bwrap, working = bubblewrap.find(host.environment), []
-    with (
-        TemporaryDirectory(prefix="band-opencode-doctor-") as folder,
-        closing(Boundary(host, reading, None, Path(folder, "turn.json"))) as boundary,
-    ):
+    working = []
+    async with sandbox.for_programs(host, reading, None) as run:
         for line in lines:
             name = line.split()[0]
             outside = str(directory / VENV) if name == VENV else shutil.which(name, path=host.environment.get("PATH"))
             if outside is None:
                 yield warn("toolchain", f"{directory} calls for {name}. Install it, and put it on the daemon's PATH.")
                 continue
-            job = RunProgram(None, tuple(line.split()), str(directory), PROGRAM_TIMEOUT_S)
-            async with proxy.serving(boundary.view.network, host.environment, lambda _: None, FOR_A_PROGRAM):
-                tried = await programs.run(bubblewrap.around_program(bwrap, boundary.view, job), {"PATH": os.defpath})
+            tried = await run(RunProgram(None, tuple(line.split()), str(directory), PROGRAM_TIMEOUT_S))
             if tried.exit_code:
                 yield _failure(line, Path(outside), tried)
             else:
