@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import PurePosixPath
 
-from band_opencode.core.jobs import BuildWorktree, PlanWorktree
-from band_opencode.core.model.problems import Outdated, Problem
+from band_opencode.core.jobs import BuildWorktree, Finished, PlanWorktree
+from band_opencode.core.model.problems import Outdated, Problem, TimedOut
 from band_opencode.core.model.worktrees import Folder, Worktree
 from band_opencode.core.output.text import code
+from band_opencode.git import once
 from band_opencode.git.protected import with_functions
 from band_opencode.git.remotes import fetch, fetch_base, remote_that_has, remote_to_push_to, upstream_of
 from band_opencode.git.removing import delete, ends_with_open_work
@@ -83,6 +85,9 @@ async def build(project: Git, job: BuildWorktree) -> str:
     What runs with the operator's rights sees only a commit of the base. A branch's own work is checked out after that.
     """
     worktree, policy, is_new = job.worktree, job.policy, job.worktree.folder is Folder.NEW
+    if policy.worktree_setup:
+        with suppress(TimedOut):  # one that hangs must not block the task for good
+            await once.wait_for(project, once.set_up_records(worktree), worktree.path, SETUP_TIMEOUT_S)
     await delete(project, worktree)
     target = ("--no-track", "-B", worktree.branch) if is_new else ("--detach",)
     start = worktree.start if is_new else await _restore_the_branch(project, worktree)
@@ -104,10 +109,18 @@ async def build(project: Git, job: BuildWorktree) -> str:
         succeeded(await files.script(_REQUIRE_IGNORED, pattern), what_failed)
     if not is_new:
         return await _set_up_again(project, files, job)
-    if policy.worktree_setup:  # it runs the project's code, and its dependencies'
-        setup = await files.run("sh", "-c", policy.worktree_setup, timeout_s=SETUP_TIMEOUT_S)
+    if policy.worktree_setup:
+        setup = await _set_up(files, job, policy.worktree_setup)
         succeeded(setup, f"`worktree_setup` failed with exit code {setup.exit_code}, so I did not start.")
     return ""
+
+
+async def _set_up(files: Git, job: BuildWorktree, command: str) -> Finished:
+    """It runs the project's code, and its dependencies'. Outside a sandbox it can outlive us, so it leaves a record."""
+    worktree, argv = job.worktree, ("sh", "-c", command)
+    if job.policy.is_confined:
+        return await files.run(*argv, timeout_s=SETUP_TIMEOUT_S)
+    return await once.run(files, once.set_up_records(worktree), worktree.path, *argv, timeout_s=SETUP_TIMEOUT_S)
 
 
 async def _set_up_again(project: Git, files: Git, job: BuildWorktree) -> str:
@@ -119,7 +132,7 @@ async def _set_up_again(project: Git, files: Git, job: BuildWorktree) -> str:
         has_open_work = await ends_with_open_work(project, branch)
         committed = f"refs/heads/{branch}{'~' * has_open_work}"
         succeeded(await top.script(check_out, committed, "--detach", timeout_s=SLOW_S), what_failed)
-        setup = await files.run("sh", "-c", job.policy.worktree_setup, timeout_s=SETUP_TIMEOUT_S)
+        setup = await _set_up(files, job, job.policy.worktree_setup)
         if setup.exit_code:
             trouble = f"`worktree_setup` failed on {code(branch)}, and I am going on without it.{shown(setup)}"
     succeeded(await top.script(check_out, branch, timeout_s=SLOW_S), what_failed)

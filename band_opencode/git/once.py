@@ -1,4 +1,4 @@
-"""Runs a step of shipping at most once for a request, whatever is killed. Its record is a folder."""
+"""Runs a step at most once for a request, whatever is killed. Its record is a folder."""
 
 from collections.abc import Mapping
 from hashlib import sha256
@@ -9,6 +9,10 @@ from band_opencode.git.running import SLOW_S, Git, was_killed
 
 INTERRUPTED = 199  # the exit code if the one run never ended; like a killed program's, it is above 128
 
+_WAIT = """
+first=$(cat "$record/pid" 2>/dev/null)
+while [ ! -e "$record/status" ] && [ "$first" != $$ ] && kill -0 "$first" 2>/dev/null; do sleep 0.2; done
+"""
 # A program can outlive the bridge that started it. A second start waits for the first, and gives its result.
 # In a sandbox the first has died with the bridge, and the second gets the same process id.
 _ONCE = f"""
@@ -20,8 +24,7 @@ if mkdir "$record" 2>/dev/null; then
     "$@" > "$record/output" 2>&1
     echo $? > "$record/status.new" && mv "$record/status.new" "$record/status"
 fi
-first=$(cat "$record/pid" 2>/dev/null)
-while [ ! -e "$record/status" ] && [ "$first" != $$ ] && kill -0 "$first" 2>/dev/null; do sleep 0.2; done
+{_WAIT}
 tail -c 100000 "$record/output"
 exit "$(cat "$record/status" 2>/dev/null || echo {INTERRUPTED})"
 """
@@ -49,6 +52,10 @@ def ship_records(worktree: Worktree) -> str:
     return folder_of_records(worktree) + (f"/after-merge-{worktree.merges}" if worktree.merges else "")
 
 
+def set_up_records(worktree: Worktree) -> str:
+    return f"{folder_of_records(worktree)}/set-up"
+
+
 async def run(
     git: Git,
     records: str,
@@ -58,6 +65,11 @@ async def run(
     timeout_s: float = SLOW_S,
 ) -> Finished:
     return await git.script(_ONCE, records, _name(key), *argv, timeout_s=timeout_s, environment=environment)
+
+
+async def wait_for(git: Git, records: str, key: str, timeout_s: float) -> None:
+    """Until that run has ended, if there is one."""
+    await git.script(f'record="$1/$2"{_WAIT}', records, _name(key), timeout_s=timeout_s)
 
 
 async def run_alone(files: Git, key: str, *argv: str, timeout_s: float = SLOW_S) -> Finished:

@@ -82,7 +82,7 @@ async def test_a_base_that_git_does_not_know_is_named(world, remote):
 @pytest.mark.parametrize("ending", ["kill", "/stop"])
 async def test_a_set_up_that_was_cut_short_starts_again_from_nothing(world, remote, ending):
     go, started = world.folder / "go", world.folder / "started"
-    setup = f"echo begun >> deps; touch {started}; [ -e {go} ] || sleep 60; echo finished >> deps"
+    setup = f"echo begun >> deps; touch {started}; until [ -e {go} ]; do sleep 0.05; done; echo finished >> deps"
     chat = await world.start(**ISOLATED, worktree_setup=setup)
     row = chat.say("hello", Say("Hello."))
     await world.until(started.exists)
