@@ -39,7 +39,7 @@ discard "$aside" || exit
     git worktree remove --force --force "$1"
     rm -f "$in_use"
 } > /dev/null 2>&1
-rm -rf "${XDG_DATA_HOME:-$HOME/.local/share}"/opencode/snapshot/*/"$3"
+rm -rf "${XDG_DATA_HOME:-$HOME/.local/share}"/opencode/snapshot/*/"$3"*
 discard "$aside" && discard "$2"
 """
 # As `git branch -D`, which would also rewrite the config.

@@ -77,6 +77,9 @@ class Project(ABC):
     async def _tools_status(self, name: str) -> Json:
         """As `connect_tools` gives it. It is empty if OpenCode does not know the server."""
 
+    async def seed_snapshots(self) -> None:  # noqa: B027
+        """In a worktree: spare OpenCode's first snapshot from reading every file."""
+
     # The same in every version
 
     def invalidate(self) -> None:

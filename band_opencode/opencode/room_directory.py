@@ -21,7 +21,7 @@ class RoomDirectory:
         self._located: Project | None = None
         self._worktree_directory: str | None = None  # that it was located for
         self._lock = asyncio.Lock()
-        self._unloading: asyncio.Task[None] | None = None
+        self._unloading: dict[str, asyncio.Task[None]] = {}  # by directory
 
     @property
     def configured(self) -> Project:
@@ -36,6 +36,8 @@ class RoomDirectory:
         async with self._lock:
             worktree = self._context.worktree()
             directory = worktree.directory if worktree else None
+            if directory != self._worktree_directory:
+                self.release()  # the folder that it leaves
             if afresh or directory != self._worktree_directory:
                 self._located = None
             if self._located is None:
@@ -43,14 +45,24 @@ class RoomDirectory:
             return self._located
 
     def release(self) -> None:
-        if self._located and self._worktree_directory and self._unloading is None:
-            self._unloading = self.server.tasks.spawn(self._unload_later(self._located), room=self._context.room_id)
+        if (located := self._located) and self._worktree_directory and located.directory not in self._unloading:
+            unloading = self._unload_later(located)
+            self._unloading[located.directory] = self.server.tasks.spawn(unloading, room=self._context.room_id)
 
     def keep(self) -> None:
-        """Takes back a `release`."""
-        if self._unloading:
-            self._unloading.cancel()
-            self._unloading = None
+        """Takes back a `release` of the worktree that the room has now."""
+        if worktree := self._context.worktree():
+            self._stop_unloading(worktree.directory)
+
+    def forget(self, directory: str) -> None:
+        """That worktree has been removed. One that is made in its place is located afresh."""
+        self._stop_unloading(directory)
+        if directory == self._worktree_directory:
+            self._located = None
+
+    def _stop_unloading(self, directory: str) -> None:
+        if unloading := self._unloading.pop(directory, None):
+            unloading.cancel()
 
     def _project(self, directory: str) -> Project:
         return self.server.project(directory, self._context.policy.workspace)
@@ -67,12 +79,13 @@ class RoomDirectory:
         if (await project.config(fresh=True)).denies - (await worktree.config(fresh=True)).denies:
             await worktree.unload_if_idle()  # so that a repaired config is read
             raise Problem(WORKTREE_LACKS_DENIES)
+        await worktree.seed_snapshots()
         return worktree
 
     async def _unload_later(self, worktree: Project) -> None:
         """Free an idle worktree's memory in OpenCode. Its files stay."""
         await asyncio.sleep(self.server.worktree_idle_s)
-        self._unloading = None  # from here on a new call waits for the lock, and does not cancel this
+        del self._unloading[worktree.directory]  # from here on a new call waits for the lock, and does not cancel this
         async with self._lock:
             try:
                 await worktree.unload_if_idle()

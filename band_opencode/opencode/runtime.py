@@ -186,6 +186,8 @@ class Runtime:
                 project = await (await self._reach()).locate()
                 return await project.read_commands(mode, self._context.policy.is_confined)
             case jobs.ForgetWorktree(_, worktree):
+                if self._directory:
+                    self._directory.forget(worktree.directory)
                 await self._host.forget(worktree, self._context.policy.workspace)
             case jobs.LocateSession(session):
                 return await self._address_of(session)

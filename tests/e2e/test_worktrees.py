@@ -1,6 +1,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from band_opencode.standins.model import Call, Gate, Say
 from tests.support.remote import COMMIT
 from tests.support.world import bash, git
@@ -47,6 +49,32 @@ async def test_an_idle_worktree_is_released_while_a_busy_one_is_left_alone(world
     assert (await busy.settled(held), busy.texts(after=held), gate.reached) == ("processed", ["Undisturbed."], 1)
     assert await run(chat, "cat draft.txt") == "draft"
     assert any(tool.endswith("band_send_message") for tool in world.model.requests[-1].tools)
+
+
+async def test_a_worktree_that_its_room_has_left_is_released(world):
+    world.make_repository()
+    world.config["opencode"] = {"worktree_idle_s": 2}
+    chat = await world.start(**ISOLATED)
+    left = await run(chat, "pwd")
+    await chat.command("/new --fresh")
+    assert await run(chat, "pwd") != left
+    while await world.api("GET", "/mcp", directory=left):
+        pass
+
+
+@pytest.mark.parametrize("is_confined", [False, True])
+async def test_a_worktrees_snapshots_start_from_its_own_index(world, is_confined):
+    world.make_repository()
+    git(world.project, "config", "core.splitIndex", "true")
+    git(world.project, "update-index", "--assume-unchanged", "notes.txt")  # snapshots from this index would miss it
+    (world.project / ".git/info/exclude").write_text("excluded.txt\n")
+    chat = await world.start(**ISOLATED, confine=is_confined)
+    place = Path(await run(chat, "echo more >> notes.txt; echo kept > excluded.txt; pwd"))
+    diff = await chat.command("/diff")
+    assert "+more" in diff
+    assert "excluded.txt" not in diff
+    await chat.command("/undo")
+    assert [(place / name).read_text() for name in ("notes.txt", "excluded.txt")] == ["one\n", "kept\n"]
 
 
 async def test_a_directory_must_be_a_repository_with_a_commit_and_may_lie_inside_one(world):

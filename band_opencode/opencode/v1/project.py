@@ -14,7 +14,7 @@ from band_opencode.opencode.process.plugin import LOADED
 from band_opencode.opencode.project import Project, RecentWork, remote_tools
 from band_opencode.opencode.protocol import Json
 from band_opencode.opencode.server import Server
-from band_opencode.opencode.v1 import programs
+from band_opencode.opencode.v1 import programs, snapshots
 from band_opencode.opencode.v1.api import Instance
 from band_opencode.opencode.v1.waiting import WaitingSessions
 from band_opencode.opencode.wording import MOVED, cannot_open, load_skill
@@ -88,6 +88,10 @@ class Project1(Project):
     async def unload_if_idle(self) -> None:
         await self.instance.unload()
         self.invalidate()
+
+    async def seed_snapshots(self) -> None:
+        if (await self.instance.get("/config")).get("snapshot") is not False:
+            await snapshots.seed(self.instance)
 
     async def has_plugin(self) -> bool:
         seen = await programs.run(self.instance, ["printenv", LOADED], PLUGIN_CHECK_TIMEOUT_S, environment={LOADED: ""})
