@@ -29,7 +29,8 @@ _SHARED_GIT = Path("/.shared-git")
 _LINKED_IN_SHARED_GIT = ("HEAD", "config", "hooks", "info", "lfs", "logs", "objects", "refs", "reftable", "shallow")
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 # Bubblewrap leaves the kernel's settings open to root, which needs no capability to change them.
-_KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
+_PROC = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
+_KERNEL = (*_PROC, "--dev", "/dev")
 
 
 class CannotConfine(Problem):
@@ -57,10 +58,22 @@ def around_server(bwrap: str, view: View, private: Iterable[Mount]) -> list[str]
     return [*command, "--remount-ro", "/"]
 
 
+def around_git(view: View, snapshots: Path) -> list[str]:
+    """For OpenCode's own git, inside the server's sandbox. The program and its arguments follow.
+
+    It runs some 18 times in a step, and bubblewrap reads the whole mount table for each bind. So this takes the
+    server's files in one, and covers what is private. Linux lets nothing in there lift a cover.
+    """
+    covered = (PRIVATE, Path("/dev/pts"), *([MANAGED_CONFIG] if MANAGED_CONFIG.is_dir() else []))
+    files = ["--dev-bind", "/", "/", *chain.from_iterable(_scratch(path, view) for path in covered)]
+    files += ("--bind", str(snapshots), str(snapshots), *_PROC)
+    return [*_for_commands(str(PRIVATE / "bwrap"), files, view, has_network=False), "--", *view.limits.watcher()]
+
+
 def inside_server(view: View, has_network: bool, extra: Sequence[str] = ()) -> list[str]:
     """It names only top-level folders, which a command cannot replace with links to what is private."""
     tops = sorted({f"/{mount.path.parts[1]}" for mount in view.mounts})
-    binds = [*chain.from_iterable(("--bind", top, top) for top in tops), *extra]
+    binds = [*_KERNEL, *chain.from_iterable(("--bind", top, top) for top in tops), *extra]
     if view.shared_git:
         binds += _with_room_for_a_lock(view.shared_git, view)
     if MANAGED_CONFIG.is_dir():
@@ -81,9 +94,10 @@ def around_program(bwrap: str, view: View, job: RunProgram) -> RunProgram:
     """The same confinement as a command's, with no OpenCode around it."""
     if network := view.network:
         sandbox = [*_with_own_loopback(bwrap), *network.doorway(FOR_A_PROGRAM, view.sensitive)]
-        sandbox += _for_commands(bwrap, _arguments((*view.mounts, *network.hosts_file()), view), view, True)
+        files = (*_KERNEL, *_arguments((*view.mounts, *network.hosts_file()), view))
+        sandbox += _for_commands(bwrap, files, view, True)
     else:
-        sandbox = _for_commands(bwrap, _arguments(view.mounts, view), view, view.has_network)
+        sandbox = _for_commands(bwrap, (*_KERNEL, *_arguments(view.mounts, view)), view, view.has_network)
     directory = str(Path(job.directory).resolve())
     command = (*view.limits.watcher(), *job.argv)
     environment = with_only({**view.environment, **job.environment}, view.sensitive)
@@ -157,8 +171,8 @@ def _with_own_loopback(bwrap: str) -> list[str]:
     return [bwrap, *unshare, "--die-with-parent", "--cap-drop", "ALL", "--dev-bind", "/", "/", "--"]
 
 
-def _for_commands(bwrap: str, binds: Iterable[str], view: View, has_network: bool) -> list[str]:
-    command = [bwrap, *_ISOLATE, "--as-pid-1", *_KERNEL, *binds, "--uid", str(os.getuid()), "--gid", str(os.getgid())]
+def _for_commands(bwrap: str, files: Iterable[str], view: View, has_network: bool) -> list[str]:
+    command = [bwrap, *_ISOLATE, "--as-pid-1", *files, "--uid", str(os.getuid()), "--gid", str(os.getgid())]
     command += (*_scratch("/dev/shm", view), "--remount-ro", "/dev")
     if has_network:
         command.append("--share-net")

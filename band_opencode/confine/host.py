@@ -96,6 +96,7 @@ class Sandbox(ServerHost):
         self._protection = room.protection
         self._context = context
         self._is_released = True
+        self._checked: tuple[Host, str] | None = None  # with its bubblewrap, until a new prompt or the room is idle
 
     @property
     def server(self) -> Server | None:
@@ -107,6 +108,8 @@ class Sandbox(ServerHost):
 
     async def reach(self, for_a_new_prompt: bool = False) -> Server:
         self._is_released = False
+        if for_a_new_prompt:
+            self._checked = None
         # A thread cannot be cancelled, so its result is kept.
         return await (await asyncio.shield(self._handle(afresh=for_a_new_prompt))).ready()
 
@@ -128,7 +131,7 @@ class Sandbox(ServerHost):
 
     async def forget(self, worktree: Worktree, workspace: str | None) -> None:
         """A process serves one folder, so it has no other in memory."""
-        for snapshots in self._room.folder.glob(f"data/opencode/snapshot/*/{worktree.snapshots_name}"):
+        for snapshots in self._room.folder.glob(f"data/opencode/snapshot/*/{worktree.snapshots_name}*"):
             await asyncio.to_thread(shutil.rmtree, snapshots, ignore_errors=True)
 
     async def work_ended(self) -> None:
@@ -136,6 +139,7 @@ class Sandbox(ServerHost):
         await self._protection.sweep()
 
     def release(self) -> None:
+        self._checked = None
         if self._room.handle:
             self._room.handle.lease.release()
         if not self._is_released:
@@ -189,16 +193,22 @@ class Sandbox(ServerHost):
         return Place(directory, directory, "refs/heads")
 
     async def _run_confined(self, job: RunProgram) -> Finished:
-        host, directory, place = self._shared.host(), Path(job.directory).resolve(), self._place()
-        bwrap = await bubblewrap.check(host.environment)
+        (host, bwrap), directory, place = await self._checked_host(), Path(job.directory).resolve(), self._place()
         if not (place and directory.is_relative_to(place.folder)):  # a worktree that is being set up, or an old one
             top = next((folder for folder in (directory, *directory.parents) if (folder / ".git").exists()), None)
             place = Place(top or directory, directory)
         async with (
-            self._protection.for_program(self._context.policy, place) as view,
+            self._protection.for_program(host, self._context.policy, place) as view,
             proxy.serving(view.network, host.environment, self._context.notify, FOR_A_PROGRAM),
         ):
             return await programs.run(bubblewrap.around_program(bwrap, view, job), {"PATH": "/usr/bin:/bin"})
+
+    async def _checked_host(self) -> tuple[Host, str]:
+        """A delivery runs dozens of programs, and looking the host over takes longer than most of them."""
+        host = self._shared.host()
+        if self._checked is None or self._checked[0] != host:
+            self._checked = host, await bubblewrap.check(host.environment)
+        return self._checked
 
     async def _end_turn_if_idle(self) -> None:
         async with self._protection.lock:

@@ -30,7 +30,7 @@ class Protection:
         if self._turn and self._turn.place != place:
             await self.end_turn()
         if self._turn is None:
-            self._turn = await self._open(policy, place, self._turn_record)
+            self._turn = await self._open(self._host(), policy, place, self._turn_record)
         return self._turn
 
     async def sweep(self) -> None:
@@ -44,24 +44,24 @@ class Protection:
             self._turn = None
 
     @asynccontextmanager
-    async def for_program(self, policy: Policy, place: Place) -> AsyncIterator[View]:
+    async def for_program(self, host: Host, policy: Policy, place: Place) -> AsyncIterator[View]:
         async with self._one_program:
             async with self.lock:
                 await self.sweep()  # or what the model left would count as the operator's
                 if self._turn is None:
                     await self._report(sweep_after_a_kill, self._turn_record)
-                boundary = await self._open(policy, place, self._program_record)
+                boundary = await self._open(host, policy, place, self._program_record)
             try:
                 yield boundary.view
             finally:
                 await self._report(boundary.close)
 
-    async def _open(self, policy: Policy, place: Place | None, record: Path) -> Boundary:
+    async def _open(self, host: Host, policy: Policy, place: Place | None, record: Path) -> Boundary:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         await self._report(sweep_after_a_kill, record)
         if not self._one_program.locked():
             await self._report(sweep_after_a_kill, self._program_record)
-        return await _in_thread(Boundary, self._host(), policy, place, record)
+        return await _in_thread(Boundary, host, policy, place, record)
 
     async def _report(self, sweep: Callable[..., list[Path]], *arguments: object) -> None:
         if disabled := await _in_thread(sweep, *arguments):

@@ -53,6 +53,7 @@ class Host:
     home: Path
     private: tuple[Path, ...]  # hidden even inside a folder that is shown
     writable: tuple[Path, ...] = ()  # by any confined room
+    _toolchains: dict[tuple[Path, ...], Toolchains] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def of(cls, settings: Settings) -> "Host":
@@ -64,6 +65,13 @@ class Host:
         confined = (policy for agent in settings.agents.values() for policy in agent.policies if policy.is_confined)
         writable = tuple(path for policy in confined for path in _writable(policy))
         return cls(environment, home, (*settings.secret_files, settings.state_dir, *of_all_rooms, *logins), writable)
+
+    def toolchains(self, untrusted: tuple[Path, ...]) -> Toolchains:
+        """Finding them is most of the work of a view, so a `Host` does it once."""
+        if untrusted not in self._toolchains:
+            system = (*SYSTEM, "/etc/alternatives")
+            self._toolchains[untrusted] = Toolchains(self.environment, self.home, system, untrusted)
+        return self._toolchains[untrusted]
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +121,7 @@ def build(
         if copies:
             mounts = throwaway.instead_of_protected(mounts, work_folder, copies)
     untrusted = (*host.private, *host.writable, *_writable(policy), *(work_folder.roots if work_folder else ()))
-    toolchains = Toolchains(host.environment, host.home, (*SYSTEM, "/etc/alternatives"), untrusted)
+    toolchains = host.toolchains(untrusted)
     mounts += _where_nothing_is_shown((*readable(toolchains.paths), *_global_mise_tools(host, files)), mounts)
     mounts += _where_nothing_is_shown(caches.mounts(host.home, files / "packages"), mounts)
     logins = (path for path in toolchains.logins if covering(path, _granted(policy)) is None)

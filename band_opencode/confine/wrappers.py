@@ -9,8 +9,8 @@ from band_opencode.confine.bubblewrap import (
     NETWORK,
     PRIVATE,
     around_command,
+    around_git,
     carried,
-    inside_server,
     with_only,
 )
 from band_opencode.confine.network.wiring import FOR_WEB_TOOLS
@@ -19,6 +19,9 @@ from band_opencode.confine.view import View
 SHELL = PRIVATE / "bin/bash"  # the model is told its name
 DATA = PRIVATE / "data"  # OpenCode's
 _REFUSE_UNGUARDED = '[ "$BAND_OPENCODE_GUARD" = loaded ] || { echo "The guard plugin is not loaded." >&2; exit 126; }'
+# OpenCode 1 asks this four times in a step, and would read the answer beside its keys. Another room may have made that
+# file a link. What it lists stays out of snapshots all the same, since OpenCode also asks `git check-ignore`.
+_NAME_NO_EXCLUDE_FILE = '[ "$*" != "rev-parse --path-format=absolute --git-path info/exclude" ] || exit 0\n'
 
 
 def write(view: View, folder: Path) -> None:
@@ -26,14 +29,11 @@ def write(view: View, folder: Path) -> None:
     environment = shlex.join(with_only(view.environment, view.sensitive))
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in carried(view.sensitive).items())
     shell = shlex.join([*around_command(view), "bash"])
-    snapshots = str(DATA / "opencode/snapshot")
-    git = shlex.join(
-        [*inside_server(view, False, ("--bind", snapshots, snapshots)), "--", *view.limits.watcher(), "git"]
-    )
+    git = shlex.join([*around_git(view, DATA / "opencode/snapshot"), "git"])
     git_variables = '${GIT_DIR:+"GIT_DIR=$GIT_DIR"} ${GIT_WORK_TREE:+"GIT_WORK_TREE=$GIT_WORK_TREE"}'
     scripts = {
         "bash": f'{_REFUSE_UNGUARDED}\nexec {environment} {shell} "$@"',
-        "git": f'exec {environment} {git_variables} {git} "$@"',
+        "git": f'{_NAME_NO_EXCLUDE_FILE if view.shared_git else ""}exec {environment} {git_variables} {git} "$@"',
     }
     for name, script in scripts.items():
         (folder / name).touch(0o700)

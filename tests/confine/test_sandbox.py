@@ -5,12 +5,14 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from band_opencode.confine import bubblewrap, server_files
 from band_opencode.confine.boundary import Boundary, sweep_after_a_kill
+from band_opencode.confine.mounts import Mount
 from band_opencode.confine.view import Host
 from band_opencode.confine.work_folder import Place
 from band_opencode.core.jobs import RunProgram
@@ -46,7 +48,7 @@ class Room:
 
     def open(self, **keys):
         policy = Policy(directory=str(self.project), confine=True, **keys)
-        self.boundary = Boundary(self.host, policy, self.place, self.record)
+        self.boundary = Boundary(replace(self.host), policy, self.place, self.record)  # each turn has a new one
         return self
 
     def run(self, line):
@@ -232,6 +234,23 @@ def test_a_granted_folder_is_shown_without_the_private_files_in_it(tmp_path):
     assert room.run("cat ~/tool ~/state/secret 2>/dev/null") == "shown"
     assert room.writable("~/tool", cache / "a") == [str(cache / "a")]
     room.boundary.close()
+
+
+def test_opencodes_git_gets_its_snapshots_and_nothing_else_of_the_servers(tmp_path):
+    room, data = Room(tmp_path, "worktree").open(), bubblewrap.PRIVATE / "data"
+    (room.state / "snapshot").mkdir()
+    view = room.boundary.view
+    around = bubblewrap.around_server(shutil.which("bwrap"), view, [Mount("write", data, room.state)])
+    line = f"""
+        exec 2> /dev/null
+        cat {data}/secret /proc/*/root{data}/secret
+        unshare -Urm sh -c 'umount -l {bubblewrap.PRIVATE}; mount -B / /var; cat {data}/secret /var{data}/secret'
+        for file in /new /dev/new {room.git_folder}/config {data}/snapshot/new; do touch $file && echo $file; done
+        ls /dev/pts; grep -c : /proc/net/dev; cat /proc/1/comm
+    """
+    inside = (*bubblewrap.with_only(view.environment), *bubblewrap.around_git(view, data / "snapshot"))
+    assert output_of(*around, "--", *inside, "sh", "-c", line).split() == [f"{data}/snapshot/new", "1", "bash"]
+    assert (room.state / "snapshot/new").exists()
 
 
 def test_a_program_of_the_bridges_is_confined_as_a_command_is(tmp_path):

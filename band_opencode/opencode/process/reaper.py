@@ -30,7 +30,7 @@ def main(lifeline: int, command: list[str]) -> int:
     threading.Thread(target=_end_with_owner, args=(lifeline, child.pid), daemon=True).start()
     while (ended := os.wait())[0] != child.pid:
         pass
-    while orphans := [pid for pid in _children() if _send(pid, signal.SIGKILL)]:
+    while _has_children() and (orphans := [pid for pid in _children() if _send(pid, signal.SIGKILL)]):
         for pid in orphans:
             os.waitpid(pid, 0)  # its own children are ours next
     exit_code = os.waitstatus_to_exitcode(ended[1])
@@ -44,6 +44,15 @@ def _end_with_owner(lifeline: int, pid: int) -> None:
     _send(pid, signal.SIGTERM)
     time.sleep(GRACE_S)
     _send(pid, signal.SIGKILL)
+
+
+def _has_children() -> bool:
+    """Most programs leave none, and listing them takes a look at every process of the host."""
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _children() -> list[int]:
