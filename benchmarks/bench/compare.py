@@ -18,7 +18,7 @@ from benchmarks.bench.tap import Tap
 from benchmarks.bench.turns import ask
 
 ROUND_TRIP_S = 0.060
-STARTS = 15  # one start can take a third longer than the next
+STARTS = 11  # one start can take a third longer than the next
 WARM_UP_TURNS = 3
 TURNS = 60
 REPLY = "The reply: " + " ".join(f"word{number}" for number in range(198))

@@ -16,21 +16,22 @@ from tests.support.remote import commit
 from tests.support.world import bash, git
 
 COMMANDS, ROUNDS = 8, 9  # a new OpenCode is slow in its first rounds
-TARGET_MS = 50
+TARGET_MS, TARGET_WITH_SNAPSHOTS_MS = 50, 150
 
 
 async def confined_room(_given):
     plain_ms, confined_ms, _ = await _measure(has_snapshots=False)
-    is_met = confined_ms - plain_ms < TARGET_MS
-    yield "A command in a confined room", _difference(plain_ms, confined_ms), f"adds under {TARGET_MS} ms", is_met
-    # Around each step OpenCode runs git about 14 times, and each of those gets a sandbox too.
+    yield "A command in a confined room", *_judged(plain_ms, confined_ms, TARGET_MS)
+    # Around each step OpenCode runs git about 18 times, and most of those get a sandbox too.
     plain_ms, confined_ms, room_mb = await _measure(has_snapshots=True)
-    yield "The same, with OpenCode's snapshots around it", _difference(plain_ms, confined_ms), "none", None
+    yield "The same, with OpenCode's snapshots around it", *_judged(plain_ms, confined_ms, TARGET_WITH_SNAPSHOTS_MS)
     yield "Memory for each confined room", f"{room_mb:.0f} MB", "none", None
 
 
-def _difference(plain_ms, confined_ms):
-    return f"adds {confined_ms - plain_ms:.0f} ms: {confined_ms:.0f} ms against {plain_ms:.0f} ms"
+def _judged(plain_ms, confined_ms, target_ms):
+    added_ms = confined_ms - plain_ms
+    figure = f"adds {added_ms:.0f} ms: {confined_ms:.0f} ms against {plain_ms:.0f} ms"
+    return figure, f"adds under {target_ms} ms", added_ms < target_ms
 
 
 async def _measure(has_snapshots):

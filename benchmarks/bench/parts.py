@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.bench import bridges, compare, confinement, flush, prefix, report, runtimes, scale, worktrees
+from benchmarks.bench import bridges, compare, confinement, flush, prefix, report, runtimes, scale, tasks, worktrees
 from tests.support.opencode_2 import path_with_opencode_2
 
 VERDICTS = {True: "met", False: "**missed**", None: ""}
@@ -50,6 +50,8 @@ PARTS = {
     "compare": Part("compare", _beside_the_sdk(compare.side_by_side)),
     "prefix": Part("prefix", _beside_the_sdk(prefix.beside_the_sdk), is_timed=False),
     "worktree": Part("work", worktrees.new_worktree),
+    "large_repository": Part("work", tasks.large_repository),
+    "many_tasks": Part("work", tasks.many_tasks, is_timed=False),
     "confinement": Part("work", confinement.confined_room),
     "report": Part("work", report.long_report),
     "many_rooms": Part("scale", _replayed(scale.many_rooms)),

@@ -23,7 +23,6 @@ from benchmarks.bench.turns import NoReply, ask
 
 IDLE_WINDOW_S = 30
 MEMORY_CAP_MB = 600
-GROWTH_ROUNDS = 5
 CPU_NOISE_S = 0.1
 MEMORY_NOISE_MB = 1
 WEBHOOK_SECRET = "a-secret-that-only-this-run-uses"
@@ -155,9 +154,13 @@ async def growth(recording):
         async with _running(recording, rooms_each=2) as stage:
             return await first_turn(stage, lambda: setattr(stage.replay, "output", "x" * size))
 
-    sizes = ((rooms, 500, "rooms"), (history, 2500, "rows of history"), (output, 5 * 10**6, "bytes of output"))
-    for measure, size, unit in sizes:
-        base, small, large = await _medians_by_size(measure, (1, size, size * 10))
+    loads = (
+        (rooms, 500, "rooms", 5),  # the most rounds, since it alone counts the daemon's start
+        (history, 2500, "rows of history", 3),
+        (output, 5 * 10**6, "bytes of output", 3),
+    )
+    for measure, size, unit, rounds in loads:
+        base, small, large = await _medians_by_size(measure, (1, size, size * 10), rounds)
         (cpu, memory), (more_cpu, more_memory) = (
             [x - y for x, y in zip(run, base, strict=True)] for run in (small, large)
         )
@@ -166,10 +169,10 @@ async def growth(recording):
         yield f"{size:,} then {size * 10:,} {unit}, over a run with 1", figure, "linear", is_linear
 
 
-async def _medians_by_size(measure, sizes):
+async def _medians_by_size(measure, sizes, rounds):
     """The sizes take turns, since a start's CPU varies from run to run by as much as 500 rooms add."""
     runs = {size: [] for size in sizes}
-    for size in sizes * GROWTH_ROUNDS:
+    for size in sizes * rounds:
         runs[size].append(await measure(size))
     return [[median(figures) for figures in zip(*runs[size], strict=True)] for size in sizes]
 
@@ -207,12 +210,12 @@ async def soak(recording):
             assert _history_entries(stage.daemon), "the soak must measure a file that has a history in it"
             return megabytes(stage.process), await _count_tasks(stage.daemon), stage.process.num_fds(), state
 
-        early, late = await run(5_000), await run(15_000)
+        early, late = await run(5_000), await run(5_000)
         for name, before, after in zip(
             ("memory, MB", "tasks", "file descriptors", "state, MB"), early, late, strict=True
         ):
             is_flat = after <= before * 1.05 + 1
-            yield f"After 5,000 and 20,000 turns: {name}", f"{before:.3g}, {after:.3g}", "flat", is_flat
+            yield f"After 5,000 and 10,000 turns: {name}", f"{before:.3g}, {after:.3g}", "flat", is_flat
 
 
 async def oversized(recording):

@@ -9,9 +9,8 @@ from band_opencode.standins.band import BandStandIn
 from band_opencode.standins.model import ScriptedModel
 from band_opencode.standins.opencode import opencode_environment
 from benchmarks.bench.bridges import daemon_for
+from benchmarks.bench.tasks import make_project
 from benchmarks.bench.turns import ask
-from tests.support.remote import commit
-from tests.support.world import git
 
 FILES, PAIRS = 5_000, 3
 TARGET_S = 3
@@ -36,7 +35,7 @@ async def _first_replies(runtime):
         async with ScriptedModel() as model, BandStandIn() as band:
             folder, owner = Path(scratch).resolve(), band.add_user("Owner", "owner")
             agents = [band.add_agent(name, owner) for name in ("Shared", "Isolated")]
-            keys = {"runtime": runtime, "directory": _make_project(folder)}
+            keys = {"runtime": runtime, "directory": make_project(folder / "project", FILES)}
             daemon = daemon_for(folder, band, agents, "http://127.0.0.1:1", **keys)  # that URL goes unused
             daemon.config["agents"]["agent1"] |= {"isolation": "worktree", "worktree_base": "origin/main"}
             daemon.config["acp"] = {"max_processes": 2}
@@ -55,10 +54,3 @@ async def _first_replies(runtime):
                 return [median(seconds) for seconds in zip(*pairs, strict=True)]
             finally:
                 await daemon.stop()
-
-
-def _make_project(folder):
-    git(folder, "init", "-q", "-b", "main", "origin")
-    commit(folder / "origin", {f"part{n % 100}/file{n}.py": f"value = {n}\n" * 200 for n in range(FILES)})
-    git(folder, "clone", "-q", "origin", "project")
-    return folder / "project"
