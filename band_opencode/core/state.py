@@ -27,6 +27,7 @@ class Session:
     topic: str = ""  # how its first request began
     followed_prompt_id: str = ""  # the newest prompt in it that has had a turn; later prompts sort later
     left_at: float = 0.0  # when the room last moved on from it; it orders `/sessions`
+    model_to_return_to: str | None = None  # after a fallback, since OpenCode keeps to a session's last model
 
 
 class TaskState(StrEnum):
@@ -69,7 +70,6 @@ class Task:
     first_refused_prompt_id: str | None = None  # since which the provider has refused every turn
     held_request_id: str | None = None  # its turn had begun when it was held
     effective: Choices = field(default_factory=Choices)
-    model_to_return_to: str | None = None  # after a fallback, since OpenCode keeps to a session's last model
     context_tokens: int = 0
     context_limit: int | None = None
 

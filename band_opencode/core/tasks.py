@@ -151,7 +151,6 @@ def end_session(room: Room, task: Task) -> None:
     if task.session:
         task.earlier_sessions = [replace(task.session, left_at=room.now), *task.earlier_sessions][:MAX_EARLIER_SESSIONS]
     task.session = task.last_prompt_id = task.first_refused_prompt_id = task.held_request_id = None
-    task.model_to_return_to = None
     task.history, task.context_tokens, task.effective = "", 0, Choices()
     task.needs_history = task.is_undone = False
 

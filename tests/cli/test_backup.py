@@ -111,6 +111,19 @@ async def test_a_branch_with_a_key_in_a_commit_is_left_out(host, cli):
     with tarfile.open(host.file) as tar:
         assert (saved.code, tar.getnames()) == (4, [MANIFEST, "coder.sqlite3"])
     assert "a commit holds one of your keys" in saved.err
+    await cli("restore", "--force", host.file)
+    with host.journal() as journal:
+        assert (journal.load("room").task.worktree.folder, (host.tree / "open").exists()) == (Folder.READY, True)
+
+
+async def test_neither_a_stale_remote_branch_nor_a_password_in_a_name_costs_the_work(host, cli, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "coder-room")
+    git(host.project, "update-ref", "refs/remotes/origin/feature", BRANCH)
+    (host.tree / "id_rsa").write_text("private")
+    assert "id_rsa, which is a file for secrets" in (await cli("backup", host.file)).err
+    host.start_afresh()
+    await cli("restore", host.file)
+    assert host.files() == [".gitignore", "committed", "notes.txt", "open"]
 
 
 async def test_a_pushed_branch_comes_back_though_the_remote_has_deleted_it(host, cli):

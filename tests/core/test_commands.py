@@ -189,9 +189,9 @@ def test_a_shortened_patch_keeps_every_change_at_its_place(signs):
 def test_help_and_the_manual_list_the_whole_table():
     who = {
         "anyone": "anyone",
-        "anyone_to_look": "anyone looks, approvers change",
+        "anyone_to_look": "approvers*",
         "approvers": "approvers",
-        "requester": "approvers, or the turn's requester",
+        "requester": "requester",
     }
     manual = (Path(__file__).parents[2] / "docs/rooms.md").read_text()
     documented = re.findall(r"^\| (`/.*?) \| (.*?) \|", manual, re.MULTILINE)

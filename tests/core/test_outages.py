@@ -79,7 +79,7 @@ def test_it_waits_longer_each_time_across_restarts_tells_once_and_fails_after_ho
         fail(scene)
     assert waits[:6] == [60, 120, 300, 600, 900, 900]
     assert 5.5 * 3600 < scene.now - began_at <= outages.GIVE_UP_AFTER_S
-    assert (len(scene.said), scene.settlements(message)) == (1, ["failed"])
+    assert (["given up" in text for text in scene.said], scene.settlements(message)) == ([False, True], ["failed"])
     assert "give up" in scene.history[0].reason
 
 
@@ -151,3 +151,47 @@ def test_paused_and_overdue_schedules_and_failed_tasks_need_attention():
         scene.tell(ev.Observed(reconcile.turn, ev.Observation(Progress.ENDED, error=Problem("No."))))
         scene.wait(600)
     assert kinds(scene) == ["paused_schedule", "task_needs_a_person"]
+
+
+def test_saying_on_it_is_no_answer_and_the_wait_can_be_steered_but_not_undone():
+    scene = Scene()
+    message = scene.start_turn()
+    scene.tell(ev.ToolMessage(scene.state.turn.number, "room", "On it.", (OWNER.id,)))
+    fail(scene)
+    assert "`/stop` it first" in scene.reply_to("/undo")
+    steer = scene.say("/steer leave the schema")
+    seconds_to_the_next_try(scene)
+    assert "leave the schema" in scene.run_prompt().text
+    scene.finish()
+    assert (scene.settlements(message), scene.settlements(steer), scene.outcomes) == (
+        ["processed"],
+        ["processed"],
+        ["held", "replied"],
+    )
+
+
+def test_a_fallback_backs_off_too_and_downtime_is_not_counted_as_trying():
+    scene, waits = Scene(fallback_models=("b/second",)), []
+    scene.start_turn()
+    fail(scene, ProviderDown("No credit.", "402", waiting_helps=False))
+    for downtime in (0, 0, 8 * 3600, 0):
+        scene.run_prompt()
+        fail(scene, model="b/second")
+        scene.restart(downtime)
+        waits.append(seconds_to_the_next_try(scene))
+    assert waits == [60, 120, 0, 600]
+    scene.run_prompt()
+    fail(scene, model="b/second")
+    scene.restart(fallback_models=())
+    assert scene.run_prompt().choices.model == "a/first"
+
+
+def test_a_resumed_session_goes_back_from_its_fallback():
+    scene = Scene(fallback_models=("b/second",))
+    scene.start_turn()
+    fail(scene)
+    scene.run_prompt()
+    scene.finish(effective=Choices("b/second"))
+    for text in ("/new", "/resume 1", "more"):
+        scene.say(text)
+    assert scene.run_prompt().choices.model == "a/first"

@@ -13,7 +13,7 @@ from typing import IO
 
 from band_opencode.cli.backup.archive import Work, new_file
 from band_opencode.cli.backup.repository import Repository, open_plain
-from band_opencode.core import findings
+from band_opencode.core import findings, secret_files
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.secrets import Secrets
@@ -27,8 +27,9 @@ _OVERLAP = 2**13  # more than a secret's length
 def save(real: Repository, worktree: Worktree, folder: Path, secrets: Secrets, miss: Callable[[str], None]) -> Work:
     branch, git_folder = f"refs/heads/{worktree.branch}", real.git_folder()
     refs = real.refs(branch, f"{branch}.unpushed-*", f"refs/remotes/*/{worktree.branch}")
-    # A task's pushed commits go in too: the remote may have deleted its branch by the time of a restore.
-    pushed = "".join(f"^{commit}\n" for ref, commit in real.refs("refs/remotes").items() if "/band/" not in ref)
+    # Any branch but the remote's default one may be gone by the time of a restore, so its commits go in too.
+    lasting = real.refs("refs/remotes/*/HEAD") or real.refs("refs/remotes/*/main", "refs/remotes/*/master")
+    pushed = "".join(f"^{commit}\n" for commit in lasting.values())
     with real.scratch() as scratch:
         copy = Repository(real.user, str(scratch), _AUTHOR, reads_users_config=False)
         copy.git("init", "--bare", "--template=", f"--object-format={real.git('rev-parse', '--show-object-format')}")
@@ -89,6 +90,8 @@ def _files_as_a_tree(
     for name in [*listed(*changes, "--diff-filter=d"), *(name for name in new if not name.startswith(installed))]:
         if name.endswith("/"):
             miss(f"the inner repository {name}")
+        elif secret_files.is_secret(name):
+            miss(f"{name}, which is a file for secrets")
         elif _is_a_file_with_a_secret(real, top / name, secrets):
             miss(f"{name}, which holds one of your keys")
         else:

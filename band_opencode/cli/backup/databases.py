@@ -32,6 +32,12 @@ def reading(path: Path, user: User) -> Iterator[sqlite3.Connection]:
         yield db
 
 
+def names_in_state(source: sqlite3.Connection) -> str:
+    """Its paths, branches and ids, which must stay whole whatever is masked."""
+    query = "SELECT atom FROM rooms, json_tree(state) WHERE key IN ('path', 'directory', 'branch', 'base', 'id')"
+    return "\n".join(str(name) for (name,) in source.execute(query))
+
+
 def save_state(source: sqlite3.Connection, path: Path, secrets: Secrets) -> None:
     with closing(sqlite3.connect(path)) as copy, copy:
         for pragma in ("application_id", "user_version"):

@@ -7,6 +7,7 @@ import time
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +21,7 @@ from band_opencode.cli.backup.unbundling import Branch
 from band_opencode.cli.terminal import cell
 from band_opencode.core.effects import Post
 from band_opencode.core.errors import FatalError
+from band_opencode.core.model.worktrees import Folder
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import counted
 from band_opencode.core.policy import Policy
@@ -52,6 +54,8 @@ def run(args: Namespace) -> int:
     except (OSError, sqlite3.Error) as error:
         raise FatalError(f"Could not restore {args.file}: {error}.") from None
     print(f"Restored {summary(manifest)} to {site.state_dir}, as of {_when(manifest)}.")
+    for branch in restore.folders_to_set_aside:
+        print(f"Set aside: {cell(branch.worktree.path)}.before-restore-…")
     for line in restore.dropped:
         print(f"Not carried on: {cell(line)}")
     return max(report("Not in the backup", manifest.missed), report("Not restored", restore.missed))
@@ -62,7 +66,7 @@ class Restore:
         self._config, self._site, self._folder, self._manifest = config, site, folder, manifest
         self.in_the_way, self.missed, self.dropped = list[str](), list[str](), list[str]()
         self._steps: list[tuple[str, Callable[[], None]]] = []
-        self._folders_to_set_aside: list[Branch] = []
+        self.folders_to_set_aside: list[Branch] = []
         with ExitStack() as stack:
             paths = {name: folder / f"{name}.sqlite3" for name in manifest.agents}
             journals = {name: stack.enter_context(closing(Journal(path))) for name, path in paths.items()}
@@ -76,7 +80,7 @@ class Restore:
         for what, step in self._steps:
             with noting(self.missed, what):
                 step()
-        for branch in self._folders_to_set_aside:
+        for branch in self.folders_to_set_aside:
             branch.set_its_folder_aside()
         for name in self._manifest.agents:
             path = self._site.state_dir / f"{name}.sqlite3"
@@ -135,17 +139,24 @@ class Restore:
                 continue
             repository = Repository(self._site.user_for(policy), worktree.project or policy.directory)
             branch = Branch(repository, worktree, saved.work.get(task.number, Work(refs={})), self._folder)
-            if os.path.lexists(worktree.path):
+            can_be_restored = branch.work.refs and self._prepare_branch(branch, policy, label)
+            if not os.path.lexists(worktree.path):
+                continue
+            if can_be_restored or not branch.has_its_folder():
                 self.in_the_way.append(f"the folder {worktree.path}")
-                self._folders_to_set_aside.append(branch)
-            with noting(self.missed, what := f"{label}, branch {worktree.branch}"):
-                if not branch.work.refs:
-                    continue
-                if repository.directory not in directories(policy).values():
-                    raise FatalError(f"the config does not have its directory, {repository.directory}")
-                branch.check()
-                self.in_the_way += branch.in_the_way()
-                self._steps.append((what, branch.restore))
+                self.folders_to_set_aside.append(branch)
+            else:  # what is there is all that the task has
+                task.worktree = replace(worktree, folder=Folder.READY)
+
+    def _prepare_branch(self, branch: Branch, policy: Policy, label: str) -> bool:
+        with noting(self.missed, what := f"{label}, branch {branch.worktree.branch}"):
+            if branch.repository.directory not in directories(policy).values():
+                raise FatalError(f"the config does not have its directory, {branch.repository.directory}")
+            branch.check()
+            self.in_the_way += branch.in_the_way()
+            self._steps.append((what, branch.restore))
+            return True
+        return False
 
     def _notice(self, dropped: list[str]) -> str:
         return (

@@ -82,7 +82,7 @@ class Backup:
         self.manifest = Manifest(made_at=time.time())
         self._missed = self.manifest.missed
         # Masking a password such as "opencode" would break paths and records.
-        self._secrets = Secrets(value for value in self._known_secrets() if not re.fullmatch("[a-z]{,12}", value))
+        self._values = [value for value in self._known_secrets() if not re.fullmatch("[a-z]{,12}", value)]
 
     def _known_secrets(self) -> list[str]:
         """A model may have printed one, or written it in a file."""
@@ -101,6 +101,8 @@ class Backup:
             return
         saved = self._folder / f"{name}.sqlite3"
         with databases.reading(self._site.state_dir / saved.name, self._site.bridge) as source:
+            names = databases.names_in_state(source)
+            self._secrets = Secrets(value for value in self._values if value not in names)
             databases.save_state(source, saved, self._secrets)
         # Opening it upgrades it, and the saved one should still suit the release that wrote it.
         shutil.copy(saved, upgraded := archive.new_file(self._folder, "read"))

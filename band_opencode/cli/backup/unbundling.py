@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,6 +46,11 @@ class Branch:
         fetched = repository.refs("refs/remotes")
         for ref in self.work.refs.keys() - fetched.keys():
             repository.git("update-ref", ref, self.work.refs[ref])
+
+    def has_its_folder(self) -> bool:
+        with suppress(FatalError, OSError):
+            return Path(self.worktree.path) in self._checkouts()
+        return False
 
     def set_its_folder_aside(self) -> None:
         """Or its next turn would delete it."""

@@ -19,8 +19,9 @@ from band_opencode.settings.load import settings_from
 
 _TABLES = """
 [agents.{agent}.rooms.{room_id}]    # {room}
-approval_mode = "auto_accept"    # so it runs in a sandbox
-isolation = "worktree"           # each task has a branch of its own
+approval_mode = "auto_accept"
+confine = true            # in a sandbox
+isolation = "worktree"    # each task has a branch of its own
 check_command = {check}
 
 [agents.{agent}.schedules.nightly]

@@ -88,6 +88,8 @@ def undo(room: Room, invocation: Invocation) -> Steps:
         return "`/undo` takes only `safe` or `all` after it, so I did nothing."
     if state.turn:
         return BUSY
+    if any(request.id == task.held_request_id for request in state.queue):
+        return "A request is waiting to carry on from that turn. `/stop` it first."
     if question := tasks.ask_which_is_meant(room, "undo"):
         return question
     if not task.session or not task.last_prompt_id:

@@ -8,6 +8,7 @@ from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation
 from band_opencode.core.turn import admission
+from band_opencode.core.turn.models import waiting_request
 
 MAX_MODELS_LISTED = 40
 
@@ -41,7 +42,8 @@ def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
             return _set_mode_unchecked(room, value, problem)
     room.state.is_mode_unchecked &= setting != "mode"
     room.state.chosen |= {setting: value} | dict.fromkeys(unknown.setting for unknown in dropped)
-    when = ", from the next turn" if room.state.turn else ""
+    is_too_late = room.state.turn or (setting != "model" and waiting_request(room))
+    when = ", from the next turn" if is_too_late else ""
     sentences = [f"The {setting} is now {code(value or 'auto')}{when}."]
     if setting == "model" and value is None and room.state.task.session:
         sentences.append("OpenCode may keep to the one that this session last used.")

@@ -10,7 +10,7 @@ from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, one_line
 from band_opencode.core.room import Room
 from band_opencode.core.state import Invocation, Outcome, Steer
-from band_opencode.core.turn import admission, lifecycle, queue, steering
+from band_opencode.core.turn import admission, lifecycle, models, queue, steering
 
 MAX_QUEUE_LINES = 10
 EXCHANGE_LASTS_S = 600
@@ -115,7 +115,9 @@ def steer(room: Room, invocation: Invocation) -> str | None:
         return None
     if turn:
         request = replace(request, task=turn.request.task)
-    if turn is None or turn.outcome or turn.is_delivering:
+    if turn is None and (waiting := models.waiting_request(room)) and not request.attachments:
+        queue.enqueue(room, steering.left_for(room, waiting, request))
+    elif turn is None or turn.outcome or turn.is_delivering:
         queue.enqueue(room, request)
     elif turn.request.is_foreign or request.attachments:
         what = "Files cannot join a running turn" if request.attachments else "I cannot steer work begun in OpenCode"

@@ -135,12 +135,13 @@ class Shipping:
 class Outage:
     """How a request stands whose model's provider has failed."""
 
-    since: float
+    since: float  # moved on by any time in which it could not try
     first: Choices  # that it began with, with the model's name even where OpenCode chose it
     picked: str | None  # the room's `/model` at that time
     reason: str = ""
-    failures: int = 0
-    try_again_at: dict[str, float] = field(default_factory=dict)  # by model
+    failures: dict[str, int] = field(default_factory=dict)  # by model
+    try_again_at: dict[str, float] = field(default_factory=dict)  # likewise
+    unusable: tuple[str, ...] = ()  # the models that waiting cannot help
     has_waited: bool = False
 
 
@@ -159,7 +160,7 @@ class Request:
     shipping: Shipping = field(default_factory=Shipping)
     fixes_commit: str | None = None  # the pushed one that fails or conflicts; it is dropped once that is replaced
     prompt_id: str | None = None  # under which it may be in the session already, having been sent as a steer
-    stranded_in: str | None = None  # that session, if its turn was held, so that nothing there will run it
+    stranded_in: str | None = None  # a steer's session, if its turn was held, so that nothing there will run it
     choices: Choices | None = None  # pinned when its turn begins
     outage: Outage | None = None
     account: Account | None = None  # of its earlier turns, if it was held

@@ -224,7 +224,9 @@ def _prepared(room: Room, turn: Turn, event: ev.Prepared) -> None:
         room.post([posts.session(verb, session.id, room.agent.server_name, room.id, written_at)])
     known = task.session or session
     topic = known.topic or one_line(room.agent.secrets.mask(with_handles(turn.request.body, room.roster)))
-    task.session = replace(session, topic=topic, followed_prompt_id=known.followed_prompt_id)
+    task.session = replace(
+        session, topic=topic, followed_prompt_id=known.followed_prompt_id, model_to_return_to=known.model_to_return_to
+    )
     state.is_mode_unchecked &= event.choices.mode != room.choices.mode
     room.in_flight.prepared = (event, room.now)
 
@@ -313,7 +315,8 @@ def _drop_choice_or_fail(room: Room, turn: Turn, unknown: UnknownChoice) -> None
     """A value that has never worked here is a mistake to report, not to drop. A turn also keeps its mode."""
     state, setting = room.state, unknown.setting
     was_chosen = setting in state.chosen or (setting == "variant" and "model" in state.chosen)
-    has_worked = was_chosen or unknown.value in (state.task.effective.get(setting), state.task.model_to_return_to)
+    to_return_to = state.task.session and state.task.session.model_to_return_to
+    has_worked = was_chosen or unknown.value in (state.task.effective.get(setting), to_return_to)
     has_begun = bool(turn.prompt_ids) or turn.has_prompted_for(Reason.AFTER_STOP)
     if not has_worked or (setting == "mode" and (state.is_mode_unchecked or has_begun)):
         remedy = "Choose" if was_chosen else "Correct it in the config, or choose"

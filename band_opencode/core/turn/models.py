@@ -11,20 +11,29 @@ from band_opencode.core.state import Task
 def for_a_turn(room: Room, task: Task, request: Request) -> Request:
     """With the choices for the turn that is beginning."""
     outage = request.outage
-    if outage and _has_been_given_another_model(room, outage):
+    if outage and has_been_given_another_model(room, outage):
         request = replace(request, outage=None, choices=None)
     elif outage:
         model = next_model(room, outage)
         is_the_first = model == (outage.first.model or "")
-        return replace(request, choices=outage.first if is_the_first else Choices(model, None, outage.first.mode))
+        late_s = room.now - outage.try_again_at.get(model, room.now)
+        choices = outage.first if is_the_first else Choices(model, None, outage.first.mode)
+        return replace(request, choices=choices, outage=replace(outage, since=outage.since + max(late_s, 0)))
     choices = request.choices or room.choices
-    return replace(request, choices=choices.but("model", choices.model or task.model_to_return_to))
+    to_return_to = task.session.model_to_return_to if task.session else None
+    return replace(request, choices=choices.but("model", choices.model or to_return_to))
+
+
+def usable_models(room: Room, outage: Outage) -> list[str]:
+    """A person's choice is never replaced."""
+    models = [outage.first.model or "", *(() if outage.picked else room.policy.fallback_models)]
+    return [model for model in models if model not in outage.unusable]
 
 
 def next_model(room: Room, outage: Outage) -> str:
-    """One that has not failed yet, or else the one whose wait ends first. A person's choice is never replaced."""
-    models = [outage.first.model or "", *(() if outage.picked else room.policy.fallback_models)]
-    return min(models, key=lambda model: outage.try_again_at.get(model, 0))
+    """One that has not failed yet, or else the one whose wait ends first."""
+    usable = usable_models(room, outage)
+    return min(usable, key=lambda model: outage.try_again_at.get(model, 0), default=outage.first.model or "")
 
 
 def next_try_at(room: Room, outage: Outage) -> float:
@@ -32,13 +41,21 @@ def next_try_at(room: Room, outage: Outage) -> float:
 
 
 def waiting_request(room: Room) -> Request | None:
-    """The room's later requests wait behind it, since they would fare no better."""
-    for request in room.state.queue:
-        outage = request.outage
-        if outage and not _has_been_given_another_model(room, outage) and not room.is_due(next_try_at(room, outage)):
-            return request
-    return None
+    return next((request for request in room.state.queue if request.outage), None)
 
 
-def _has_been_given_another_model(room: Room, outage: Outage) -> bool:
+def is_waiting(room: Room) -> bool:
+    """The room's later requests wait too, since they would fare no better."""
+    request = waiting_request(room)
+    if request is None or request.outage is None or has_been_given_another_model(room, request.outage):
+        return False
+    return not room.is_due(next_try_at(room, request.outage))
+
+
+def has_been_given_another_model(room: Room, outage: Outage) -> bool:
     return room.state.chosen.get("model") != outage.picked or room.choices.model not in (None, outage.first.model)
+
+
+def note_model_to_return_to(task: Task, model: str | None) -> None:
+    if task.session:
+        task.session = replace(task.session, model_to_return_to=model)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from band_opencode.core.model.observations import Retry
 from band_opencode.core.model.problems import Problem, ProviderDown
 from band_opencode.core.model.requests import Outage
+from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, duration
 from band_opencode.core.room import Room
-from band_opencode.core.state import Turn
+from band_opencode.core.state import Action, Turn
 from band_opencode.core.turn import lifecycle, models
 
 # How long OpenCode is left to retry by itself: how many retries, and the longest wait for one.
@@ -46,36 +47,61 @@ def _is_on_a_fallback(turn: Turn) -> bool:
 
 def _go_on_or_fail(room: Room, turn: Turn, problem: Problem, resets_at: float | None) -> None:
     """With no `resets_at`, this model is not tried again."""
-    failed, is_lasting_fault = _model_of(room, turn), resets_at is None and _is_on_a_fallback(turn)
     outage = _after_a_failure(room, turn, str(problem), resets_at)
-    next_at, listener = models.next_try_at(room, outage), room.listener_for(turn.request)
-    if turn.request.is_foreign or max(next_at, room.now) > outage.since + GIVE_UP_AFTER_S:
-        lifecycle.fail(room, turn, Problem(f"{problem}{_why_not_to_wait(room, outage, resets_at)}", problem.code))
+    is_in_time = max(models.next_try_at(room, outage), room.now) <= outage.since + GIVE_UP_AFTER_S
+    if turn.request.is_foreign or not (is_in_time and models.usable_models(room, outage)):
+        _give_up(room, turn, problem, outage, resets_at)
         return
-    successor = models.next_model(room, outage)
-    if next_at <= room.now and successor not in outage.try_again_at:
-        room.notify(f"{_named(failed)} has failed, so {code(successor)} takes over. {problem}", listener)
-    elif is_lasting_fault:
-        room.notify(f"I cannot use {_named(failed)} as a fallback. {problem}", listener)
-    if next_at > room.now and not outage.has_waited:
-        outage = replace(outage, has_waited=True)
-        plan = f"I will try again in {duration(next_at - room.now)}, and go on trying for {duration(GIVE_UP_AFTER_S)}."
-        room.notify(f"{problem} {plan} `/stop` gives up, and `/model` chooses another.", listener)
+    if not models.has_been_given_another_model(room, outage):
+        outage = _tell_what_comes_next(room, turn, outage)
     if room.policy.fallback_models and room.choices.model is None:
-        room.state.task.model_to_return_to = outage.first.model
+        models.note_model_to_return_to(room.state.task, outage.first.model)
     turn.request = replace(turn.request, outage=outage)
+    turn.reply_step_id = None  # the model was still at work, so what it had said was not its answer
     lifecycle.hold(room, turn)
 
 
+def _tell_what_comes_next(room: Room, turn: Turn, outage: Outage) -> Outage:
+    failed, successor = _model_of(room, turn), models.next_model(room, outage)
+    wait_s, listener = models.next_try_at(room, outage) - room.now, room.listener_for(turn.request)
+    if successor not in outage.try_again_at:
+        room.notify(f"{_named(failed)} has failed, so {code(successor)} takes over. {outage.reason}", listener)
+    elif failed in outage.unusable:
+        room.notify(f"I cannot use {_named(failed)} as a fallback. {outage.reason}", listener)
+    if wait_s <= 0 or outage.has_waited:
+        return outage
+    plan = f"I will try again in {duration(wait_s)}, and go on trying for {duration(GIVE_UP_AFTER_S)}."
+    room.notify(f"{outage.reason} {plan} `/stop` gives up, and `/model` chooses another.", listener)
+    return replace(outage, has_waited=True)
+
+
+def _give_up(room: Room, turn: Turn, problem: Problem, outage: Outage, resets_at: float | None) -> None:
+    request = turn.request
+    if resets_at and resets_at > room.now + GIVE_UP_AFTER_S:
+        advice = f"It asks for a wait of {duration(resets_at - room.now)}. Ask again then, or choose another `/model`."
+    elif outage.has_waited:
+        advice = f"I have tried for {duration(room.now - outage.since)}, and now give up."
+    else:
+        advice = "Try again later, or choose another `/model`."
+    lifecycle.fail(room, turn, Problem(f"{problem} {advice}", problem.code))
+    if outage.has_waited and request.origin.is_message and not request.ship:  # that failure mentions nobody
+        room.notify(f"I have given up on {notices.named(room, request)}.", request.requester)
+
+
 def _after_a_failure(room: Room, turn: Turn, reason: str, resets_at: float | None) -> Outage:
-    model, choices = _model_of(room, turn), turn.request.choices or room.choices
-    outage = turn.request.outage or Outage(
-        room.now, choices.but("model", model or None), room.state.chosen.get("model")
-    )
-    failures = outage.failures + (not _is_on_a_fallback(turn))
+    model, first = _model_of(room, turn), turn.request.choices or room.choices
+    outage = turn.request.outage or Outage(room.now, first.but("model", model or None), room.state.chosen.get("model"))
+    if Action.WORKED in turn.actions:  # it got somewhere, so this is a new outage
+        outage = replace(outage, since=room.now, failures={})
+    failures = outage.failures.get(model, 0) + 1
     wait_s = WAITS_S[min(failures, len(WAITS_S)) - 1]
-    at = outage.since + 2 * GIVE_UP_AFTER_S if resets_at is None else max(resets_at, room.now + wait_s)
-    return replace(outage, reason=reason, failures=failures, try_again_at={**outage.try_again_at, model: at})
+    return replace(
+        outage,
+        reason=reason,
+        failures={**outage.failures, model: failures},
+        try_again_at={**outage.try_again_at, model: max(resets_at or 0, room.now + wait_s)},
+        unusable=(*outage.unusable, model) if resets_at is None else outage.unusable,
+    )
 
 
 def _model_of(room: Room, turn: Turn) -> str:
@@ -87,11 +113,3 @@ def _model_of(room: Room, turn: Turn) -> str:
 
 def _named(model: str) -> str:
     return code(model) if model else "The model"
-
-
-def _why_not_to_wait(room: Room, outage: Outage, resets_at: float | None) -> str:
-    if outage.has_waited:
-        return f" I have tried for {duration(room.now - outage.since)}, and now give up."
-    if resets_at and resets_at > room.now + GIVE_UP_AFTER_S:
-        return f" It asks for a wait of {duration(resets_at - room.now)}. Ask again then, or choose another `/model`."
-    return " Try again later, or choose another `/model`."

@@ -8,7 +8,7 @@ from band_opencode.core.output import notices
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
 from band_opencode.core.state import Action, Outcome, Phase, Reason, Turn
-from band_opencode.core.turn import accounting, lifecycle, outages, outcomes, steering
+from band_opencode.core.turn import accounting, lifecycle, models, outages, outcomes, steering
 
 CONFIRM_AFTER_S = 1.5  # a prompt that is just starting or ending seems lost or interrupted for a moment
 MAX_RESENDS = 4
@@ -82,8 +82,8 @@ def _take_note(room: Room, turn: Turn, seen: Observation) -> None:
         if seen.effective.model:
             task.effective, task.context_limit = seen.effective, seen.context_limit
             turn.account.model = seen.effective.model
-            if turn.request.outage is None:
-                task.model_to_return_to = None
+            if turn.request.outage is None and not turn.request.is_foreign:
+                models.note_model_to_return_to(task, None)
 
 
 def _is_confirmed(room: Room, turn: Turn, seen: Observation) -> bool:

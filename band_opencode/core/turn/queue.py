@@ -73,7 +73,7 @@ def obstacle(room: Room) -> str | None:
         return "stopped" if state.is_stopped else "full" if state.is_full else "removed"
     if room.is_over_budget:
         return "over budget"
-    if models.waiting_request(room):
+    if models.is_waiting(room):
         return "waiting for the model"
     if room.are_agents_paused and next_in_line(room) is None:
         return "paused"

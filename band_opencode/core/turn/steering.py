@@ -73,7 +73,8 @@ def waiting_prompt_ids(turn: Turn) -> tuple[str, ...]:
 def gather(room: Room, turn: Turn) -> None:
     """Steers that may be in the session belong to its next turn, since the model will read them then."""
     state = room.state
-    found = [request for request in state.queue if request.prompt_id and request.task == turn.request.task]
+    steers = (request for request in state.queue if request.prompt_id or request.stranded_in)
+    found = [request for request in steers if request.task == turn.request.task]
     state.queue = [request for request in state.queue if request not in found]
     turn.steers = [Steer(taken_up(state.task, request)) for request in found]
 
@@ -92,8 +93,16 @@ def close(room: Room, turn: Turn) -> None:
     for steer in turn.steers:
         if steer.has_joined or turn.outcome is Outcome.CANCELLED:
             _share_the_outcome(room, turn, steer)
+        elif turn.outcome is Outcome.HELD and steer.request.prompt_id is None:
+            queue.put_in_order(room, left_for(room, turn.request, steer.request))
         else:
             queue.put_in_order(room, put_back(room, turn, steer.request))
+
+
+def left_for(room: Room, held: Request, steer: Request) -> Request:
+    """It joins the held request's next turn."""
+    task = room.state.find_task(held.task)
+    return replace(steer, task=held.task, stranded_in=task.session.id if task and task.session else None)
 
 
 def put_back(room: Room, turn: Turn, request: Request) -> Request:
