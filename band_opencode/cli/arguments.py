@@ -78,6 +78,7 @@ def build_parser() -> ArgumentParser:
     install = command("install", "write systemd units for this installation")
     _add_config(install)
     install.add_argument("--user", action="store_true", help="write user units, which run everything as you")
+    install.add_argument("--yes", action="store_true", help="run the steps that need no secret, without asking")
     install.add_argument("--dry-run", action="store_true", help="print the files and write nothing")
     install.add_argument("--opencode", metavar="PROGRAM", default="opencode", help="default: the one on PATH")
     install.add_argument(

@@ -1,4 +1,5 @@
 import asyncio
+import io
 import json
 import os
 import pwd
@@ -127,9 +128,13 @@ async def test_user_units(cli, config, home, tmp_path):
 
 async def test_the_acp_drop_in_follows_the_config(cli, config, system):
     serve_only = config.read_text()
+    await cli("install", "--config", config)
+    assert setting(system / "band-opencode.service.d/dynamic.conf", "Environment") == ["HOME=/"]
+
     config.write_text(serve_only + 'runtime = "acp"')
     await cli("install", "--config", config, "--opencode-user", "builder")
     assert setting(system / "band-opencode.service.d/acp.conf", "User") == ["builder"]
+    assert list(system.rglob("dynamic.conf")) == []  # it would hide that account's home
     assert analyze("verify", *system.glob("*.service")) == (0, "")
 
     config.write_text(serve_only)
@@ -229,8 +234,8 @@ async def test_each_unit_can_reload_and_is_given_its_secrets(cli, config, system
     assert (line[0], shlex.split(line)[-5:]) == ("+", ["reload", "--config", str(config), "--agent", "%i"])
 
 
-def commands_in(out):
-    return [shlex.split(line) for line in re.findall(r"^  (.*)", out.partition("tart it:")[2], re.M)]
+def commands_in(out, heading="tart it:"):
+    return [shlex.split(line) for line in re.findall(r"^  (.*)", out.partition(heading)[2], re.M)]
 
 
 async def test_confined_rooms_get_an_account_apart_from_the_servers(cli, config, system):
@@ -271,6 +276,106 @@ async def test_the_commands_open_the_project_and_no_more(cli, config, system, tm
     (account_home / ".local/share/opencode/auth.json").touch()
     again = commands_in((await cli("install", "--config", config)).out)
     assert not [words for words in again if "git" in words or "login" in words]
+
+
+class Fakes:
+    """The only programs on the PATH. They record their arguments, and do nothing."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        (folder / "log").touch()
+        (folder / "git").symlink_to(shutil.which("git"))  # `install` reads an account's settings with it
+        for name in ("sudo", "systemctl", "loginctl", "opencode"):
+            self.write(name)
+
+    def write(self, name, then=""):
+        (self.folder / name).write_text(f"#!/bin/sh\nprintf '%s\\t' {name} \"$@\" >> $LOG; echo >> $LOG\n{then}")
+        (self.folder / name).chmod(0o755)
+
+    @property
+    def ran(self):
+        return [line.split("\t")[:-1] for line in (self.folder / "log").read_text().splitlines()]
+
+
+@pytest.fixture
+def fakes(tmp_path, monkeypatch, system):
+    fakes = Fakes(tmp_path / "fakes")
+    monkeypatch.setenv("PATH", str(fakes.folder))
+    monkeypatch.setenv("LOG", str(fakes.folder / "log"))
+    monkeypatch.setattr("band_opencode.cli.install.host.account", {}.get)
+    return fakes
+
+
+@pytest.fixture
+def logged_in(tmp_path, monkeypatch, fakes):
+    (login := tmp_path / "account/.local/share/opencode/auth.json").parent.mkdir(parents=True)
+    login.touch()
+    account = pwd.struct_passwd(("opencode", "x", 54321, 54321, "", str(tmp_path / "account"), ""))
+    monkeypatch.setattr("band_opencode.cli.install.host.account", {"opencode": account}.get)
+
+
+def type_ahead(monkeypatch, text, terminals=("stdin", "stdout")):
+    monkeypatch.setattr("sys.stdin", io.StringIO(text))
+    for name in terminals:
+        monkeypatch.setattr(f"sys.{name}.isatty", lambda: True)
+
+
+async def test_the_steps_that_were_shown_are_run_and_the_start_waits_for_the_login(cli, config, fakes, monkeypatch):
+    (project := config.with_name("it's $(a) project")).mkdir()
+    config.write_text(config.read_text().replace('"/srv/project"', json.dumps(str(project))))
+    every_step = commands_in((await cli("install", "--dry-run", "--config", config)).out)
+    type_ahead(monkeypatch, "Y\n")
+    done = await cli("install", "--config", config)
+
+    shown = commands_in(done.out.partition("[y/N]")[0], "need no secret:")
+    assert (done.code, fakes.ran) == (0, shown)
+    assert str(project) in [words[-1] for words in shown]
+    login, start, check = left = commands_in(done.out)
+    assert (login[-2:], "enable" in start, "doctor" in check) == (["auth", "login"], True, True)
+    assert shown + left == every_step
+
+
+@pytest.mark.parametrize(
+    ("typed", "terminals", "flags"),
+    [
+        ("n\n", ("stdin", "stdout"), []),
+        ("\n", ("stdin", "stdout"), []),
+        ("", ("stdin", "stdout"), []),
+        ("y\n", ("stdin",), []),
+        ("y\n", ("stdout",), []),
+        ("y\n", ("stdin", "stdout"), ["--dry-run", "--yes"]),
+    ],
+)
+async def test_without_consent_the_steps_are_only_printed(cli, config, fakes, monkeypatch, typed, terminals, flags):
+    type_ahead(monkeypatch, typed, terminals)
+    done = await cli("install", "--config", config, *flags)
+    first, *_, last = commands_in(done.out)
+    assert (done.code, fakes.ran, "useradd" in first, "doctor" in last) == (0, [], True, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--user"]])
+async def test_with_no_login_to_wait_for_yes_starts_it(cli, config, fakes, logged_in, flags):
+    done = await cli("install", "--yes", "--config", config, *flags)
+    assert (done.code, done.out.splitlines()[-1]) == (0, "It is started.")
+    assert fakes.ran[-2][-4:] == ["enable", "--now", "opencode-serve", "band-opencode"]
+    assert ("enable-linger" if flags else "doctor") in fakes.ran[-1]
+
+
+async def test_it_stops_at_the_first_step_that_fails(cli, config, fakes):
+    every_step = commands_in((await cli("install", "--dry-run", "--config", config)).out)
+    fakes.write("sudo", then='case "$*" in *user.name*) exit 7; esac')
+    done = await cli("install", "--yes", "--config", config)
+    assert (done.code, fakes.ran, commands_in(done.out, "are left:")) == (1, every_step[:2], every_step[1:])
+    assert f"Stopped at `{shlex.join(every_step[1])}`, which exited 7." in done.err
+
+
+async def test_a_host_with_a_unit_for_each_agent_keeps_to_those(cli, config, system, fakes, logged_in):
+    (wanted := system / "multi-user.target.wants").mkdir(parents=True)
+    for name in ("coder", "removed"):
+        (wanted / f"band-opencode@{name}.service").symlink_to(system / "band-opencode@.service")
+    await cli("install", "--yes", "--config", config)
+    assert fakes.ran[-2] == ["sudo", "systemctl", "enable", "--now", "opencode-serve", "band-opencode@coder"]
 
 
 async def test_doctor_takes_all_of_the_units_settings_but_its_lifecycle(cli, config, system):

@@ -2,11 +2,12 @@
 
 import os
 import secrets
+import shlex
 import site
 from argparse import Namespace
 from pathlib import Path
 
-from band_opencode.cli.install import accounts, host, notes, units
+from band_opencode.cli.install import accounts, host, notes, steps, units
 from band_opencode.cli.install.units import Layout
 from band_opencode.cli.sudo import with_sudo
 from band_opencode.core.errors import SetupError
@@ -22,7 +23,7 @@ def run(args: Namespace) -> int:
         raise SetupError("A system service cannot use a `pip install --user`. Use pipx or a venv, or pass --user.")
     config = host.service_config(args)
     layout = host.find_layout(config, args)
-    folder = files.user_config_folder(os.environ) / "systemd/user" if args.user else SYSTEM_UNITS
+    folder = _unit_folder(args.user)
     texts = {folder / name: text for name, text in units.render(layout).items()}
     for path in texts:
         if os.path.lexists(path) and not _is_ours(path):
@@ -33,7 +34,7 @@ def run(args: Namespace) -> int:
         texts[units.plugin_copy(layout)] = PLUGIN_FILE.read_text(encoding="utf-8")
     obsolete = [path for path in folder.glob("band-opencode*.d/*.conf") if path not in texts and _is_ours(path)]
     password_file = layout.password_file if layout.password_file and not layout.password_file.exists() else None
-    commands = _commands(config, layout, is_update=(folder / units.BRIDGE).exists())
+    to_start = _steps(config, layout, is_update=(folder / units.BRIDGE).exists())
 
     if args.dry_run:
         _preview(texts, obsolete, password_file)
@@ -50,15 +51,18 @@ def run(args: Namespace) -> int:
     if not layout.server and _is_ours(folder / units.SERVER):
         disable = f"{'systemctl --user' if args.user else 'sudo systemctl'} disable --now opencode-serve"
         print(f"\nNote: No agent uses {folder / units.SERVER} any more. Run `{disable}`, then delete it.")
-    print("\nThen start it:\n" if args.dry_run else "\nStart it:\n")
-    print("\n".join(f"  {command}" for command in commands))
     print(f"\n{notes.process_for_each_agent(config)}")
+    if args.dry_run:
+        steps.show("Then start it:", to_start.in_order)
+    else:
+        steps.offer(to_start, is_agreed=args.yes)
     return 0
 
 
 def _with_sudo(layout: Layout, args: Namespace) -> str:
     program = ["--opencode", str(layout.opencode)] if layout.opencode else []
-    return with_sudo(["install", *program, "--opencode-user", args.opencode_user], layout.config)
+    consent = ["--yes"] if args.yes else []
+    return with_sudo(["install", *program, "--opencode-user", args.opencode_user, *consent], layout.config)
 
 
 def _is_ours(path: Path) -> bool:
@@ -95,14 +99,26 @@ def _generate_password(path: Path, config: Path) -> None:
     print(f"Generated {path}")
 
 
-def _commands(config: Config, layout: Layout, is_update: bool) -> list[str]:
+def _steps(config: Config, layout: Layout, is_update: bool) -> steps.Steps:
     systemctl = "systemctl --user" if layout.for_user else "sudo systemctl"
-    services = f"{'opencode-serve ' if layout.server else ''}band-opencode"
-    start = [f"{systemctl} daemon-reload"]
+    server = ["opencode-serve"] if layout.server else []
+    per_agent = host.units_of_single_agents(config, _unit_folder(layout.for_user))
+    # The unit for every agent would fight over their state with those that the operator has chosen instead.
+    enable = shlex.join([*server, *(per_agent or ["band-opencode"])])
+    start = [f"{systemctl} enable --now {enable}"]
     if is_update:  # a service that is running keeps its old unit until it is restarted
-        start.append(f"{systemctl} try-restart {services} 'band-opencode@*'")
-    start.append(f"{systemctl} enable --now {services}")
+        start.insert(0, f"{systemctl} try-restart {shlex.join([*server, 'band-opencode', 'band-opencode@*'])}")
+    load = f"{systemctl} daemon-reload"
     if layout.for_user:
         # Without polkit, only root may let a user's services outlast their login.
-        return [*start, 'loginctl enable-linger || sudo loginctl enable-linger "$USER"']
-    return [*accounts.commands(config, layout), *start, with_sudo(["doctor", "--service"], layout.config)]
+        linger = 'loginctl enable-linger || sudo loginctl enable-linger "$USER"'
+        return steps.Steps(prepare=[load], log_in=[], start=[*start, linger])
+    return steps.Steps(
+        prepare=[*accounts.commands(config, layout), load],
+        log_in=list(accounts.logins(config, layout)),
+        start=[*start, with_sudo(["doctor", "--service"], layout.config)],
+    )
+
+
+def _unit_folder(for_user: bool) -> Path:
+    return files.user_config_folder(os.environ) / "systemd/user" if for_user else SYSTEM_UNITS

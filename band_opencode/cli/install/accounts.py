@@ -38,11 +38,15 @@ def directories(policies: Iterable[Policy]) -> list[Path]:
 
 def commands(config: Config, layout: Layout) -> Iterator[str]:
     for account, policies in policies_by_account(config, layout).items():
-        existing = host.account(account)
-        if not existing:
+        if not host.account(account):
             yield f"sudo useradd --system --create-home --shell /bin/bash {account}"
         yield from dict.fromkeys(_file_access(account, policies, layout))
         yield from dict.fromkeys(_git_settings(account, policies))
+
+
+def logins(config: Config, layout: Layout) -> Iterator[str]:
+    for account in policies_by_account(config, layout):
+        existing = host.account(account)
         if not (existing and os.access(Path(existing.pw_dir, OPENCODE_DATA, "auth.json"), os.F_OK)):
             yield f"sudo -H -u {account} env -C / {shlex.quote(str(layout.opencode))} auth login"
 

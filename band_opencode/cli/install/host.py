@@ -70,6 +70,12 @@ def find_layout(config: Config, args: Namespace) -> Layout:
     )
 
 
+def units_of_single_agents(config: Config, folder: Path) -> list[str]:
+    """Those that are enabled, which systemd records as a link."""
+    enabled = {link.name for link in folder.glob("*.wants/band-opencode@*.service")}
+    return [f"band-opencode@{name}" for name in config.agents if f"band-opencode@{name}.service" in enabled]
+
+
 def account(name: str) -> pwd.struct_passwd | None:
     try:
         return pwd.getpwnam(name)

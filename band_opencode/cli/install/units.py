@@ -95,8 +95,9 @@ def render(layout: Layout) -> dict[str, str]:
 
 
 def example_files() -> dict[str, str]:
-    drop_ins = _drop_ins(replace(EXAMPLE, has_acp=True)) | _drop_ins(replace(EXAMPLE, has_confined=True))
-    return render(EXAMPLE) | {name: HEADER + text for name, text in drop_ins.items()}
+    layouts = (EXAMPLE, replace(EXAMPLE, has_acp=True), replace(EXAMPLE, has_confined=True))
+    drop_ins = {name: HEADER + text for layout in layouts for name, text in _drop_ins(layout).items()}
+    return {name: text for name, text in render(EXAMPLE).items() if name.endswith(".service")} | drop_ins
 
 
 def plugin_copy(layout: Layout) -> Path:
@@ -146,6 +147,8 @@ def _server(layout: Layout, command: tuple[str, ...]) -> str:
 def _drop_ins(layout: Layout) -> dict[str, str]:
     """systemd applies them in the order of their names, so with both, confined.conf has the last word."""
     user, drop_ins = _word(layout.bridge_user), {}
+    if not layout.bridge_user:
+        drop_ins["dynamic.conf"] = template("dynamic.conf")
     if layout.has_acp:
         drop_ins["acp.conf"] = _fill("acp.conf", user=user, environment=_environment({"PATH": layout.path}))
     if layout.has_confined:
