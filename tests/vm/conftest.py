@@ -10,6 +10,7 @@ from httpx import URL
 from band_opencode.standins.band import BandStandIn
 from band_opencode.standins.model import ScriptedModel
 from band_opencode.standins.opencode import opencode_environment
+from tests.support.forges.github import GitHubSite
 from tests.support.world import Chat
 from tests.vm import image
 from tests.vm.guest import Guest
@@ -18,10 +19,10 @@ PATIENCE_S = 600  # on a busy host, OpenCode takes minutes to start in the guest
 
 
 class Host:
-    """The guest with its operator, and outside it Band and the model, which a power cut leaves standing."""
+    """The guest with its operator, and outside it Band, the model and a forge, which a power cut leaves standing."""
 
-    def __init__(self, guest, band, model, opencode_config):
-        self.guest, self.run, self.band, self.model = guest, guest.run, band, model
+    def __init__(self, guest, band, model, forge, opencode_config):
+        self.guest, self.run, self.band, self.model, self.forge = guest, guest.run, band, model, forge
         self.owner = band.add_user("Olive", "olive")
         self.coder, self.boxed = self._chat("Coder"), self._chat("Boxed")
         self._opencode_config = opencode_config
@@ -47,16 +48,12 @@ class Host:
             write = shlex.quote(f'cd && mkdir -p "$(dirname {path})" && cat > {path}')
             await self.run(f"sudo -H -u {account} sh -c {write}", stdin=json.dumps(content))
 
-    async def follow(self, output):
-        """Runs the commands that `install` has printed, and returns the last one's output."""
-        commands = re.findall(r"^  (\S.*)", output.partition("Start it:")[2], re.MULTILINE)
-        for command in commands:
-            if login := re.match(r"sudo -H -u (\S+) .* auth login$", command):
-                await self.log_in_to_the_provider(login[1])
-                assert "scripted" in await self.run(command.replace("auth login", "auth list"))
-            else:
-                output = await self.run(command)
-        assert commands
+    async def log_in_and_start(self, output):
+        """Does what `install` has left to the operator, and returns the last command's output."""
+        login, *start = re.findall(r"^  (\S.*)", output.partition("Log in, then start it:")[2], re.MULTILINE)
+        await self.log_in_to_the_provider(re.fullmatch(r"sudo -H -u (\S+) .* auth login\s*", login)[1])
+        for command in start:
+            output = await self.run(command.strip())
         return output
 
 
@@ -65,12 +62,12 @@ async def running_host():
     with tempfile.TemporaryDirectory(prefix="band-opencode-vm-") as name:
         folder = Path(name)
         image.build(folder)
-        async with BandStandIn() as band, ScriptedModel() as model:
-            guest = Guest(folder, [URL(band.rest_url).port, URL(model.base_url).port])
+        async with BandStandIn() as band, ScriptedModel() as model, GitHubSite(folder) as forge:
+            guest = Guest(folder, [URL(url).port for url in (band.rest_url, model.base_url, forge.url)])
             try:
                 await guest.boot()
                 config = opencode_environment(folder / "unused", model.base_url)["OPENCODE_CONFIG_CONTENT"]
-                yield Host(guest, band, model, config)
+                yield Host(guest, band, model, forge, config)
             finally:
                 await guest.cut_power()
 

@@ -28,8 +28,11 @@ class Guest:
         ours, theirs = socket.socketpair()
         our_echo, their_echo = socket.socketpair()
         lines = (theirs.fileno(), their_echo.fileno())
+        # The guest uses one at a time, and each of its system calls is far slower if it has to wake another.
+        one_processor = max(os.sched_getaffinity(0))
         with theirs, their_echo, (self._folder / "console.log").open("ab") as console:
             kernel = await asyncio.create_subprocess_exec(
+                *("taskset", "--cpu-list", str(one_processor)),
                 *("linux.uml", *KERNEL_OPTIONS.split(), f"ssl0=fd:{lines[0]}", f"ssl1=fd:{lines[1]}"),
                 cwd=self._folder,
                 stdin=DEVNULL,

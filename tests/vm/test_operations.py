@@ -3,10 +3,12 @@
 import json
 import re
 import shlex
+import time
 
 import pytest
 
 from band_opencode.standins.model import Call, Gate, Say
+from tests.support.forges.rooms import script
 from tests.support.world import bash
 from tests.vm.image import OPERATOR, ROOT
 
@@ -14,7 +16,11 @@ pytestmark = pytest.mark.opencode
 
 MANUAL = "".join((ROOT / "docs" / page).read_text() for page in ("operations.md", "monitoring.md"))
 CONFIG = f"/home/{OPERATOR}/.config/band-opencode/config.toml"
+TOKEN_FILE = CONFIG.replace("config.toml", "forge.token")
+REMOTE = "/srv/git/team/project.git"  # it ends in the name that the forge knows
 NEW_REPOSITORY = "git init -q -b main {0} && cd {0} && echo one > notes.txt && git add . && git commit -qm Start"
+NIGHTLY = "Bring the notes up to date."
+CHECK = f"test -s notes.txt && test ! -e /home/{OPERATOR}/project"  # it passes only in the sandbox
 COMMIT = "echo {0} >> notes.txt && git commit -qam {0} && git log -1 --format=%s"
 
 
@@ -36,11 +42,33 @@ async def main_pid(host, systemctl="systemctl"):
     return int(await host.run(f"{systemctl} show --value --property MainPID band-opencode"))
 
 
-async def assert_keys_are_out_of_reach(host, chat, credentials="/run/credentials", systemctl="systemctl"):
-    copy = f"{credentials}/band-opencode.service/config.toml"
-    places = f"{CONFIG} {copy} /proc/{await main_pid(host, systemctl)}/root{copy}"
-    assert (await host.run(f"sudo grep -l {chat.agent.api_key} {places}")).split() == places.split()
-    assert await results(chat, f"for f in {places}; do test -r $f && echo $f; done; echo tried") == ["tried"]
+async def try_to_read(host, secret, original, credential, for_user=False):
+    """A shell line that names each copy of a secret that it can read, and then says `tried`."""
+    runtime = f"/run/user/{int(await host.run('id -u'))}" if for_user else "/run"
+    copy = f"{runtime}/credentials/band-opencode.service/{credential}"
+    bridge = await main_pid(host, "systemctl --user" if for_user else "systemctl")
+    places = f"{original} {copy} /proc/{bridge}/root{copy}"
+    assert (await host.run(f"sudo grep -l {secret} {places}")).split() == places.split()
+    return f"for f in {places}; do test -r $f && echo $f; done; echo tried"
+
+
+async def try_to_read_the_key(host, chat, for_user=False):
+    return await try_to_read(host, chat.agent.api_key, CONFIG, "config.toml", for_user)
+
+
+async def add_table(host, name, **keys):
+    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    await host.run(f"cat >> {CONFIG}", stdin=f"[{name}]\n{lines}")
+
+
+async def add_the_confined_agent(host, **keys):
+    """It is `auto_accept` that confines it."""
+    keys |= {"api_key": host.boxed.agent.api_key, "directory": f"/home/{OPERATOR}/second"}
+    await add_table(host, "agents.boxed", approval_mode="auto_accept", network=False, **keys)
+
+
+def has_passed(doctor_output):
+    return re.search(r"^0 failed", doctor_output, re.MULTILINE)
 
 
 async def test_from_a_key_to_a_service(host):
@@ -53,8 +81,14 @@ async def test_from_a_key_to_a_service(host):
 
     answers = [("(hidden): ", host.coder.agent.api_key), ("[coder]: ", ""), ("project]: ", "")]
     await host.run(f"cd project && BAND_REST_URL={host.band.rest_url} {init}", answers=answers)
-    assert "0 failed, 0 to consider" in await host.run(doctor)
-    assert "0 failed, 0 to consider" in await host.follow(await host.run(install))
+    assert has_passed(await host.run(doctor))
+
+    assert "sudo useradd" in await host.run(install)  # with no terminal, it only prints
+    await host.run("id opencode", code=1)
+    left = await host.run(install, answers=[("[y/N] ", "y")])
+    assert (await host.run("systemctl is-active opencode-serve band-opencode", code=3)).split() == ["inactive"] * 2
+    assert "0 credentials" in await host.run(re.search(r"sudo .* auth(?= login)", left)[0] + " list")
+    assert has_passed(await host.log_in_and_start(left))
 
 
 async def test_a_reply_after_an_approval_and_then_diff_and_undo(host):
@@ -77,13 +111,14 @@ async def test_status_prints_a_command_that_works(host):
 
 
 async def test_a_reload(host):
-    systemctl_reload, reload = commands_under("Reloading")
+    (reload,) = commands_under("Reloading")
+    systemctl_reload = "sudo systemctl reload band-opencode"
     before = await main_pid(host)
     await host.run(f"echo 'approval_mode = \"nonsense\"' >> {CONFIG}")
     await host.run(systemctl_reload, code=1)
     assert "approval_mode" in await host.run(reload, code=1)
 
-    await host.run(f"sed -i s/nonsense/auto_accept/ {CONFIG}")
+    await host.run(f"sed -i s/nonsense/auto_accept/ {CONFIG} && echo 'confine = false' >> {CONFIG}")
     await host.run(systemctl_reload)
     assert await results(host.coder, "id -un") == ["opencode"]
 
@@ -101,9 +136,9 @@ async def test_the_agent_and_the_operator_both_commit(host):
 
 
 async def test_the_servers_limits_are_in_force(host):
-    filtered, namespace = await results(host.coder, "grep Seccomp: /proc/self/status", "unshare --user true")
-    assert (filtered.split()[-1], "not permitted" in namespace) == ("2", True)
-    await assert_keys_are_out_of_reach(host, host.coder)
+    calls = ("grep Seccomp: /proc/self/status", "unshare --user true", await try_to_read_the_key(host, host.coder))
+    filtered, namespace, keys = await results(host.coder, *calls)
+    assert (filtered.split()[-1], "not permitted" in namespace, keys) == ("2", True, "tried")
 
 
 async def test_send(host):
@@ -119,20 +154,52 @@ async def test_the_watchdog_replaces_a_bridge_that_stands_still(host):
 
 
 async def test_a_confined_agent_beside_the_first(host):
-    await host.run(NEW_REPOSITORY.format("second"))
-    keys = {"api_key": host.boxed.agent.api_key, "directory": f"/home/{OPERATOR}/second", "confine": True}
-    keys |= {"approval_mode": "auto_accept", "isolation": "worktree", "network": False}
-    table = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
-    await host.run(f"cat >> {CONFIG}", stdin=f"[agents.boxed]\n{table}")
-    (install,) = commands_under("Confined rooms")
-    assert "OK    confinement" in await host.follow(await host.run(install))
+    await host.run(f"{NEW_REPOSITORY.format('second')} && sudo install -d -o {OPERATOR} {REMOTE}")
+    await host.run(f"cd second && git init -q --bare -b main {REMOTE} && git remote add origin {REMOTE}")
+    await host.run(f"git -C second push -qu origin main && umask 077 && cat > {TOKEN_FILE}", stdin=host.forge.token)
+    await add_the_confined_agent(host, isolation="worktree", check_command=CHECK)
+    await add_table(host, "agents.boxed.forge", token_file="forge.token", kind="github", url=host.forge.url)
+    far_from_now = f"0 {(time.gmtime().tm_hour + 12) % 24} * * *"
+    nightly = {"room": "Boxed", "cron": far_from_now, "prompt": NIGHTLY, "fresh": True, "ship": True}
+    await add_table(host, "agents.boxed.schedules.nightly", **nightly)
 
-    calls = ("id -un", COMMIT.format("boxed"), f"test -e /home/{OPERATOR}/project || echo hidden")
-    assert await results(host.boxed, *calls) == ["opencode-confined", "boxed", "hidden"]
-    assert await host.run("git -C second log -1 --all --format=%s") == "boxed\n"
-    for chat in (host.boxed, host.coder):
-        await assert_keys_are_out_of_reach(host, chat)
+    (install,) = commands_under("Confined rooms")
+    left = await host.run(install)
+    await host.run(f"sudo chown -R opencode-confined: {REMOTE}")  # in place of an SSH key
+    checks = await host.log_in_and_start(left)
+    assert has_passed(checks)
+    assert "OK    confinement" in checks
+
+    assert await results(host.coder, await try_to_read_the_key(host, host.coder)) == ["tried"]
     assert len(set(host.coder.session_ids())) == 1  # the state has moved to the new account
+
+
+async def test_a_confined_nightly_job_ships(host):
+    chat, forge = host.boxed, host.forge
+    lines = {
+        "id -un": "opencode-confined",
+        f"test -e /home/{OPERATOR}/project || echo hidden": "hidden",
+        await try_to_read_the_key(host, chat): "tried",
+        await try_to_read(host, forge.token, TOKEN_FILE, "boxed.forge-token"): "tried",
+        f"env | grep -c {forge.token[:12]}": "0",
+        "echo nightly >> notes.txt && tail -n 1 notes.txt": "nightly",
+    }
+    as_one_call = bash("; ".join([*lines, "git branch --show-current"]))  # each confined call takes many seconds here
+    script(host, as_one_call, gate := Gate(Say("Updated.")))
+    await chat.command("/schedules run nightly")
+    await host.until(lambda: gate.reached)
+    host.model.fallback = Say("ok")
+    *seen, branch = host.model.requests[-1].tool_results[-1].split()
+    assert seen == list(lines.values())
+    forge.push(branch, {"notes.txt": "nightly\n"})  # it cannot see the guest's remote, and refuses an unknown branch
+    gate.open()
+
+    await chat.hears("Its pull request is")
+    assert [pull.branch for pull in await forge.pull_requests()] == [branch]
+    assert await host.run(f"sudo -u opencode-confined git -C {REMOTE} show {branch}:notes.txt") == "one\nnightly\n"
+    assert await host.run("cat second/notes.txt") == "one\n"
+    report = await host.run((await host.run("band-opencode report --agent boxed", code=1)).partition("Run: ")[2])
+    assert re.search(rf"^pushed .* boxed in Boxed .*^  check +passed\n  branch +{branch}", report, re.M | re.DOTALL)
 
 
 async def test_a_power_cut_in_mid_turn_repeats_nothing(host):
@@ -152,12 +219,13 @@ async def test_a_power_cut_in_mid_turn_repeats_nothing(host):
 
 async def test_user_units_run_a_confined_room_and_reload(host):
     await host.run("sudo systemctl disable --now opencode-serve band-opencode")
-    await host.run(f"sed -i '/^\\[agents.coder]/,/^daily_budget_usd/d; /^isolation/d' {CONFIG}")
+    await host.run(f"sed -i '/^\\[agents.coder/,$d' {CONFIG}")
+    await add_the_confined_agent(host)
     (install,) = commands_under("Without root")
-    await host.follow(await host.run(install))
+    assert "It is started." in await host.run(install, answers=[("[y/N] ", "y")])
+    await host.run(f"test -e /var/lib/systemd/linger/{OPERATOR}")
 
-    assert await results(host.boxed, "id -un", COMMIT.format("mine")) == [OPERATOR, "mine"]
-    credentials = f"/run/user/{int(await host.run('id -u'))}/credentials"
-    await assert_keys_are_out_of_reach(host, host.boxed, credentials, "systemctl --user")
+    lines = ("id -un", COMMIT.format("mine"), await try_to_read_the_key(host, host.boxed, for_user=True))
+    assert await results(host.boxed, "; ".join(lines)) == [f"{OPERATOR}\nmine\ntried"]
     await host.run(f"echo 'daily_budget_usd = 7' >> {CONFIG} && systemctl --user reload band-opencode")
     assert "of $7.00" in await host.run("band-opencode status")
