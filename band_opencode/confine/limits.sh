@@ -58,13 +58,17 @@ declare -A scratch=() last_mb=()
 ulimit -u $((2 * processes)) 2> /dev/null # for what grows faster than it is watched
 exec 4>&1 5>&2 6<&0
 exec 3< <({ "$@" >&4 2>&5 <&6 4>&- 5>&- 6<&-; echo $?; } 2> /dev/null)
-until read -r -t 0.25 -u 3 exit_code; do
-    (($? > 128)) || exit 137 # not the timeout: the command has killed its own parent
+exit_code=
+while true; do
+    read -r -t 0.25 -u 3 digits
+    status=$? exit_code+=$digits # on a busy host, the timeout can strike in the middle of the line
+    ((status > 128)) || break
     threads=(/proc/[0-9]*/task/*)
     ((${#threads[@]} <= processes)) || stop "it had over $processes processes and threads"
     ! uses_too_much_memory || stop "it used over $memory_mb MB of memory, the limit that confine_memory_mb sets"
     watch_scratch
 done
+[ -n "$exit_code" ] || exit 137 # the command has killed its own parent
 ((is_sized)) || watch_scratch
 
 if ((exit_code)); then

@@ -20,6 +20,7 @@ HOG = "perl -e '$x = q(x); $x x= {} * 2**20; sleep {}'"
 @pytest.fixture
 def run(tmp_path):
     room = Room(tmp_path)
+    room.host.environment["PATH"] += f":{Path(shutil.which('bwrap')).parent}"  # which may be in .tools
 
     async def run(line, **keys):
         job = RunProgram(None, ("bash", "-c", line), str(room.project), 60)
@@ -38,6 +39,12 @@ async def test_a_command_within_its_limits_is_left_alone(run):
     finished = await run("echo out; echo err >&2; cat; grep SigIgn /proc/self/status; exit 3")
     unconfined = await programs.run(RunProgram(None, ("grep", "SigIgn", "/proc/self/status"), "/", 30), os.environ)
     assert (finished.exit_code, finished.output) == (3, f"out\nerr\n{unconfined.output}")
+
+
+async def test_an_exit_code_whose_reading_is_cut_by_the_timeout_is_kept(run):
+    slow_echo = 'echo() { printf %s "$1"; sleep 0.4; printf "\\n"; }; export -f echo'
+    finished = await run(f"{slow_echo}; {shlex.join([*Limits(can_size_scratch=True).watcher(), 'sh', '-c', 'exit 3'])}")
+    assert (finished.exit_code, finished.output) == (3, "")
 
 
 async def test_memory_counts_for_all_of_a_commands_processes_even_after_it_kills_what_it_can(run):
