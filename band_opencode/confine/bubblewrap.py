@@ -3,13 +3,14 @@
 import os
 import shlex
 import shutil
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 
 from band_opencode.confine.mounts import Mount, arranged
 from band_opencode.confine.network.wiring import FOR_A_PROGRAM, FOR_COMMANDS
-from band_opencode.confine.view import View, system_mounts
+from band_opencode.confine.view import SYSTEM, View, system_mounts
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import code
@@ -29,8 +30,7 @@ _SHARED_GIT = Path("/.shared-git")
 _LINKED_IN_SHARED_GIT = ("HEAD", "config", "hooks", "info", "lfs", "logs", "objects", "refs", "reftable", "shallow")
 _ISOLATE = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 # Bubblewrap leaves the kernel's settings open to root, which needs no capability to change them.
-_PROC = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys")
-_KERNEL = (*_PROC, "--dev", "/dev")
+_KERNEL = ("--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys", "--dev", "/dev")
 
 
 class CannotConfine(Problem):
@@ -58,27 +58,23 @@ def around_server(bwrap: str, view: View, private: Iterable[Mount]) -> list[str]
     return [*command, "--remount-ro", "/"]
 
 
+def inside_server(view: View, has_network: bool, extra: Sequence[str] = ()) -> list[str]:
+    binds = [*_top_folders(view), *extra]
+    if view.shared_git:
+        binds += _with_room_for_a_lock(view.shared_git, view)
+    return _for_commands(str(PRIVATE / "bwrap"), binds, view, has_network)
+
+
 def around_git(view: View, snapshots: Path) -> list[str]:
     """For OpenCode's own git, inside the server's sandbox. The program and its arguments follow.
 
-    It runs some 18 times in a step, and bubblewrap reads the whole mount table for each bind. So this takes the
-    server's files in one, and covers what is private. Linux lets nothing in there lift a cover.
+    It runs many times in a step, and bubblewrap reads the whole mount table for each bind. So this has few, and the
+    large ones come last. One bind of `/` will not do: with the server's spare /proc, root could mount a writable one.
     """
-    covered = (PRIVATE, Path("/dev/pts"), *([MANAGED_CONFIG] if MANAGED_CONFIG.is_dir() else []))
-    files = ["--dev-bind", "/", "/", *chain.from_iterable(_scratch(path, view) for path in covered)]
-    files += ("--bind", str(snapshots), str(snapshots), *_PROC)
-    return [*_for_commands(str(PRIVATE / "bwrap"), files, view, has_network=False), "--", *view.limits.watcher()]
-
-
-def inside_server(view: View, has_network: bool, extra: Sequence[str] = ()) -> list[str]:
-    """It names only top-level folders, which a command cannot replace with links to what is private."""
-    tops = sorted({f"/{mount.path.parts[1]}" for mount in view.mounts})
-    binds = [*_KERNEL, *chain.from_iterable(("--bind", top, top) for top in tops), *extra]
-    if view.shared_git:
-        binds += _with_room_for_a_lock(view.shared_git, view)
-    if MANAGED_CONFIG.is_dir():
-        binds += _scratch(MANAGED_CONFIG, view)
-    return _for_commands(str(PRIVATE / "bwrap"), binds, view, has_network)
+    command = [str(PRIVATE / "bwrap"), *_ISOLATE, "--as-pid-1", "--uid", str(os.getuid()), "--gid", str(os.getgid())]
+    command += ("--proc", "/proc", "--remount-ro", "/proc", "--dev-bind", "/dev", "/dev", "--remount-ro", "/dev")
+    command += (*_scratch("/dev/pts", view), *_scratch("/dev/shm", view), "--bind", str(snapshots), str(snapshots))
+    return [*command, *_top_folders(view), "--remount-ro", "/", "--", *view.limits.watcher()]
 
 
 def around_command(view: View) -> list[str]:
@@ -94,10 +90,9 @@ def around_program(bwrap: str, view: View, job: RunProgram) -> RunProgram:
     """The same confinement as a command's, with no OpenCode around it."""
     if network := view.network:
         sandbox = [*_with_own_loopback(bwrap), *network.doorway(FOR_A_PROGRAM, view.sensitive)]
-        files = (*_KERNEL, *_arguments((*view.mounts, *network.hosts_file()), view))
-        sandbox += _for_commands(bwrap, files, view, True)
+        sandbox += _for_commands(bwrap, _arguments((*view.mounts, *network.hosts_file()), view), view, True)
     else:
-        sandbox = _for_commands(bwrap, (*_KERNEL, *_arguments(view.mounts, view)), view, view.has_network)
+        sandbox = _for_commands(bwrap, _arguments(view.mounts, view), view, view.has_network)
     directory = str(Path(job.directory).resolve())
     command = (*view.limits.watcher(), *job.argv)
     environment = with_only({**view.environment, **job.environment}, view.sensitive)
@@ -152,6 +147,16 @@ def _cure(bwrap: str) -> str:
     )
 
 
+def _top_folders(view: View) -> list[str]:
+    """It names only top-level folders, which a command cannot replace with links to what is private."""
+    mounts_in = Counter(Path("/", mount.path.parts[1]) for mount in view.mounts)
+    arguments: list[str] = []
+    for top in sorted(mounts_in, key=mounts_in.__getitem__):
+        is_link_into_usr = str(top) in SYSTEM and mounts_in[top] == 1 and top.resolve().parent == Path("/usr")
+        arguments += ("--symlink", str(top.resolve()), str(top)) if is_link_into_usr else ("--bind", str(top), str(top))
+    return [*arguments, *(_scratch(MANAGED_CONFIG, view) if MANAGED_CONFIG.is_dir() else ())]
+
+
 def _with_room_for_a_lock(shared_git: Path, view: View) -> list[str]:
     """Git cannot end a cherry-pick or a revert without making `packed-refs.lock`, so the folder becomes a scratch one.
 
@@ -171,8 +176,8 @@ def _with_own_loopback(bwrap: str) -> list[str]:
     return [bwrap, *unshare, "--die-with-parent", "--cap-drop", "ALL", "--dev-bind", "/", "/", "--"]
 
 
-def _for_commands(bwrap: str, files: Iterable[str], view: View, has_network: bool) -> list[str]:
-    command = [bwrap, *_ISOLATE, "--as-pid-1", *files, "--uid", str(os.getuid()), "--gid", str(os.getgid())]
+def _for_commands(bwrap: str, binds: Iterable[str], view: View, has_network: bool) -> list[str]:
+    command = [bwrap, *_ISOLATE, "--as-pid-1", *_KERNEL, *binds, "--uid", str(os.getuid()), "--gid", str(os.getgid())]
     command += (*_scratch("/dev/shm", view), "--remount-ro", "/dev")
     if has_network:
         command.append("--share-net")

@@ -245,6 +245,7 @@ def test_opencodes_git_gets_its_snapshots_and_nothing_else_of_the_servers(tmp_pa
         exec 2> /dev/null
         cat {data}/secret /proc/*/root{data}/secret
         unshare -Urm sh -c 'umount -l {bubblewrap.PRIVATE}; mount -B / /var; cat {data}/secret /var{data}/secret'
+        unshare --user --pid --fork --mount-proc echo "a /proc of its own, where root could change the kernel"
         for file in /new /dev/new {room.git_folder}/config {data}/snapshot/new; do touch $file && echo $file; done
         ls /dev/pts; grep -c : /proc/net/dev; cat /proc/1/comm
     """
