@@ -13,7 +13,6 @@ from uuid import uuid4
 
 from band_opencode.net.json_text import parse_json
 
-MAX_PAYLOAD_CHARS = 40_000  # for the model
 MAX_VALUE_CHARS = 1_000  # of a branch or a key
 MAX_SIGNATURE_AGE_S = 300
 EVENT = "$event"  # in `when`, in place of a path
@@ -120,11 +119,6 @@ def text_at(payload: Any, path: str) -> str:
 
 def as_text(payload: Any) -> str:
     return payload if isinstance(payload, str) else json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
-
-
-def bounded(text: str) -> str:
-    excess = len(text) - MAX_PAYLOAD_CHARS
-    return text if excess <= 0 else f"{text[:MAX_PAYLOAD_CHARS]}\n[{excess:,} more characters were left out]"
 
 
 def _at(value: Any, path: str) -> Any:

@@ -24,8 +24,7 @@ class Handles:
         self._by_id: dict[str, str] = {}
         self._peers_due_at = 0.0
         self._reading_peers = asyncio.Lock()
-        owner, slash, _slug = (identity.person.handle or "").partition("/")
-        self._owner = {identity.owner_id: owner} if slash else {}
+        self._owner = {identity.owner_id: identity.owner_handle}
 
     def learn(self, people: Iterable[Person]) -> None:
         for person in people:

@@ -18,6 +18,7 @@ from band_opencode.bridge.submissions import NotNow, QueueFull
 from band_opencode.bridge.titles import UnknownRoom
 from band_opencode.core.events import Submitted, TurnedAway
 from band_opencode.core.model.requests import FromWebhook
+from band_opencode.core.output.text import beginning
 from band_opencode.core.secrets import Secrets
 from band_opencode.net.hosting import serving
 from band_opencode.net.listening import listen_at
@@ -27,6 +28,7 @@ from band_opencode.tasks import Pacer
 log = structlog.get_logger()
 
 MAX_BODY_BYTES = 2_000_000
+MAX_PAYLOAD_CHARS = 40_000  # for the model
 BODY_TIMEOUT_S = 10
 DELIVERIES_PER_S = 50
 MAX_IN_PROGRESS = 100
@@ -99,7 +101,9 @@ class Webhooks:
             deliveries.text_at(payload, table.branch_from).removeprefix("refs/heads/") if table.branch_from else None
         )
         key = self._secrets.mask(deliveries.text_at(payload, table.key_from)) if table.key_from else None
-        return FromWebhook(name, deliveries.bounded(self._secrets.mask(deliveries.as_text(payload))), branch, key)
+        return FromWebhook(
+            name, beginning(self._secrets.mask(deliveries.as_text(payload)), MAX_PAYLOAD_CHARS), branch, key
+        )
 
     def _addressee(self, request: Request) -> tuple[AgentRunner, str]:
         match request.method, request.path_params["path"].rstrip("/").split("/"):

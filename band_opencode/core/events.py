@@ -107,7 +107,7 @@ class PullRequestRead:
     checks: tuple[CiCheck, ...] = ()
     base_checks: tuple[CiCheck, ...] = ()  # read only if one of its own has failed
     feedback: tuple[Feedback, ...] = ()  # what is meant for the agent, by people who can write
-    unheard_ids: tuple[str, ...] = ()  # of what others meant for it
+    ignored_ids: tuple[str, ...] = ()  # of what is meant for it, by people who cannot
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,10 +11,8 @@ INSTALLED = (
     *(".venv", "site-packages", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis"),
     *(".tox", ".nox", ".eggs", ".gradle", ".terraform", ".dart_tool", ".cache"),
 )
-MARKERS = (
-    "pyvenv.cfg",
-    "CACHEDIR.TAG",
-)  # the folder that holds one is a Python environment or a cache, such as Cargo's
+# The folder that holds one of these is a Python environment or a cache, such as Cargo's.
+MARKERS = ("pyvenv.cfg", "CACHEDIR.TAG")
 
 _EXAMPLE = re.compile(r"(?:\.(?:example|sample|template|dist)|(?:^|/)example)(?:\.\w+)?$", re.IGNORECASE)
 _CI = re.compile(

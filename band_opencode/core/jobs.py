@@ -1,4 +1,4 @@
-"""What room commands ask of OpenCode. Each kind of job is an optional capability of a runtime.
+"""What a room's commands and turns ask of OpenCode, git and the forge. A runtime need not support every job.
 
 A room runs one job at a time. After a restart its command runs again from the top, so a job must be safe to repeat.
 """

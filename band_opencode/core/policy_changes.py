@@ -41,21 +41,23 @@ def review_running_prompt(room: Room, turn: Turn) -> None:
     if before.place != now.place:
         text = "I stopped this turn, because the room was moved to another directory. Use `/new`, then ask again."
         lifecycle.fail(room, turn, Problem(text), "band-runtime")
-    elif before.runtime != now.runtime == "confined":
+    elif before.runtime != "confined" and now.runtime == "confined":
         text = "I stopped this turn, because the room is now confined and the turn was not. Ask me to go on."
         lifecycle.fail(room, turn, Problem(text), "band-runtime")
-    elif before.approval_mode == "auto_accept" != now.approval_mode:
+    elif before.approval_mode == "auto_accept" and now.approval_mode != "auto_accept":
         room.audit(None, "turn", "paused", "approval_mode")
         room.notify(f"Approvals are now `{now.approval_mode}`, for the rest of this turn too.", turn.request.requester)
         lifecycle.hold(room, turn)
 
 
 def _approves_as_much(before: AppliedPolicy, now: AppliedPolicy) -> bool:
-    return (
-        (before.place, before.approval_mode) == (now.place, now.approval_mode)
-        and before.approval_timeout_reply == now.approval_timeout_reply
-        and set(before.approvers) <= set(now.approvers)
-    )
+    is_same_mode = (before.place, before.approval_mode) == (now.place, now.approval_mode)
+    return is_same_mode and _keeps_its_deciders(before, now)
+
+
+def _keeps_its_deciders(before: AppliedPolicy, now: AppliedPolicy) -> bool:
+    """Every approver is still one, and a timeout decides as it did."""
+    return before.approval_timeout_reply == now.approval_timeout_reply and set(before.approvers) <= set(now.approvers)
 
 
 def _withdraw_unsent_approvals(turn: Turn) -> None:
@@ -72,8 +74,7 @@ def _review_grants(room: Room, before: AppliedPolicy, now: AppliedPolicy) -> Non
         if grant.granted_by:
             return room.is_approver(grant.granted_by)
         # It came from a timeout, or from a release that did not record who gave it.
-        same_timeout_reply = before.approval_timeout_reply == now.approval_timeout_reply
-        return same_timeout_reply and set(before.approvers) <= set(now.approvers)
+        return _keeps_its_deciders(before, now)
 
     revoked = [grant for grant in room.state.grants if not still_holds(grant)]
     for grant in revoked:

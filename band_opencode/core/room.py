@@ -170,9 +170,10 @@ class Room:
         return self.is_approver(person) or bool(self.approvers_present()) or self._is_owners_agent(person)
 
     def _is_owners_agent(self, person: Person) -> bool:
-        """An agent's handle is `owner/slug`."""
-        owner, slash, _ = (self.agent.identity.person.handle or "").partition("/")
-        return bool(slash) and person.is_agent and (person.handle or "").casefold().startswith(f"{owner.casefold()}/")
+        owner = self.agent.identity.owner_handle
+        if owner is None or not person.is_agent:
+            return False
+        return (person.handle or "").casefold().startswith(f"{owner.casefold()}/")
 
     def approvers_present(self) -> list[Person]:
         return [p for p in self.roster if self.is_approver(p) and p.id != self.agent.identity.person.id]
@@ -250,6 +251,10 @@ class Room:
 
     # Speaking
 
+    def readable(self, request: Request) -> str:
+        """Its text as it may be shown and kept: with handles for mentions, and no secrets."""
+        return self.agent.secrets.mask(with_handles(request.body, self.roster))
+
     def post(self, items: Iterable[Item], room_id: str | None = None) -> None:
         self.effects.extend(Post(room_id or self.id, item) for item in items)
 
@@ -283,7 +288,8 @@ class Room:
             self.notify(text, None)
         else:
             self.say(text, [request.requester])
-            self.state.agent_streak += request.requester.is_agent
+            if request.requester.is_agent:
+                self.state.agent_streak += 1
         while self.after_the_answer:
             self.notify(*self.after_the_answer.pop(0))
         self.settle(request)
@@ -312,7 +318,7 @@ class Room:
     def record(self, request: Request, ending: Ending, reason: str | None = None) -> None:
         """Write a finished request into the history."""
         account = request.account or Account()
-        text = shorten(self.agent.secrets.mask(with_handles(request.body, self.roster)), MAX_RECORDED_REQUEST_CHARS)
+        text = shorten(self.readable(request), MAX_RECORDED_REQUEST_CHARS)
         entry = HistoryEntry(
             id=request.id,
             ended_at=self.now,

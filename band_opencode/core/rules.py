@@ -11,7 +11,7 @@ from band_opencode.core import clock, commands, confinement, policy_changes
 from band_opencode.core import events as ev
 from band_opencode.core.asks import approvals
 from band_opencode.core.effects import Effect, Remember
-from band_opencode.core.forge import clearing, following, issues
+from band_opencode.core.forge import clearing, following, issues, receipts
 from band_opencode.core.model.problems import Bug
 from band_opencode.core.model.requests import Request
 from band_opencode.core.model.usage import Usage
@@ -70,9 +70,9 @@ def _apply(room: Room, event: ev.Event) -> None:
         case ev.PullRequestRead():
             following.read(room, event)
         case ev.PostedToForge():
-            following.posted(room, event)
+            receipts.posted(room, event)
         case ev.ForgeTrouble():
-            following.note_trouble(room, event)
+            receipts.note_trouble(room, event)
         case ev.IssueLabelled():
             issues.labelled(room, event)
         case ev.IssueWithdrawn():
@@ -115,7 +115,7 @@ def _apply(room: Room, event: ev.Event) -> None:
 
 
 def _advance(room: Room) -> None:
-    following.give_up_without_a_forge(room)
+    receipts.give_up_without_a_forge(room)
     if turn := room.state.turn:
         folding.summarise_if_due(room, turn)
         approvals.expire(room, turn)

@@ -97,6 +97,6 @@ def _heading_at(lines: list[str], number: int) -> str | None:
     """The text that names a file, if this line is part of it."""
     if _FILE_HEADING.match(lines[number]):
         return lines[number]
-    start = number - lines[number].startswith("+++ ")
+    start = number - 1 if lines[number].startswith("+++ ") else number
     pair = lines[max(start, 0) : start + 2]
     return " ".join(pair) if [line[:4] for line in pair] == ["--- ", "+++ "] else None

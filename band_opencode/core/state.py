@@ -84,6 +84,11 @@ class Task:
         return next((p for p in self.pull_requests if self.worktree and p.branch == self.worktree.branch), None)
 
     @property
+    def has_an_open_pull_request(self) -> bool:
+        """From any of its branches."""
+        return any(not pull.is_finished for pull in self.pull_requests)
+
+    @property
     def is_empty(self) -> bool:
         return not (self.session or self.earlier_sessions or self.worktree)
 
@@ -244,6 +249,10 @@ class Turn:
         return self.request.only_ships
 
     @property
+    def has_pushed(self) -> bool:
+        return self.shipment is not None and self.shipment.is_pushed
+
+    @property
     def has_acted(self) -> bool:
         """The model has done or said something through a tool, which running the prompt again would repeat."""
         return bool(self.work_step_id or self.actions)
@@ -325,6 +334,11 @@ class RoomState:
     is_paused: bool = False  # `/stop` has made other agents' messages wait
     agent_streak: int = 0
     told: set[str] = field(default_factory=set)  # conditions that the room has heard about, while they last
+
+    def undecided_turn(self, number: int) -> Turn | None:
+        """That turn, unless it has its outcome or is gone. A tool's call can come later than either."""
+        turn = self.turn
+        return turn if turn and turn.number == number and not turn.outcome else None
 
     def find_task(self, number: int | None) -> Task | None:
         return next((task for task in self.tasks if task.number == number), None)

@@ -6,7 +6,6 @@ that no person has worked in. That task is open afterwards only if no person had
 
 from dataclasses import dataclass, replace
 
-from band_opencode.core.model.chat import with_handles
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.requests import FromForge, FromSchedule, Request
 from band_opencode.core.model.worktrees import Folder
@@ -39,7 +38,7 @@ def assign(room: Room, request: Request) -> Task:
         task.worktree = replace(task.worktree, is_to_start_over=False)
     task.is_a_persons |= request.origin.is_message and not request.ship
     if not task.title:
-        task.title = one_line(room.agent.secrets.mask(with_handles(request.body, room.roster)))
+        task.title = one_line(room.readable(request))
         task.origin, task.started_at, task.base_branch = request.origin.label, room.now, request.base_branch
         if isinstance(request.origin, FromForge) and request.origin.event == "issue":
             task.issue = replace(request.origin, payload="")
@@ -58,7 +57,8 @@ def _choose(room: Room, request: Request) -> Task:
             end_session(room, last)
         return last
     if request.fresh:
-        return _add(room, state.open_task.project if request.project is None else request.project or None)
+        project = state.open_task.project if request.project is None else (request.project or None)
+        return _add(room, project)
     if request.ship:
         return _earlier_task_of_the_job(room, request) or _add(room, state.open_task.project)
     return state.open_task
@@ -177,7 +177,9 @@ def is_gone(room: Room, way: WayBack) -> bool:
 
 
 def name(task: Task) -> str:
-    return f'"{task.title}"' if task.title else code(task.worktree.branch) if task.worktree else "a new task"
+    if task.title:
+        return f'"{task.title}"'
+    return code(task.worktree.branch) if task.worktree else "a new task"
 
 
 def note_use(room: Room, task: Task) -> None:
@@ -216,8 +218,7 @@ def _forget_old_tasks(room: Room) -> None:
     state.tasks = [task for task in state.tasks if not task.is_empty or is_needed(room, task)]
     for task in state.tasks[MAX_TASKS - 1 :]:
         worktree = task.worktree
-        is_followed = any(not pull.is_finished for pull in task.pull_requests)
-        if is_needed(room, task) or is_followed or (worktree and worktree.is_on_disk):
+        if is_needed(room, task) or task.has_an_open_pull_request or (worktree and worktree.is_on_disk):
             continue
         state.tasks.remove(task)
         if worktree and not worktree.was_unused and task.state not in (TaskState.SHIPPED, TaskState.DONE):

@@ -45,7 +45,8 @@ async def _read_logs(repository: Repository, job: ReadFailingLogs) -> FailingLog
     failed = [check for check in await failures(job.commit) if check.name in job.names or not job.names]
     if failed and job.base:
         on_the_base = {check.name for check in await failures(await repository.branch_tip(job.base))}
-        if not (failed := [check for check in failed if check.name not in on_the_base]):
+        failed = [check for check in failed if check.name not in on_the_base]
+        if not failed:
             return FailingLogs("", is_as_on_the_base=True)
     parts = [] if job.names else [wording.of_checks(failed)]
     for check in failed[:MAX_LOGS]:

@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from hashlib import sha256
 from typing import cast
 
 from band_opencode.band.errors import BandError
@@ -11,7 +10,7 @@ from band_opencode.bridge.forge.link import NO_ROOM, Link
 from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.bridge.titles import UnknownRoom
 from band_opencode.core.events import IssueLabelled, IssueWithdrawn
-from band_opencode.core.forge import issues
+from band_opencode.core.forge import following, issues
 from band_opencode.core.jobs import ReadRemoteAddress
 from band_opencode.core.model.forge import Issue
 from band_opencode.core.model.problems import Problem, ProgramCutOff, Unreachable
@@ -69,9 +68,10 @@ class IssueWatcher:
 
     async def _remote(self, driver: RoomDriver) -> str:
         policy = driver.room.configured_policy
-        place = (policy.directory, policy.worktree_base or "")
+        base = policy.worktree_base or ""
+        place = (policy.directory, base)
         if place not in self._remotes:
-            self._remotes = {place: cast(str, await driver.run_job(ReadRemoteAddress(None, policy, place[1])))}
+            self._remotes = {place: cast(str, await driver.run_job(ReadRemoteAddress(None, policy, base)))}
         return self._remotes[place]
 
     async def _withdraw_missing(self, listed_urls: set[str]) -> None:
@@ -84,21 +84,22 @@ class IssueWatcher:
     async def _why_withdrawn(self, remote: str, number: int) -> str | None:
         with ignoring("404", "410"):
             issue = await self._link.forge.repository(remote).issue(number)
-            return None if issue.is_open_with(self._label) else "has lost its label" if issue.is_open else "was closed"
+            if issue.is_open_with(self._label):
+                return None
+            return "has lost its label" if issue.is_open else "was closed"
         return "was deleted"
 
     async def _look_into(self, driver: RoomDriver, remote: str, repository: Repository, issue: Issue) -> None:
         if (labelling := await repository.labelling(issue, self._label)) is None:
             return
-        request_id = f"forge:issue:{sha256(f'{labelling.id} {issue.number} {labelling.by}'.encode()).hexdigest()[:24]}"
+        request_id = following.request_id("issue", f"{labelling.id} {issue.number} {labelling.by}")
         if self._link.services.journal.history.was_submitted(request_id):
             if any(task.is_withdrawn for task in driver.room.state.tasks):
                 driver.tell(IssueWithdrawn(issue.url, None))
         elif await repository.can_write(labelling.by):
-            is_by_a_writer, now = await repository.can_write(issue.author), await repository.issue(issue.number)
-            if (now.title, now.body) == (issue.title, issue.body):  # or else the listing was older than the label
-                driver.tell(
-                    IssueLabelled(
-                        request_id, remote, issue, labelling.by, is_by_a_writer, labelling.may_be_edited_since
-                    )
-                )
+            is_by_a_writer = await repository.can_write(issue.author)
+            current = await repository.issue(issue.number)
+            if (current.title, current.body) != (issue.title, issue.body):
+                return  # the listing was older than the label
+            may_be_edited = labelling.may_be_edited_since
+            driver.tell(IssueLabelled(request_id, remote, issue, labelling.by, is_by_a_writer, may_be_edited))

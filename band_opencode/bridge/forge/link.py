@@ -9,7 +9,7 @@ from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.services import Services
 from band_opencode.core.events import ForgeTrouble
-from band_opencode.core.forge.following import TROUBLE
+from band_opencode.core.forge.receipts import TROUBLE
 from band_opencode.forges.repositories import Forge
 
 log = structlog.get_logger()
@@ -25,7 +25,7 @@ class Link:
         self.services = services
         self._troubles: dict[str, Mapping[str, str]] = {}  # by what has met them, and by room
         for room_id in services.journal.rooms_with_branches():
-            rooms.driver(room_id)
+            rooms.driver(room_id)  # which loads it, so that it is among `drivers`
 
     @property
     def drivers(self) -> list[RoomDriver]:
@@ -37,13 +37,13 @@ class Link:
         return self.services.agent.secrets.mask(next(texts, "")) or None
 
     def _is_well(self, room_id: str) -> bool:
-        return len(self._troubles) == len(get_args(Source)) and not any(
-            room_id in each for each in self._troubles.values()
-        )
+        have_all_reported = len(self._troubles) == len(get_args(Source))
+        return have_all_reported and not any(room_id in troubles for troubles in self._troubles.values())
 
     def report(self, source: Source, troubles: Mapping[str, str]) -> None:
         """All that this source has met, by room. The room decides whether it is news."""
-        was_well, self._troubles[source] = self.problem is None, troubles
+        was_well = self.problem is None
+        self._troubles[source] = troubles
         if was_well and self.problem:
             log.warning("trouble with the forge", cause=self.problem)
         for driver in self.drivers:

@@ -65,9 +65,11 @@ class Poller:
         poll_s, next_at = self._link.forge.table.poll_s, 0.0
         while True:
             self._has_a_hint.clear()
-            if is_due := time.monotonic() >= next_at:
+            readings = 0  # a webhook's poll reads only what has changed
+            if time.monotonic() >= next_at:
                 next_at = time.monotonic() + poll_s
-            await self.poll(max(MIN_READINGS, int(poll_s / SECONDS_PER_READING)) if is_due else 0)
+                readings = max(MIN_READINGS, int(poll_s / SECONDS_PER_READING))
+            await self.poll(readings)
             await asyncio.sleep(MIN_GAP_S)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_a_hint.wait(), max(next_at - time.monotonic(), 0))
@@ -101,7 +103,7 @@ class Poller:
         followed = [(driver, pull) for driver, pull in self._followed() if pull.state != "merged"]
         self._last = {pull.url: self._last.get(pull.url) or _LastReading() for _, pull in followed}
         changed, others = await self._sort_by_change(followed)
-        more = max(readings - len(changed), min(readings, 1))
+        more = max(readings - len(changed), 1) if readings else 0  # changes never crowd out all the others
         for driver, pull in [*changed[:MAX_CHANGED_READINGS], *others[:more]]:
             last = self._last[pull.url]
             last.read_at = time.monotonic()
@@ -134,10 +136,7 @@ class Poller:
         return (now - last.read_at) / min(now - last.active_at + self._link.forge.table.poll_s, LONGEST_QUIET_S)
 
     async def _read(self, repository: Repository, followed: FollowedPullRequest) -> PullRequestRead:
-        # The repository has just been listed, so if the pull request is not found, it has been deleted.
-        pull = PullRequest(followed.number, followed.url, "closed", "", "", "", followed.commit, "")
-        with ignoring("404"):
-            pull = await repository.pull_request(followed.number)
+        pull = await _pull_request(repository, followed)
         if pull.state != "open" or not pull.commit:
             return PullRequestRead(followed.url, pull)
         checks, base_checks = await repository.checks(pull.commit), []
@@ -145,13 +144,27 @@ class Poller:
             base_checks = await repository.checks(await repository.branch_tip(pull.base))
         self._account = self._account or await repository.account()
         feedback = await repository.feedback(pull.number)
-        new = [
-            each for each in feedback if each.id not in followed.heard and wording.is_for_the_agent(each, self._account)
-        ]
-        writers = {author for author in {each.author for each in new} if await repository.can_write(author)}
-        heard = tuple(each for each in new if each.author in writers)
-        unheard_ids = tuple(each.id for each in new if each.author not in writers)
+        unheard = [each for each in feedback if each.id not in followed.heard]
+        new = [each for each in unheard if wording.is_for_the_agent(each, self._account)]
+        authors = {each.author for each in new}
+        writers = {author for author in authors if await repository.can_write(author)}
         if pull.has_conflict is None:  # the first reading has set the forge to work that out
             again = await repository.pull_request(pull.number)
             pull = replace(pull, has_conflict=again.has_conflict if again.commit == pull.commit else None)
-        return PullRequestRead(followed.url, pull, tuple(checks), tuple(base_checks), heard, unheard_ids)
+        return PullRequestRead(
+            followed.url,
+            pull,
+            checks=tuple(checks),
+            base_checks=tuple(base_checks),
+            feedback=tuple(each for each in new if each.author in writers),
+            ignored_ids=tuple(each.id for each in new if each.author not in writers),
+        )
+
+
+async def _pull_request(repository: Repository, followed: FollowedPullRequest) -> PullRequest:
+    """The repository has just been listed, so one that is not found has been deleted. That counts as closed."""
+    with ignoring("404"):
+        return await repository.pull_request(followed.number)
+    return PullRequest(
+        followed.number, followed.url, "closed", title="", body="", base="", commit=followed.commit, changed_at=""
+    )

@@ -64,20 +64,19 @@ async def _send(repository: Repository, post: ForgePost) -> PullRequest | None:
 
 
 async def _publish(repository: Repository, post: Publication) -> PullRequest:
-    pulls, text = await repository.pull_requests_from(post.branch), wording.marked(post.text, post.commit)
+    pulls = await repository.pull_requests_from(post.branch)
+    text = wording.marked(post.text, post.commit)
     if pull := next((each for each in pulls if each.state == "open"), None):
         title = post.title if post.is_new_title else pull.title
         body = pull.body if wording.mark(post.commit) in pull.body else wording.body_with(pull.body, text)
         is_as_wanted = (title, body) == (pull.title, pull.body)
         return pull if is_as_wanted else await repository.edit_pull_request(pull.number, title, body)
     for pull in pulls:
-        if (
-            pull.commit == post.commit
-            or wording.mark(post.commit) in pull.body
-            or pull.number in post.instead_of_a_new_one
-        ):
+        has_this_push = pull.commit == post.commit or wording.mark(post.commit) in pull.body
+        if has_this_push or pull.number in post.instead_of_a_new_one:
             return pull
-    return await repository.open_pull_request(post.branch, post.base[1], post.title, text)
+    _, base = post.base
+    return await repository.open_pull_request(post.branch, base, post.title, text)
 
 
 async def _reply(repository: Repository, post: Reply) -> None:

@@ -9,6 +9,15 @@ from fnmatch import fnmatchcase
 from band_opencode.core.asks.types import Permission, Topic
 from band_opencode.core.model.chat import Person
 
+_INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.|\$\w)*"|\\.|\$\w""", re.DOTALL)
+_LITERAL = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""", re.DOTALL)
+_SHELL_SYNTAX = re.compile(r"[$*?\[;&|\n]|\{.*(?:,|\.\.).*\}|(?:^|[\s=:])~", re.DOTALL)
+_OUTSIDE = re.compile(r"(?:^|=|^-\w)/|(?:^|[=/])\.\.(?:/|$)")
+_GIT_LOOKS = tuple(f"git {name} " for name in ("diff", "log", "show", "blame", "shortlog", "fetch", "ls-remote"))
+# With these, git's commands for looking write a file, read any file, or run a program.
+_RISKY_OPTIONS = ("--output", "--no-index", "--ext-diff", "--open-files-in-pager", "--upload-pack", "--exec")
+_HARMLESS_REDIRECTION = re.compile(r"(?:>&[12]|&?>>? ?/dev/null)(?![^ \t\n;&|])")
+
 
 @dataclass(frozen=True, slots=True)
 class Grant:
@@ -69,16 +78,6 @@ def grants_for(ask: Permission, by: Person | None = None) -> list[Grant]:
     """What an `always` would grant: nothing, unless that covers this very request."""
     grants = [Grant(ask.name, pattern, by, ask.topic) for pattern in ask.always]
     return grants if is_granted(ask, grants) else []
-
-
-_INERT = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.|\$\w)*"|\\.|\$\w""", re.DOTALL)
-_LITERAL = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""", re.DOTALL)
-_SHELL_SYNTAX = re.compile(r"[$*?\[;&|\n]|\{.*(?:,|\.\.).*\}|(?:^|[\s=:])~", re.DOTALL)
-_OUTSIDE = re.compile(r"(?:^|=|^-\w)/|(?:^|[=/])\.\.(?:/|$)")
-_GIT_LOOKS = tuple(f"git {name} " for name in ("diff", "log", "show", "blame", "shortlog", "fetch", "ls-remote"))
-# With these, git's commands for looking write a file, read any file, or run a program.
-_RISKY_OPTIONS = ("--output", "--no-index", "--ext-diff", "--open-files-in-pager", "--upload-pack", "--exec")
-_HARMLESS_REDIRECTION = re.compile(r"(?:>&[12]|&?>>? ?/dev/null)(?![^ \t\n;&|])")
 
 
 def _is_grantable(ask: Permission) -> bool:

@@ -40,7 +40,8 @@ def choose(setting: Setting, room: Room, invocation: Invocation) -> Steps:
             if setting != "mode":
                 raise
             return _set_mode_unchecked(room, value, problem)
-    room.state.is_mode_unchecked &= setting != "mode"
+    if setting == "mode":
+        room.state.is_mode_unchecked = False
     room.state.chosen |= {setting: value} | dict.fromkeys(unknown.setting for unknown in dropped)
     is_too_late = room.state.turn or (setting != "model" and waiting_request(room))
     when = ", from the next turn" if is_too_late else ""

@@ -41,16 +41,22 @@ def schedules(room: Room, invocation: Invocation) -> str:
 def _list(room: Room) -> str:
     if not room.state.schedules:
         return "This room has no schedules. `/schedule` sets one."
-    lines = []
-    for entry in room.state.schedules:
-        source = (
-            "my own wake-up" if entry.wake_ups else f"by {entry.set_by.label}" if entry.set_by else "from the config"
-        )
-        times = code(entry.work.cron) if entry.work.cron else "once"
-        times += ", fresh" * entry.work.fresh + ", ships" * entry.work.ship
-        prompt = one_line(room.agent.secrets.mask(entry.work.prompt))
-        lines.append(f'- **{entry.name}** ({times}, {source}): "{prompt}". {_next_run(room, entry)}')
+    lines = [_line(room, entry) for entry in room.state.schedules]
     return "\n".join([*lines, "", "`/schedules run|pause|resume|remove NAME` changes one."])
+
+
+def _line(room: Room, entry: Schedule) -> str:
+    facts = [code(entry.work.cron) if entry.work.cron else "once"]
+    if entry.work.fresh:
+        facts.append("fresh")
+    if entry.work.ship:
+        facts.append("ships")
+    if entry.wake_ups:
+        facts.append("my own wake-up")
+    else:
+        facts.append(f"by {entry.set_by.label}" if entry.set_by else "from the config")
+    prompt = one_line(room.agent.secrets.mask(entry.work.prompt))
+    return f'- **{entry.name}** ({", ".join(facts)}): "{prompt}". {_next_run(room, entry)}'
 
 
 def _change(room: Room, entry: Schedule, action: str, invocation: Invocation) -> str:

@@ -25,10 +25,15 @@ def _task_line(room: Room, task: Task, ways: list[WayBack]) -> str:
     if task.started_at:
         facts.append(f"{duration(room.now - task.started_at)} old")
     if worktree:
-        facts.append(code(worktree.branch) + " (deleted)" * (worktree.folder is Folder.DELETED))
-        links = [f"{pull.url} ({pull.state})" for pull in task.pull_requests[:1]]
-        facts += links or filter(None, [worktree.ship_link])
-        facts += ["its pull request waits for the forge"] * outbox.is_waiting(room, task)
+        branch = code(worktree.branch)
+        facts.append(f"{branch} (deleted)" if worktree.folder is Folder.DELETED else branch)
+        if task.pull_requests:
+            newest = task.pull_requests[0]
+            facts.append(f"{newest.url} ({newest.state})")
+        elif worktree.ship_link:
+            facts.append(worktree.ship_link)
+        if outbox.is_waiting(room, task):
+            facts.append("its pull request waits for the forge")
     numbers = (n for n, way in enumerate(ways, 1) if way.task is task and not tasks.is_gone(room, way))
     if task is state.open_task:
         facts.append("messages go here")
@@ -80,7 +85,8 @@ def resume(room: Room, invocation: Invocation) -> str:
         return "That task is running. Wait for it, or `/stop` it first."
     stopped = _stop_the_open_tasks_turn(room, invocation)
     tasks.go_back(room, way.task, way.session)
-    return f"{stopped}Back in {'session ' * bool(way.session)}{_way_name(way)}."
+    place = f"session {_way_name(way)}" if way.session else _way_name(way)
+    return f"{stopped}Back in {place}."
 
 
 def _why_the_task_must_stay(room: Room) -> str | None:

@@ -21,9 +21,8 @@ def start_if_due(room: Room) -> None:
         is_to_clear = pull and pull.state == "merged" and not pull.is_cleared_up
         is_wanted = any(request.task == task.number for request in state.queue)
         if pull and worktree and is_to_clear and not is_wanted and room.is_due(in_flight.next_clearing_at):
-            in_flight.clearing = RemoveWorktree(
-                None, room.policy, worktree, "refuse", merged_commits=(pull.commit, *worktree.pushed)
-            )
+            merged = (pull.commit, *worktree.pushed)
+            in_flight.clearing = RemoveWorktree(None, room.policy, worktree, "refuse", merged_commits=merged)
             room.effects.append(in_flight.clearing)
             return
 

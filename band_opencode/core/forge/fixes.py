@@ -20,19 +20,20 @@ GAVE_UP = "gave up"
 
 
 def note_commit(room: Room, task: Task, commit: str) -> None:
-    head = task.head
-    if commit != head.commit:
-        replaced = [each for each in (head.commit, *head.replaced) if each not in ("", commit)]
-        task.head = Head(commit, room.now, tuple(replaced[:COMMITS_REMEMBERED]))
-        ended_green = task.pull_request and task.pull_request.state == "green" and BY_WEBHOOK not in head.handled
-        if ended_green:  # only now, since a check can begin after the others have passed
-            task.fix_tries = 0
+    old = task.head
+    if commit == old.commit:
+        return
+    replaced = [each for each in (old.commit, *old.replaced) if each not in ("", commit)]
+    task.head = Head(commit, since=room.now, replaced=tuple(replaced[:COMMITS_REMEMBERED]))
+    ended_green = task.pull_request and task.pull_request.state == "green" and BY_WEBHOOK not in old.handled
+    if ended_green:  # only now, since a check can begin after the others have passed
+        task.fix_tries = 0
 
-        def is_outdated(request: Request) -> bool:
-            is_its_own_push = request.shipping.has_begun_to_push
-            return request.task == task.number and request.fixes_commit is not None and not is_its_own_push
+    def is_outdated(request: Request) -> bool:
+        is_its_own_push = request.shipping.has_begun_to_push
+        return request.task == task.number and request.fixes_commit is not None and not is_its_own_push
 
-        drop_waiting(room, is_outdated, REPLACED)
+    drop_waiting(room, is_outdated, REPLACED)
 
 
 def drop_waiting(room: Room, is_meant: Callable[[Request], bool], reason: str) -> bool:
@@ -94,4 +95,5 @@ def _why_not(room: Room, task: Task, origin: FromWebhook) -> str | None:
 
 def count_try(task: Task, request: Request) -> None:
     is_a_ci_fix = request.fixes_commit is not None and request.forge_event != "conflict"
-    task.fix_tries += is_a_ci_fix and request.account is None  # with an account, it has begun before
+    if is_a_ci_fix and request.account is None:  # with an account, it has begun before
+        task.fix_tries += 1

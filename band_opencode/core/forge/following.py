@@ -5,22 +5,22 @@ from dataclasses import replace
 from hashlib import sha256
 
 from band_opencode.core.effects import PullRequestChanged
-from band_opencode.core.events import ForgeTrouble, PostedToForge, PullRequestRead
-from band_opencode.core.forge import fixes, outbox, wording
+from band_opencode.core.events import PullRequestRead
+from band_opencode.core.forge import fixes, wording
 from band_opencode.core.jobs import FailingLogs
-from band_opencode.core.model.following import FollowedPullRequest, Publication, PullState
+from band_opencode.core.model.following import FollowedPullRequest, PullState
 from band_opencode.core.model.forge import CiCheck, Feedback
 from band_opencode.core.model.requests import FromForge, Request, Shipping
 from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
-from band_opencode.core.state import Outcome, Phase, RoomState, Task, Turn
-from band_opencode.core.turn import delivery, lifecycle, queue
+from band_opencode.core.state import Outcome, RoomState, Task, Turn
+from band_opencode.core.turn import lifecycle, queue
 
 WAIT_FOR_OTHER_CHECKS_S = 900  # after one has failed, so that the model hears of all failures together
 MAX_LAG_S = 300  # for which the forge may still show the commit before a push
 MAX_ROUNDS = 20  # of feedback, since a reviewer may be a program that answers every push
 MAX_CHECKS_NAMED = 5
-TROUBLE = "forge"  # in `RoomState.told`
+CONFLICT = "conflict"  # in `Head.handled`
 
 
 def pull_requests(state: RoomState) -> Iterator[tuple[Task, FollowedPullRequest]]:
@@ -35,24 +35,25 @@ def read(room: Room, seen: PullRequestRead) -> None:
 
 
 def _act_on(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> None:
-    now, pull.changed_at = seen.pull, seen.pull.changed_at
-    if now.state != "open":
-        _finish(room, task, pull, now.state, now.commit)
+    shown = seen.pull
+    pull.changed_at = shown.changed_at
+    if shown.state != "open":
+        _finish(room, task, pull, shown.state, shown.commit)
         return
     if pull is not task.pull_request:  # the task has moved on to another branch
         _set_state(room, pull, "open")
         return
-    pull.heard.update(seen.unheard_ids)
+    pull.heard.update(seen.ignored_ids)
     _pass_on_feedback(room, task, pull, [each for each in seen.feedback if each.id not in pull.heard])
     is_pushing = room.state.turn and room.state.task is task and room.state.turn.is_delivering
-    is_lagging = now.commit in task.head.replaced and room.now - task.head.since < MAX_LAG_S
-    if is_pushing or is_lagging or not now.commit:
+    is_lagging = shown.commit in task.head.replaced and room.now - task.head.since < MAX_LAG_S
+    if is_pushing or is_lagging or not shown.commit:
         return
-    _follow_a_new_base(task, pull, now.base)
-    pull.commit = now.commit
-    fixes.note_commit(room, task, now.commit)
+    _follow_a_new_base(task, pull, shown.base)
+    pull.commit = shown.commit
+    fixes.note_commit(room, task, shown.commit)
     states = {check.state for check in seen.checks}
-    if _has_conflict(task, now.has_conflict):
+    if _has_conflict(task, shown.has_conflict):
         _set_state(room, pull, "conflicting")
         _catch_up(room, task, pull)
     elif "failed" in states:
@@ -67,8 +68,9 @@ def _act_on(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequest
 
 def _follow_a_new_base(task: Task, pull: FollowedPullRequest, base: str) -> None:
     """A person can change it, and the forge does when the old one is merged."""
-    if task.worktree and base != pull.base[1]:
-        pull.base = (pull.base[0], base)
+    remote_name, old_base = pull.base
+    if task.worktree and base != old_base:
+        pull.base = (remote_name, base)
         task.worktree = replace(task.worktree, base="/".join(pull.base))
 
 
@@ -89,11 +91,14 @@ def _finish(room: Room, task: Task, pull: FollowedPullRequest, state: PullState,
     _set_state(room, pull, state)
     if state == "merged":
         task.issue, task.is_withdrawn = None, False  # later work is no longer that issue's
-    was_stopped = pull is task.pull_request and stop_work(
-        room, lambda request: request.task == task.number and request.is_follow_up, f"Its pull request was {state}."
-    )
+
+    def is_its_work(request: Request) -> bool:
+        return request.task == task.number and request.is_follow_up
+
     ending = "is merged" if state == "merged" else "was closed without a merge"
-    _tell(room, pull, f"Pull request {pull.number} {ending}{', so I have stopped my work on it' * was_stopped}:")
+    if pull is task.pull_request and stop_work(room, is_its_work, f"Its pull request was {state}."):
+        ending += ", so I have stopped my work on it"
+    _tell(room, pull, f"Pull request {pull.number} {ending}:")
 
 
 def stop_work(room: Room, is_meant: Callable[[Request], bool], reason: str) -> bool:
@@ -125,17 +130,17 @@ def _pass_on_feedback(room: Room, task: Task, pull: FollowedPullRequest, feedbac
 
 def _has_conflict(task: Task, is_shown: bool | None) -> bool:
     if is_shown is False:
-        task.head.handled.discard("conflict")
-    return is_shown or "conflict" in task.head.handled
+        task.head.handled.discard(CONFLICT)
+    return is_shown or CONFLICT in task.head.handled
 
 
 def _catch_up(room: Room, task: Task, pull: FollowedPullRequest) -> None:
     head = task.head
-    if _has_to_wait(room, task) or "conflict" in head.handled:
+    if _has_to_wait(room, task) or CONFLICT in head.handled:
         return
     origin = FromForge("conflict", pull.remote, pull.number, pull.url)
     if _queue(room, task, pull, origin, "Catch up with the base", f"{head.commit} {room.now}"):
-        head.handled.add("conflict")
+        head.handled.add(CONFLICT)
 
 
 def _fix(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> None:
@@ -151,13 +156,13 @@ def _fix(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRea
 
 
 def _failures_of_its_own(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> list[CiCheck]:
-    """None while it is worth waiting for other checks, here or on the base."""
+    """Empty while it is worth waiting for other checks, here or on the base."""
     head, is_to_mend_its_base = task.head, task.base_branch is not None
     on_the_base = {} if is_to_mend_its_base else {check.name: check.state for check in seen.base_checks}
     failing = [check for check in seen.checks if check.state == "failed" and f"base {check.name}" not in head.handled]
-    others = [*(check.state for check in seen.checks), *(on_the_base.get(check.name) for check in failing)]
+    awaited = [*(check.state for check in seen.checks), *(on_the_base.get(check.name) for check in failing)]
     head.failing_since = head.failing_since or room.now
-    if "pending" in others and room.now - head.failing_since < WAIT_FOR_OTHER_CHECKS_S:
+    if "pending" in awaited and room.now - head.failing_since < WAIT_FOR_OTHER_CHECKS_S:
         return []
     shared = [check for check in failing if on_the_base.get(check.name) == "failed"]
     head.handled.update(f"base {check.name}" for check in shared)
@@ -178,61 +183,25 @@ def _has_to_wait(room: Room, task: Task) -> bool:
 def _queue(room: Room, task: Task, pull: FollowedPullRequest, origin: FromForge, text: str, key: str) -> bool:
     """False if the queue is full. A later reading tries again."""
     request = Request(
-        f"forge:{origin.event}:{sha256(f'{pull.url} {key}'.encode()).hexdigest()[:24]}",
-        origin,
-        pull.asked_by,
-        text,
-        room.band_now,
+        id=request_id(origin.event, f"{pull.url} {key}"),
+        origin=origin,
+        requester=pull.asked_by,
+        text=text,
+        made_at=room.band_now,
         task=task.number,
         ship=True,
         shipping=Shipping(is_due=origin.event == "conflict"),
         fixes_commit=None if origin.event == "feedback" else task.head.commit,
     )
-    if has_room := queue.has_room_for(room, request):
-        queue.put_in_order(room, request)
-    return has_room
+    if not queue.has_room_for(room, request):
+        return False
+    queue.put_in_order(room, request)
+    return True
 
 
-# The forge's answers to what the room has posted
-
-
-def posted(room: Room, event: PostedToForge) -> None:
-    post, state = event.post, room.state
-    if post not in state.forge_outbox:
-        return
-    state.forge_outbox.remove(post)
-    if not isinstance(post, Publication):
-        if event.refusal:
-            room.notify(
-                f"I could not post my answer on pull request {post.number}. {event.refusal}", room.human_in_charge()
-            )
-        return
-    if event.pull:
-        news = outbox.note_published(room, post, event.pull)
-    else:
-        news = f"I could not open or update its pull request. {event.refusal} `/ship` tries again."
-        room.effects.append(PullRequestChanged(post.branch, None, "not opened"))
-    if (turn := state.turn) and turn.phase is Phase.PULL_REQUEST and turn.request.id == post.request_id:
-        delivery.end_with_the_pull_request(room, turn, news, has_failed=event.pull is None)
-    else:
-        room.notify(f"{code(post.branch)} was pushed earlier. {news}", room.listener(post.asked_by))
-
-
-def note_trouble(room: Room, trouble: ForgeTrouble) -> None:
-    state = room.state
-    if trouble.text is None:
-        if TROUBLE in state.told:
-            state.told.remove(TROUBLE)
-            room.notify("The forge works again.", None)
-        return
-    room.alert(TROUBLE, f"{trouble.text} Pull requests and issues wait until that is over.", room.human_in_charge())
-    if (turn := state.turn) and turn.phase is Phase.PULL_REQUEST:  # the room's other work need not wait too
-        delivery.end_with_the_pull_request(room, turn, "Its pull request waits for the forge.")
-
-
-def give_up_without_a_forge(room: Room) -> None:
-    for post in [] if room.agent.has_forge else list(room.state.forge_outbox):
-        posted(room, PostedToForge(post, refusal="The config no longer has a forge."))
+def request_id(event: str, key: str) -> str:
+    """The same whenever the forge shows the same thing."""
+    return f"forge:{event}:{sha256(key.encode()).hexdigest()[:24]}"
 
 
 # What a follow-up's preparation can show
@@ -251,7 +220,8 @@ def keep_from_pushing(room: Room, turn: Turn) -> None:
 
 
 def take_logs(room: Room, turn: Turn, logs: FailingLogs) -> None:
-    task, turn.logs = room.state.task, logs.text
+    task = room.state.task
+    turn.logs = logs.text
     if logs.is_as_on_the_base:
         task.fix_tries -= 1
         task.head.handled.discard(fixes.BY_WEBHOOK)
@@ -259,6 +229,7 @@ def take_logs(room: Room, turn: Turn, logs: FailingLogs) -> None:
 
 
 def skip(room: Room, turn: Turn, reason: str) -> None:
-    turn.request, turn.account.answer = replace(turn.request, ship=False), reason
+    turn.request = replace(turn.request, ship=False)
+    turn.account.answer = reason
     if lifecycle.decide(room, turn, Outcome.SILENT):
         room.notify(reason, None)

@@ -19,22 +19,28 @@ def labelled(room: Room, event: IssueLabelled) -> None:
     if shipped or any(origin.url == issue.url for origin in in_progress(room)):
         return
     if event.may_be_edited and not event.is_by_a_writer:  # only its author, and people who can write, can edit it
-        origin = FromForge("issue", event.remote, issue.number, issue.url)
-        reason = "Its author cannot write to the repository, and may have changed it since it was labelled."
-        room.record(Request(event.id, origin, room.owner, f"Labelled by {event.by}", room.band_now), "refused", reason)
-        remedy = "If it is still wanted as it reads now, take the label off and put it on again:"
-        room.notify(
-            f"I have not started on issue {issue.number}. {reason} {remedy} {issue.url}", room.human_in_charge()
-        )
-        return
-    origin = FromForge(
-        "issue", event.remote, issue.number, issue.url, wording.of_an_issue(issue, event.is_by_a_writer), event.by
-    )
+        _refuse(room, event)
+    else:
+        _start(room, event)
+
+
+def _start(room: Room, event: IssueLabelled) -> None:
+    issue = event.issue
+    payload = wording.of_an_issue(issue, event.is_by_a_writer)
+    origin = FromForge("issue", event.remote, issue.number, issue.url, payload, by=event.by)
     title = one_line(issue.title, 200).replace("@[[", "[[")  # Band would take that for a mention
     text = f"Issue {issue.number}: {title}"
-    queue.put_in_order(
-        room, Request(event.id, origin, room.owner, text, room.band_now, fresh=True, project="", ship=True)
-    )
+    request = Request(event.id, origin, room.owner, text, room.band_now, fresh=True, project="", ship=True)
+    queue.put_in_order(room, request)
+
+
+def _refuse(room: Room, event: IssueLabelled) -> None:
+    issue = event.issue
+    origin = FromForge("issue", event.remote, issue.number, issue.url)
+    reason = "Its author cannot write to the repository, and may have changed it since it was labelled."
+    room.record(Request(event.id, origin, room.owner, f"Labelled by {event.by}", room.band_now), "refused", reason)
+    remedy = "If it is still wanted as it reads now, take the label off and put it on again:"
+    room.notify(f"I have not started on issue {issue.number}. {reason} {remedy} {issue.url}", room.human_in_charge())
 
 
 def withdrawn(room: Room, event: IssueWithdrawn) -> None:
@@ -47,7 +53,8 @@ def withdrawn(room: Room, event: IssueWithdrawn) -> None:
     for task in _tasks_of(room, event.url):
         task.is_withdrawn = True
         numbers.add(task.number)
-        unopened += [] if task.pull_request else outbox.waiting_for(room, task)
+        if task.pull_request is None:
+            unopened += outbox.waiting_for(room, task)
 
     def is_its_work(request: Request) -> bool:
         is_a_fix = request.task in numbers and request.fixes_commit is not None
@@ -78,4 +85,4 @@ def _tasks_of(room: Room, url: str) -> list[Task]:
 
 
 def _has_been_shipped(room: Room, task: Task) -> bool:
-    return outbox.is_waiting(room, task) or any(not pull.is_finished for pull in task.pull_requests)
+    return outbox.is_waiting(room, task) or task.has_an_open_pull_request

@@ -3,7 +3,7 @@
 from band_opencode.core.effects import PullRequestChanged, WakeForgeOutbox
 from band_opencode.core.model.following import FollowedPullRequest, ForgePost, Publication, Reply
 from band_opencode.core.model.forge import PullRequest
-from band_opencode.core.model.requests import FromForge, Request
+from band_opencode.core.model.requests import BandMessage, FromForge, Request
 from band_opencode.core.model.shipping import Shipment
 from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
@@ -35,15 +35,15 @@ def publish(room: Room, turn: Turn, shipment: Shipment) -> None:
         f"Closes #{task.issue.number}" if is_first and task.issue else "",
     ]
     publication = Publication(
-        request.id,
-        shipment.remote_address,
-        task.number,
-        task.worktree.branch,
-        (shipment.remote, shipment.base.removeprefix(f"{shipment.remote}/")),
-        shipment.commit,
-        shipment.change_id,
-        request.requester,
-        title,
+        request_id=request.id,
+        remote=shipment.remote_address,
+        task=task.number,
+        branch=task.worktree.branch,
+        base=(shipment.remote, shipment.base.removeprefix(f"{shipment.remote}/")),
+        commit=shipment.commit,
+        change_id=shipment.change_id,
+        asked_by=request.requester,
+        title=title,
         is_new_title=bool(request.shipping.title),
         text="\n\n".join(filter(None, parts)),
         instead_of_a_new_one=tuple(
@@ -70,7 +70,8 @@ def closed_with_the_same_change(room: Room, shipment: Shipment) -> FollowedPullR
     state, task = room.state, room.state.task
     if (current := task.pull_request) and not current.is_finished:
         return None
-    related = (each for each in state.tasks if each is task or each.origin == task.origin != "message")
+    is_a_job = task.origin != BandMessage.label
+    related = (each for each in state.tasks if each is task or (is_a_job and each.origin == task.origin))
     pulls = (pull for each in related for pull in each.pull_requests)
     return next((pull for pull in pulls if pull.state == "closed" and pull.change_id == shipment.change_id), None)
 
@@ -83,7 +84,14 @@ def note_published(room: Room, post: Publication, pull: PullRequest) -> str:
     news = "I updated its pull request:" if followed else "Its pull request is"
     if followed is None:
         followed = FollowedPullRequest(
-            post.remote, pull.number, pull.url, post.branch, post.base, "", "", post.asked_by
+            remote=post.remote,
+            number=pull.number,
+            url=pull.url,
+            branch=post.branch,
+            base=post.base,
+            commit="",
+            change_id="",
+            asked_by=post.asked_by,
         )
         finished = [each for each in task.pull_requests if each.is_finished][MAX_FINISHED_KEPT:]
         task.pull_requests = [followed, *(each for each in task.pull_requests if each not in finished)]

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from band_opencode.core.model.forge import CiCheck, Feedback, Issue
-from band_opencode.core.output.text import shorten
+from band_opencode.core.output.text import beginning, shorten
 
 MAX_PAYLOAD_CHARS = 100_000
 MAX_DIFF_LINES = 8  # that lead up to a line with a comment
@@ -13,7 +13,7 @@ MAX_SUMMARY_CHARS = 2_000
 MAX_LOG_CHARS = 6_000
 MAX_BODY_CHARS = 60_000  # GitHub takes 65,536
 
-ASKS = {
+INSTRUCTIONS = {
     "issue": "Someone who can write to the repository has given you the issue below. Make the change that it asks for.",
     "checks": "CI has failed on the commit that this task pushed. Find the cause and mend it. Do not weaken a check.",
     "feedback": (
@@ -43,7 +43,7 @@ _COMMAND = re.compile(r"^([ \t]*)(/[\w-]+)(?=\s|$)", re.MULTILINE)
 
 
 def of_an_issue(issue: Issue, is_by_a_writer: bool) -> str:
-    text = _bounded(f"{issue.title}\n\n{issue.body}")
+    text = beginning(f"{issue.title}\n\n{issue.body}", MAX_PAYLOAD_CHARS)
     return text if is_by_a_writer else _as_shown(text)
 
 
@@ -58,28 +58,23 @@ def _as_shown(markdown: str) -> str:
 
 def of_checks(checks: Sequence[CiCheck]) -> str:
     lines = (f"Failed: {check.name} {check.url}\n{check.summary[-MAX_SUMMARY_CHARS:]}".strip() for check in checks)
-    return _bounded("\n\n".join(lines))
+    return beginning("\n\n".join(lines), MAX_PAYLOAD_CHARS)
 
 
 def of_feedback(feedback: Sequence[Feedback]) -> str:
     parts = []
     for each in feedback:
-        parts += [f"{each.author}, {each.kind}:\n{each.text}"] if each.text.strip() else []
+        if each.text.strip():
+            parts.append(f"{each.author}, {each.kind}:\n{each.text}")
         for line in each.lines:
             place = f"{line.path}, line {line.line}" if line.line else line.path
-            parts.append(
-                "\n".join([f"On {place}:", *line.diff.splitlines()[-MAX_DIFF_LINES:], f"{each.author}: {line.text}"])
-            )
-    return _bounded("\n\n".join(parts))
+            context = line.diff.splitlines()[-MAX_DIFF_LINES:]
+            parts.append("\n".join([f"On {place}:", *context, f"{each.author}: {line.text}"]))
+    return beginning("\n\n".join(parts), MAX_PAYLOAD_CHARS)
 
 
 def useful_end(log: str) -> str:
     return _COLOURS.sub("", log).replace("\r", "").strip()[-MAX_LOG_CHARS:]
-
-
-def _bounded(text: str) -> str:
-    excess = len(text) - MAX_PAYLOAD_CHARS
-    return text if excess <= 0 else f"{text[:MAX_PAYLOAD_CHARS]}\n[{excess:,} more characters were left out]"
 
 
 def is_for_the_agent(feedback: Feedback, account: str) -> bool:

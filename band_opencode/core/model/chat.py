@@ -38,6 +38,12 @@ class Identity:
     has_files: bool = False
     has_tasks: bool = False
 
+    @property
+    def owner_handle(self) -> str | None:
+        """An agent's handle is `owner/slug`."""
+        owner, slash, _ = (self.person.handle or "").partition("/")
+        return owner if slash else None
+
     def may_use(self, capability: str) -> bool:
         """Band can switch files and tasks off for an agent."""
         return {"files": self.has_files, "tasks": self.has_tasks}.get(capability, True)

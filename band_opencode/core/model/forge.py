@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 ForgeKind = Literal["github", "gitlab", "gitea"]
+CheckState = Literal["pending", "passed", "failed"]
+FeedbackKind = Literal["comment", "review", "approval", "changes requested"]
 PUBLIC_FORGES: dict[str, ForgeKind] = {
     "https://github.com": "github",
     "https://gitlab.com": "gitlab",
@@ -32,7 +34,7 @@ class CiCheck:
     """The newest run of one check on a commit. One that was skipped, or is allowed to fail, has passed."""
 
     name: str  # the same on a pull request and on its base
-    state: Literal["pending", "passed", "failed"]
+    state: CheckState
     summary: str = ""
     url: str = ""
     log_id: str = ""  # empty if the forge has no log of it
@@ -52,7 +54,7 @@ class Feedback:
 
     id: str  # unique in its pull request
     author: str
-    kind: Literal["comment", "review", "approval", "changes requested"]
+    kind: FeedbackKind
     text: str
     lines: tuple[LineComment, ...] = ()
 

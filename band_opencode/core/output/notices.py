@@ -28,8 +28,12 @@ def commanding(room: Room) -> str:
 
 
 def doing(room: Room, turn: Turn) -> str:
-    work = "shipping" if turn.is_delivering else "working on"
-    verb = "waiting for an answer on" if turn.asks else "stopping" if turn.outcome else work
+    if turn.asks:
+        verb = "waiting for an answer on"
+    elif turn.outcome:
+        verb = "stopping"
+    else:
+        verb = "shipping" if turn.is_delivering else "working on"
     return f"{verb} {named(room, turn.request)} ({duration(room.now - turn.started_at)})"
 
 
@@ -39,7 +43,7 @@ def how_far_it_shipped(turn: Turn) -> str | None:
         return None
     if not turn.request.shipping.has_begun_to_push:
         return "Nothing was pushed."
-    if turn.shipment and turn.shipment.is_pushed:
+    if turn.has_pushed:
         return "The branch was pushed, and what follows a push may or may not have been done."
     return "The work is committed. The push was cut short, so the remote may or may not have it."
 

@@ -67,7 +67,8 @@ def nothing_to_ship(turn: Turn, shipment: Shipment) -> str:
     """Empty where nobody is waiting for it, and there is nothing to tell."""
     if not (turn.request.origin.is_message or shipment.left_out):
         return ""
-    return f"There is nothing to ship: the branch has no {'new ' * bool(shipment.commits)}changes.{_left_out(shipment)}"
+    changes = "new changes" if shipment.commits else "changes"
+    return f"There is nothing to ship: the branch has no {changes}.{_left_out(shipment)}"
 
 
 def shipped(room: Room, turn: Turn, is_output_old: bool = False) -> str:

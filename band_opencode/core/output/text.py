@@ -17,6 +17,12 @@ def shorten(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def beginning(text: str, limit: int) -> str:
+    """For the model, which is told how much is missing."""
+    excess = len(text) - limit
+    return text if excess <= 0 else f"{text[:limit]}\n[{excess:,} more characters were left out]"
+
+
 def one_line(text: str, limit: int = 60) -> str:
     return shorten(" ".join(text.split(maxsplit=limit)[:limit]), limit)
 

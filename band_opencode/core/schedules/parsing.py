@@ -89,4 +89,6 @@ def _time_of_day(found: re.Match[str]) -> tuple[int, int]:
     is_clear = half or found["minute"]  # a bare 9 could be morning or evening
     if not is_clear or minute > 59 or hour not in (range(1, 13) if half else range(24)):
         raise ValueError("Write the time of day like `02:00`, `21:30` or `9am`.")
-    return (hour % 12 + (12 if half == "pm" else 0) if half else hour), minute
+    if half:
+        hour = hour % 12 + (12 if half == "pm" else 0)
+    return hour, minute

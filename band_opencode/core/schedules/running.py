@@ -20,9 +20,8 @@ MAX_MISSED_LISTED = 100
 
 def add(room: Room, work: ScheduledWork, set_by: Person, delay_s: float = 0, wake_ups: int = 0) -> Schedule:
     room.state.schedules_made += 1
-    schedule = Schedule(
-        str(room.state.schedules_made), work, set_by, room.now + delay_s, room.timezone, wake_ups=wake_ups
-    )
+    name = str(room.state.schedules_made)
+    schedule = Schedule(name, work, set_by, next_at=room.now + delay_s, timezone=room.timezone, wake_ups=wake_ups)
     _plan_next(room, schedule)
     room.state.schedules.append(schedule)
     return schedule
@@ -45,9 +44,11 @@ def configure(room: Room, by_name: Mapping[str, ScheduledWork]) -> None:
         room.notify(f"Schedule {gone.name} has ended: {cause}.", room.human_in_charge())
     for name, work in by_name.items():
         if (schedule := find(room, name)) is None:
-            state.schedules.append(schedule := Schedule(name, work, None, room.now, room.timezone))
+            schedule = Schedule(name, work, set_by=None, next_at=room.now, timezone=room.timezone)
+            state.schedules.append(schedule)
             _plan_next(room, schedule)
-        has_new_times, schedule.work = schedule.work.cron != work.cron, work
+        has_new_times = schedule.work.cron != work.cron
+        schedule.work = work
         if has_new_times:
             _plan_next(room, schedule)
     room.in_flight.knows_configured_schedules = True
@@ -93,7 +94,7 @@ def fire_due(room: Room) -> None:
             schedule.last_at = _skip_all_but_the_newest(room, schedule, schedule.work.cron)
             _run_or_skip(room, schedule, schedule.last_at)
             _plan_next(room, schedule)
-            room.is_due(schedule.next_at)
+            room.is_due(schedule.next_at)  # so that the room is woken then
 
 
 def run_now(room: Room, schedule: Schedule) -> str | None:
@@ -142,9 +143,10 @@ def _run_or_skip(room: Room, schedule: Schedule, at: float) -> None:
         _skip(room, schedule, at, "it is paused")
         return
     is_allowed = _may_still_run(room, schedule)
-    reason = (
-        _obstacle(room, request) if is_allowed else f"@{request.requester.label}, who set it up, may no longer do so"
-    )
+    if is_allowed:
+        reason = _obstacle(room, request)
+    else:
+        reason = f"@{request.requester.label}, who set it up, may no longer do so"
     if reason is None:
         queue.put_in_order(room, request)
         return

@@ -27,15 +27,15 @@ def refusal(room: Room, turn: Turn, note: str) -> str | None:
 
 def set_for(room: Room, action: ToolWakeUp) -> None:
     """A second call in one turn replaces the first."""
-    turn = room.state.turn
-    if turn is None or turn.number != action.turn or turn.outcome or refusal(room, turn, action.note):
+    turn = room.state.undecided_turn(action.turn)
+    if turn is None or refusal(room, turn, action.note):
         return
     if earlier := turn.wake_up and running.find(room, turn.wake_up):
         room.state.schedules.remove(earlier)
     # Its answer goes to a person: an agent would answer back, and so start the count again.
     listener = room.listener_for(turn.request) or room.owner
     work = ScheduledWork(room.agent.secrets.mask(action.note), cron=None)
-    schedule = running.add(room, work, listener, action.delay_s, _so_far(turn) + 1)
+    schedule = running.add(room, work, listener, action.delay_s, wake_ups=_so_far(turn) + 1)
     turn.wake_up, schedule.task = schedule.name, turn.request.task
     turn.actions.add(Action.ACTED)
     when = timing.spelled(schedule.next_at, schedule.timezone)

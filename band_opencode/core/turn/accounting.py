@@ -70,7 +70,7 @@ def _note_tool(room: Room, turn: Turn, use: ToolUse) -> None:
 def _note_command(room: Room, turn: Turn, use: ToolUse) -> None:
     """It is written down when it starts, since a kill may hide its end, and struck out if it is not allowed to run."""
     commands = turn.account.commands
-    if turn.first_time(f"{use.id}:command") and _has_room(turn.account, len(commands)):
+    if turn.first_time(f"{use.id}:command") and _may_add_one(turn.account, len(commands)):
         commands[use.id] = _fitted(room, use.command)
     if use.output is None or not turn.first_time(f"{use.id}:command ended"):
         return
@@ -83,21 +83,22 @@ def _note_command(room: Room, turn: Turn, use: ToolUse) -> None:
 def _note_files(room: Room, turn: Turn, changed: FilesChanged) -> None:
     files = turn.account.files
     for path in changed.paths:
-        if _has_room(turn.account, len(files)) and (path := _fitted(room, path)) not in files:
+        if _may_add_one(turn.account, len(files)) and (path := _fitted(room, path)) not in files:
             files.append(path)
 
 
 def note_ask(room: Room, turn: Turn, what: str, decision: str, rule: str, by: Person | None) -> None:
-    if _has_room(turn.account, len(turn.account.asks)):
+    if _may_add_one(turn.account, len(turn.account.asks)):
         turn.account.asks.append(DecidedAsk(_fitted(room, what), decision, f"@{by.label}" if by else rule))
 
 
 def note_refused_host(room: Room, turn: Turn, host: str) -> bool:
     """False if it is not news, or one too many."""
     hosts, host = turn.account.refused_hosts, _fitted(room, host)
-    if is_new := host not in hosts and _has_room(turn.account, len(hosts)):
-        hosts.append(host)
-    return is_new
+    if host in hosts or not _may_add_one(turn.account, len(hosts)):
+        return False
+    hosts.append(host)
+    return True
 
 
 def note_abandoned_asks(room: Room, turn: Turn) -> None:
@@ -123,7 +124,11 @@ def note_shipping(room: Room, turn: Turn, result: ShipResult) -> None:
     task, shipment = room.state.task, turn.shipment
     worktree, pull = task.worktree, task.pull_request
     link = (pull and pull.url) or (worktree and worktree.ship_link) or (shipment and shipment.link) or None
-    state: PullRecord | None = pull.state if pull else "waiting" if outbox.is_waiting(room, task) else None
+    state: PullRecord | None = None
+    if pull:
+        state = pull.state
+    elif outbox.is_waiting(room, task):
+        state = "waiting"
     turn.account.shipped = ShipRecord(result, turn.account.check, worktree.branch if worktree else None, link, state)
 
 
@@ -144,7 +149,8 @@ def so_far(room: Room, turn: Turn) -> Account:
     )
 
 
-def _has_room(account: Account, count: int) -> bool:
+def _may_add_one(account: Account, count: int) -> bool:
+    """If not, the account is marked as incomplete."""
     account.is_incomplete |= count >= MAX_ITEMS
     return count < MAX_ITEMS
 

@@ -27,26 +27,27 @@ def next_step(room: Room, turn: Turn) -> jobs.DeliveryJob:
         raise Problem(worktrees.why_there_is_none(room))
     if len(room.state.forge_outbox) >= outbox.MAX_POSTS:
         raise Problem(f"{outbox.MAX_POSTS} posts are waiting for the forge, which is the limit, so I pushed nothing.")
-    on, author = (None, policy, worktree), room.agent.name
+    author = room.agent.name
     attempt = f"{request.id} {request.shipping.setbacks} {worktree.merges}"
     if shipment is None:
         squash = any(key not in request.shipping.overruled for key in worktree.findings)
-        return jobs.Commit(
-            *on, attempt, describing.commit_message(room, turn), author, squash, request.shipping.setbacks > 0
-        )
+        message = describing.commit_message(room, turn)
+        is_after_a_setback = request.shipping.setbacks > 0
+        return jobs.Commit(None, policy, worktree, attempt, message, author, squash, is_after_a_setback)
     match turn.phase:
         case Phase.CATCHING_UP:
-            return jobs.CatchUp(*on, shipment, attempt, author)
+            return jobs.CatchUp(None, policy, worktree, shipment, attempt, author)
         case Phase.SEARCHING:
-            return jobs.Search(*on, shipment, request.shipping.overruled, room.agent.secrets)
+            return jobs.Search(None, policy, worktree, shipment, request.shipping.overruled, room.agent.secrets)
         case Phase.CHECKING:
-            return jobs.RunCheck(*on, shipment, attempt)
+            return jobs.RunCheck(None, policy, worktree, shipment, attempt)
         case Phase.SIGNING:
-            return jobs.Sign(*on, shipment)
+            return jobs.Sign(None, policy, worktree, shipment)
         case Phase.PUSHING:
-            return jobs.Push(*on, shipment)
+            return jobs.Push(None, policy, worktree, shipment)
         case _:
-            return jobs.RunShipCommand(*on, shipment, request.id, *describing.title_and_summary(room, turn))
+            title, summary = describing.title_and_summary(room, turn)
+            return jobs.RunShipCommand(None, policy, worktree, shipment, request.id, title, summary)
 
 
 def step_done(room: Room, turn: Turn, job: jobs.DeliveryJob, result: Shipment | Setback | str) -> None:
@@ -55,7 +56,7 @@ def step_done(room: Room, turn: Turn, job: jobs.DeliveryJob, result: Shipment | 
     if isinstance(result, Setback):
         _mend_or_fail(room, turn, result)
     elif isinstance(result, str):
-        _change(room, ship_output=room.agent.secrets.mask(result).strip()[-MAX_SHIP_OUTPUT_CHARS:])
+        _update_worktree(room, ship_output=room.agent.secrets.mask(result).strip()[-MAX_SHIP_OUTPUT_CHARS:])
         _after_the_push(room, turn)
     else:
         turn.shipment = result
@@ -68,11 +69,10 @@ def _go_on(room: Room, turn: Turn, shipment: Shipment, worktree: Worktree) -> No
     owes_a_pull_request = room.agent.has_forge and not (task.pull_request or outbox.is_waiting(room, task))
     was_cut_short = request.shipping.has_begun_to_push
     is_wanted_anyway = is_asked or owes_ship_command or owes_a_pull_request or was_cut_short
+    is_worth_pushing = shipment.is_new or is_wanted_anyway or request.forge_event == "conflict"
     match turn.phase:
-        case Phase.COMMITTING if not (
-            shipment.commits and (shipment.is_new or is_wanted_anyway or request.forge_event == "conflict")
-        ):
-            _change(room, findings=())
+        case Phase.COMMITTING if not (shipment.commits and is_worth_pushing):
+            _update_worktree(room, findings=())
             _end(room, turn, wording.nothing_to_ship(turn, shipment))
             return
         case Phase.CATCHING_UP if closed := outbox.closed_with_the_same_change(room, shipment):
@@ -81,7 +81,7 @@ def _go_on(room: Room, turn: Turn, shipment: Shipment, worktree: Worktree) -> No
             )
             return
         case Phase.SEARCHING:
-            _change(room, findings=(), has_litter=True)
+            _update_worktree(room, findings=(), has_litter=True)
         case Phase.CHECKING if shipment.ci_files and not is_asked:
             accounting.note_shipping(room, turn, "awaits approval")
             lifecycle.fail(room, turn, Problem(wording.awaits_approval(room, shipment)), "band-runtime")
@@ -89,7 +89,7 @@ def _go_on(room: Room, turn: Turn, shipment: Shipment, worktree: Worktree) -> No
         case Phase.SIGNING:
             turn.request = turn.request.with_shipping(has_begun_to_push=True)
         case Phase.PUSHING:
-            _change(room, pushed=tuple(dict.fromkeys([shipment.commit, *worktree.pushed]))[:PUSHES_REMEMBERED])
+            _update_worktree(room, pushed=tuple(dict.fromkeys([shipment.commit, *worktree.pushed]))[:PUSHES_REMEMBERED])
             fixes.note_commit(room, task, shipment.commit)
             if request.fixes_commit is None and not shipment.was_up_to_date:
                 task.fix_tries = 0
@@ -117,7 +117,7 @@ def end_with_the_pull_request(room: Room, turn: Turn, news: str, has_failed: boo
 
 
 def _note_check(room: Room, turn: Turn, result: Shipment | Setback | str) -> None:
-    _change(room, has_litter=False)
+    _update_worktree(room, has_litter=False)
     if room.policy.check_command:
         turn.account.check = "failed" if isinstance(result, Setback) and result.kind == "check" else "passed"
 
@@ -125,7 +125,7 @@ def _note_check(room: Room, turn: Turn, result: Shipment | Setback | str) -> Non
 def _mend_or_fail(room: Room, turn: Turn, setback: Setback) -> None:
     shipping, text = turn.request.shipping, room.agent.secrets.mask(setback.text)
     if setback.findings:
-        _change(room, findings=(*shipping.overruled, *(finding.key for finding in setback.findings)))
+        _update_worktree(room, findings=(*shipping.overruled, *(finding.key for finding in setback.findings)))
         for finding in setback.findings:
             room.audit(None, finding.text, "refused", "findings")
     if shipping.setbacks >= MAX_SETBACKS or room.is_over_budget:
@@ -143,20 +143,20 @@ def step_failed(room: Room, turn: Turn, problem: Problem) -> None:
             text = f"The remote does not answer. I will try to push for {duration(sum(REMOTE_WAITS_S))}"
             room.notify(f"{text}, and `/stop` gives up.", None)
         return
-    if turn.shipment and turn.shipment.is_pushed:
+    if turn.has_pushed:
         problem = Problem(f"{wording.shipped(room, turn)} {problem}")
     lifecycle.fail(room, turn, Problem(f"{problem}{wording.way_back(room)}"), "band-runtime")
 
 
-def _change(room: Room, **changes: Any) -> None:
+def _update_worktree(room: Room, **changes: Any) -> None:
     task = room.state.task
     assert task.worktree
     task.worktree = replace(task.worktree, **changes)
 
 
 def _end(room: Room, turn: Turn, text: str) -> None:
-    _change(room, title="", summary="")
-    accounting.note_shipping(room, turn, "pushed" if turn.shipment and turn.shipment.is_pushed else "no change")
+    _update_worktree(room, title="", summary="")
+    accounting.note_shipping(room, turn, "pushed" if turn.has_pushed else "no change")
     lifecycle.decide(room, turn, Outcome.REPLIED if text or Action.REPLIED in turn.actions else Outcome.SILENT)
     if text:
         room.say(text, [room.addressee(turn.request)])

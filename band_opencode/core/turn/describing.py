@@ -19,8 +19,8 @@ MAX_REASON_CHARS = 1_000
 
 
 def take_the_models_words(room: Room, said: ToolDescription) -> None:
-    turn, task = room.state.turn, room.state.task
-    if turn is None or turn.number != said.turn or turn.outcome or turn.is_delivering or task.worktree is None:
+    turn, task = room.state.undecided_turn(said.turn), room.state.task
+    if turn is None or turn.is_delivering or task.worktree is None:
         return
     title, summary = one_line(fitted(room, said.title), MAX_TITLE_CHARS), fitted(room, said.summary)
     task.worktree = replace(task.worktree, title=title, summary=summary)
@@ -43,9 +43,9 @@ def name_the_work(room: Room, turn: Turn) -> None:
 def title_and_summary(room: Room, turn: Turn) -> tuple[str, str]:
     task = room.state.task
     assert task.worktree
-    title, summary = (
-        (task.worktree.title, task.worktree.summary) if task.worktree.title else _from_the_reply(room, turn)
-    )
+    title, summary = task.worktree.title, task.worktree.summary
+    if not title:
+        title, summary = _from_the_reply(room, turn)
     title = one_line(fitted(room, turn.request.shipping.title or title), MAX_TITLE_CHARS)
     return title or task.worktree.branch, summary
 

@@ -71,10 +71,10 @@ def _fail_with_a_way_out(room: Room, turn: Turn, error: Problem) -> None:
 
 
 def tool_acted(room: Room, action: ev.ToolAction) -> None:
-    state, turn, secrets = room.state, room.state.turn, room.agent.secrets
+    state, turn, secrets = room.state, room.state.undecided_turn(action.turn), room.agent.secrets
     if isinstance(action, ev.ToolEffect) and action.created_room_id:
         state.child_rooms = [*state.child_rooms, action.created_room_id][-MAX_CHILD_ROOMS:]
-    if turn is None or turn.number != action.turn or turn.outcome or turn.is_delivering:
+    if turn is None or turn.is_delivering:
         return
     match action:
         case ev.ToolEffect():

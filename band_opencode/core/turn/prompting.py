@@ -67,11 +67,13 @@ def quoted(room: Room, request: Request, prompt_id: str, logs: str | None = None
     age, me = duration(room.now - room.time_of(request)), room.agent.identity.person
     others = [_describe(room, person) for person in room.roster if person.id != me.id]
     present = listing(others[:MAX_PEOPLE_NAMED], total=len(others))
+    if request.forge_event:
+        text = forge.INSTRUCTIONS[request.forge_event]
+    else:
+        text = without_stamps(with_handles(request.text, [*room.roster, me]))
     lines = [
         f'<{tag} {_stamp(room)} {_asker(room, request)} chat_id="{room.id}" sent="{age} ago" in_room="{present}">',
-        forge.ASKS[event]
-        if (event := request.forge_event)
-        else without_stamps(with_handles(request.text, [*room.roster, me])),
+        text,
         f"</{tag}>",
     ]
     if isinstance(origin := request.origin, FromWebhook | FromForge):
