@@ -3,20 +3,18 @@
 import asyncio
 import hmac
 import math
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from hashlib import sha256
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import urlsplit
 from zoneinfo import ZoneInfo
 
 import structlog
 import tzlocal
 
-from band_opencode.band.errors import KeyRefused, Refused, Unavailable
 from band_opencode.band.http import Session
 from band_opencode.band.rest import BandRest
 from band_opencode.band.socket import BandSocket
@@ -28,15 +26,14 @@ from band_opencode.bridge.forge.posting import keep_posting
 from band_opencode.bridge.handles import Handles
 from band_opencode.bridge.leaving import OpenRuntimes, cannot_be_taken_over, say_goodbye
 from band_opencode.bridge.outbox import Finding, Outbox
-from band_opencode.bridge.refusals import insist_on_identity, retry_band
 from band_opencode.bridge.room_history import RoomHistory
 from band_opencode.bridge.rooms import Rooms
 from band_opencode.bridge.running_calls import RunningCalls
 from band_opencode.bridge.services import Services
+from band_opencode.bridge.sign_in import SignIn
 from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.bridge.upkeep import Upkeep
 from band_opencode.core import attention
-from band_opencode.core.errors import SetupError
 from band_opencode.core.events import Hint, Tick
 from band_opencode.core.model.chat import Identity
 from band_opencode.core.room import Agent, Room
@@ -57,7 +54,6 @@ log = structlog.get_logger()
 # A change to one of these restarts the agent.
 FIXED_AT_SIGN_IN = ("api_key", "agent_id", "mcp_server_name", "capabilities", "custom_tools", "forge")
 
-KEY_CHECK_TIMEOUT_S = 20
 SIGN_IN_WAIT_S = 4
 FLUSH_TIMEOUT_S = 5  # with the rest of the shutdown, within 10 s
 
@@ -91,10 +87,11 @@ class AgentRunner:
         self._shared = shared
         self._key = settings.api_key.get_secret_value()
         self._rest = BandRest(shared.http, shared.settings.band.rest_url, self._key)
+        self.sign_in = SignIn(settings, self._rest, journal)
         # Derived, so that a turn which outlives a restart can still call its tools.
         self._token = hmac.new(self._key.encode(), b"band-opencode tools", sha256).hexdigest()
         self._identity: Identity | None = None
-        self._sign_in_trouble: str | None = None
+        self._tools_url: str | None = None
         self._is_wired = asyncio.Event()
         self._forge: Link | None = None
         self._poller: Poller | None = None
@@ -103,7 +100,7 @@ class AgentRunner:
         """Ends by cancellation or with a `FatalError`. Either way, running turns are left for the next start."""
         structlog.contextvars.bind_contextvars(agent=self.name)
         self._journal.history.days_kept = self.settings.history_days
-        self._wire(await self._sign_in())
+        self._wire(await self.sign_in.identity())
         tasks, outbox, shared = self._services.tasks, self._services.outbox, self._shared
         outbox.tasks.failure.add_done_callback(lambda failure: tasks.fail(failure.result()))
         try:
@@ -112,7 +109,7 @@ class AgentRunner:
                 tasks.run_to_end("starting the tool endpoint", self._services.tools.url)
             tasks.supervise("band socket", self._rooms.socket.run)
             tasks.spawn(self._rooms.list_early())
-            tasks.supervise("key checks", self._check_key_when_in_doubt)
+            tasks.supervise("key checks", self.sign_in.check_key_when_in_doubt)
             tasks.supervise("clock checks", self._rooms.watch_the_clock)
             every_s = shared.settings.band.idle_check_s
             tasks.supervise("idle checks", partial(self._rooms.check_idle_rooms, every_s, shared.pacer))
@@ -146,11 +143,6 @@ class AgentRunner:
             # In place, because each room's runtime holds this object.
             object.__setattr__(self._services.tools, "namespaces", self._namespaces())
             self._rooms.take(settings, is_being_removed=False)
-
-    async def check_key(self) -> None:
-        """Raises `SetupError` if signing in would. A Band that does not answer says nothing against the key."""
-        with suppress(Unavailable, TimeoutError):
-            self._check_identity(await asyncio.wait_for(self._ask_identity(), KEY_CHECK_TIMEOUT_S))
 
     def finish_up(self) -> None:
         """For a busy agent that the config no longer has."""
@@ -200,107 +192,39 @@ class AgentRunner:
         drivers = rooms.drivers.values() if rooms else ()
         removal = "It is no longer in the config, and is finishing its turns." if self.is_being_removed else None
         unplaced = [Attention("overdue_schedule", "", problem) for problem in self.schedule_problems()]
+        in_rooms = [each for driver in drivers for each in attention.needed_in(driver.room, now)]
+        link = rooms.socket.state if rooms else "connecting"
         return AgentStatus(
-            self.name,
-            self._identity.person.handle if self._identity else None,
-            "off" if self.problem else rooms.socket.state if rooms else "connecting",
-            self.problem or self._sign_in_trouble or removal or " ".join(self.schedule_problems()) or None,
-            len(rooms.joined) if rooms else 0,
-            tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
-            self._journal.outbox.total(),
-            self._journal.ledger.today(now).cost_usd,
-            None if self.settings.daily_budget_usd == math.inf else self.settings.daily_budget_usd,
-            self._forge.problem if self._forge else None,
-            (*unplaced, *(each for driver in drivers for each in attention.needed_in(driver.room, now))),
+            name=self.name,
+            handle=self._identity.person.handle if self._identity else None,
+            band="off" if self.problem else link,
+            problem=self.problem or self.sign_in.trouble or removal or " ".join(self.schedule_problems()) or None,
+            rooms=len(rooms.joined) if rooms else 0,
+            busy_rooms=tuple(driver.status() for driver in drivers if driver.is_worth_reporting),
+            outbox=self._journal.outbox.total(),
+            cost_today_usd=self._journal.ledger.today(now).cost_usd,
+            daily_budget_usd=None if self.settings.daily_budget_usd == math.inf else self.settings.daily_budget_usd,
+            forge_problem=self._forge.problem if self._forge else None,
+            attention=(*unplaced, *in_rooms),
         )
-
-    async def _sign_in(self) -> Identity:
-        identity = await retry_band("signing in", self._ask_identity)
-        self._check_identity(identity)
-        if self._journal.fact("agent_id") is None:  # the state file is new
-            self._journal.set_fact("first_started_at", str(time.time()))
-            self._journal.set_fact("agent_id", identity.person.id)
-        return identity
-
-    def _check_identity(self, identity: Identity) -> None:
-        agent_id = identity.person.id
-        if self.settings.agent_id and self.settings.agent_id.lower() != agent_id.lower():
-            raise SetupError(f"The key of agent {self.name} belongs to {agent_id}. Correct `agent_id`, or remove it.")
-        if self._journal.fact("agent_id") not in (None, agent_id):
-            raise SetupError(
-                f"The state file of agent {self.name} belongs to another Band agent. "
-                "Give this one a new name in the config, or move that file away."
-            )
-
-    async def _ask_identity(self) -> Identity:
-        try:
-            identity = await insist_on_identity(self._rest)
-        except KeyRefused:
-            raise self._refused_key() from None
-        except Refused as refusal:
-            raise SetupError(
-                f"{refusal} for agent {self.name}. Check `rest_url`, and that the key is an agent's."
-            ) from None
-        except Unavailable as error:
-            self._sign_in_trouble = f"Still trying to sign in at `rest_url`. {error}."
-            raise
-        self._sign_in_trouble = None
-        return identity
-
-    async def _check_key_when_in_doubt(self) -> NoReturn:
-        while True:
-            await self._rest.key_is_in_doubt.wait()
-            try:
-                await insist_on_identity(self._rest)
-            except KeyRefused:
-                raise self._refused_key() from None
-            except (Refused, Unavailable) as error:
-                log.warning("could not check the agent's key", cause=str(error))
-            self._rest.key_is_in_doubt.clear()
-
-    def _refused_key(self) -> SetupError:
-        return SetupError(f"Band refused the key of agent {self.name}. Copy a new one from the agent's page on Band.")
 
     def _wire(self, identity: Identity) -> None:
         settings, shared, journal, rest = self.settings, self._shared, self._journal, self._rest
-        shared.secrets.add(self._token)
-        toolbox = Toolbox(rest, identity, settings.capabilities, self._custom_tools, self._identify, shared.secrets)
-        shared.endpoint.add(self._token, toolbox)
-        name = server_name(settings.mcp_server_name, identity.person.id)
-        fingerprint = sha256((toolbox.fingerprint + self._token).encode()).hexdigest()
-        inherited_url = journal.fact("tools_url") if journal.fact("tools_fingerprint") == fingerprint else None
-        self._tools_url: str | None = None
-        tools = ToolServer(
-            name, self._token, self._namespaces(), partial(self._serve_tools, fingerprint), inherited_url
-        )
-        room_history = RoomHistory(rest, journal, identity.person.id, name)
+        tools = self._offer_tools(identity)
+        room_history = RoomHistory(rest, journal, identity.person.id, tools.name)
         self._services = Services(
-            self.name,
-            Agent(
-                identity,
-                name,
-                journal.ledger,
-                settings.daily_budget_usd,
-                CHAT_TOOL_NAMES,
-                shared.secrets,
-                first_started_at=float(journal.fact("first_started_at") or 0),
-                band_ahead_s=rest.clock.ahead_s,
-                name=self.name,
-                host_timezone=_host_timezone(),
-                stamp_secret=self._token,
-                is_throttled=rest.is_throttled,
-                has_forge=settings.forge is not None,
-            ),
-            rest,
-            room_history,
-            Handles(rest, identity),
-            journal,
-            Outbox(journal.outbox, rest, room_history, identity, self._found),
-            self._runtimes.open,
-            tools,
-            RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
-            Tasks(),
-            shared.metrics,
+            name=self.name,
+            agent=self._agent_for_the_rules(identity, tools.name),
+            rest=rest,
+            room_history=room_history,
+            handles=Handles(rest, identity),
+            journal=journal,
+            outbox=Outbox(journal.outbox, rest, room_history, identity, self._found),
+            runtime=self._runtimes.open,
+            tools=tools,
+            calls=RunningCalls(observe_again=lambda: self._rooms.tell_busy(Hint())),
+            tasks=Tasks(),
+            metrics=shared.metrics,
             worktree_of=partial(worktree_of, shared.settings.state_dir),
             who_works_in=partial(who_works_in, shared.settings.state_dir),
             on_found=self._found,
@@ -313,6 +237,35 @@ class AgentRunner:
         self._rooms = Rooms(self._services, settings, open_socket)
         self._identity = identity
         self._is_wired.set()
+
+    def _agent_for_the_rules(self, identity: Identity, server_name: str) -> Agent:
+        return Agent(
+            identity=identity,
+            server_name=server_name,
+            ledger=self._journal.ledger,
+            daily_budget_usd=self.settings.daily_budget_usd,
+            chat_tools=CHAT_TOOL_NAMES,
+            secrets=self._shared.secrets,
+            first_started_at=float(self._journal.fact("first_started_at") or 0),
+            band_ahead_s=self._rest.clock.ahead_s,
+            name=self.name,
+            host_timezone=_host_timezone(),
+            stamp_secret=self._token,
+            is_throttled=self._rest.is_throttled,
+            has_forge=self.settings.forge is not None,
+        )
+
+    def _offer_tools(self, identity: Identity) -> ToolServer:
+        settings, shared, journal = self.settings, self._shared, self._journal
+        shared.secrets.add(self._token)
+        toolbox = Toolbox(
+            self._rest, identity, settings.capabilities, self._custom_tools, self._identify, shared.secrets
+        )
+        shared.endpoint.add(self._token, toolbox)
+        name = server_name(settings.mcp_server_name, identity.person.id)
+        fingerprint = sha256((toolbox.fingerprint + self._token).encode()).hexdigest()
+        inherited_url = journal.fact("tools_url") if journal.fact("tools_fingerprint") == fingerprint else None
+        return ToolServer(name, self._token, self._namespaces(), partial(self._serve_tools, fingerprint), inherited_url)
 
     async def _serve_tools(self, fingerprint: str) -> str:
         """The last run's port is preferred, because its turns may still be running."""

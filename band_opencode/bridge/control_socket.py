@@ -9,7 +9,7 @@ import structlog
 from band_opencode.bridge.agent import AgentRunner
 from band_opencode.bridge.submissions import NotNow, Submissions
 from band_opencode.bridge.titles import UnknownRoom
-from band_opencode.bridge.upkeep import Pruning
+from band_opencode.bridge.upkeep import Pruning, Upkeep
 from band_opencode.core.events import Submitted
 from band_opencode.core.model.history import HistoryEntry
 from band_opencode.core.model.requests import FromSend
@@ -62,7 +62,7 @@ class ControlSocket:
                 case control.AwaitOutcome():
                     return await self._outcome(order)
                 case control.Locate():
-                    upkeep = await (await self._agent(order.agent)).upkeep()
+                    upkeep = await self._upkeep(order.agent)
                     return Answer(address=await upkeep.locate(order.room_id))
                 case control.Prune():
                     return await asyncio.shield(self._prune(order))  # a removal is seen through, and recorded
@@ -94,7 +94,8 @@ class ControlSocket:
         async with self._pruning:
             for name in names:
                 try:
-                    results += await (await (await self._agent(name)).upkeep()).prune()
+                    upkeep = await self._upkeep(name)
+                    results += await upkeep.prune()
                 except NotNow as refusal:
                     results.append(Pruning(str(refusal), has_failed=True))
         failures = "\n".join(result.text for result in results if result.has_failed)
@@ -124,6 +125,9 @@ class ControlSocket:
 
     async def _submissions(self, name: str) -> Submissions:
         return await (await self._agent(name)).submissions()
+
+    async def _upkeep(self, name: str) -> Upkeep:
+        return await (await self._agent(name)).upkeep()
 
     async def _agent(self, name: str) -> AgentRunner:
         if name in self._agents and self._agents[name].is_leaving:

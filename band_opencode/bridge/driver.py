@@ -112,11 +112,8 @@ class RoomDriver:
                 self._is_closed = self._is_broken = True  # better one silent room than a loop; a restart tries it again
                 return [], []
         room.state = journal.load(room.id)
-        in_flight.is_claiming, in_flight.is_calling, in_flight.running_command = (
-            is_claiming,
-            is_calling,
-            running_command,
-        )
+        in_flight.is_claiming, in_flight.is_calling = is_claiming, is_calling
+        in_flight.running_command = running_command
         in_flight.prepared, in_flight.next_call_at = None, 0
         return self._decide(ev.Crashed(event))
 

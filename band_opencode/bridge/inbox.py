@@ -174,9 +174,13 @@ class Inbox:
         """Whether the roster will do to judge this sender. Without `allowed_senders`, who else is there counts."""
         room = self._room
         sender = next((person for person in room.roster if person.id == message.sender.id), None)
-        if sender is None or room.policy.allowed_senders is not None or room.is_approver(sender):
-            return sender is not None
-        return self._roster_read_at is not None if room.may_prompt(sender) else self._is_roster_fresh()
+        if sender is None:
+            return False
+        if room.policy.allowed_senders is not None or room.is_approver(sender):
+            return True
+        if room.may_prompt(sender):
+            return self._roster_read_at is not None
+        return self._is_roster_fresh()  # before anyone is turned away
 
     def _is_waiting(self, message_id: str) -> bool:
         return any(request.id == message_id for request in self._room.state.open_requests)

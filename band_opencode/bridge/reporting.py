@@ -15,14 +15,14 @@ log = structlog.get_logger()
 def status_of(room: Room, is_broken: bool) -> RoomStatus:
     state, turn = room.state, room.state.turn
     return RoomStatus(
-        room.id,
-        "broken" if is_broken else _state_name(room),
-        state.task.session.id if state.task.session else None,
-        turn.started_at if turn else None,
-        turn.request.source.removeprefix("@") if turn else None,
-        len(turn.asks) if turn else 0,
-        len(state.queue),
-        state.title,
+        id=room.id,
+        state="broken" if is_broken else _state_name(room),
+        session_id=state.task.session.id if state.task.session else None,
+        turn_started_at=turn.started_at if turn else None,
+        requester=turn.request.source.removeprefix("@") if turn else None,
+        asks=len(turn.asks) if turn else 0,
+        queued=len(state.queue),
+        title=state.title,
     )
 
 

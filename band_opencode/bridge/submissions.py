@@ -45,7 +45,7 @@ class Submissions:
         journal, driver = self._services.journal, self._rooms.driver(room_id)
         is_new = not journal.history.was_submitted(submitted.id)
         if is_new:
-            _check_there_is_room(driver.room, submitted)
+            _check_that_it_can_be_taken(driver.room, submitted)
             driver.tell(submitted)
             if not journal.history.was_submitted(submitted.id):
                 raise NotNow("The bridge could not store it. Its log has the cause.")
@@ -72,7 +72,7 @@ class Submissions:
         return any(request.id == request_id for room in rooms for request in room.state.open_requests)
 
 
-def _check_there_is_room(room: Room, submitted: Submitted) -> None:
+def _check_that_it_can_be_taken(room: Room, submitted: Submitted) -> None:
     if room.agent.is_being_removed:
         raise NotNow(f"Agent {room.agent.name} is no longer in the config, and is only finishing its turns.")
     if isinstance(submitted.origin, FromSend) and submitted.ship and not room.policy.has_own_branches:

@@ -73,7 +73,7 @@ class Recall:
 
 @dataclass(frozen=True, slots=True)
 class TurnJob:
-    """A job that has to be done before the prompt."""
+    """A job that prepares the turn, or is a step of its delivery."""
 
     turn: int
     job: Job

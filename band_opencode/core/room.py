@@ -135,9 +135,12 @@ class Room:
 
     def is_due(self, at: float) -> bool:
         """True if `at` has come; otherwise the room will be woken when it does."""
+        self.wake_at(at)
+        return at <= self.now
+
+    def wake_at(self, at: float) -> None:
         if at > self.now:
             self.deadline = min(self.deadline, at)
-        return at <= self.now
 
     @property
     def band_now(self) -> float:
@@ -240,6 +243,9 @@ class Room:
         return Choices(
             chosen.get("model", policy.model), chosen.get("variant", policy.variant), chosen.get("mode", policy.agent)
         )
+
+    def choices_for(self, request: Request) -> Choices:
+        return request.choices or self.choices
 
     def is_current(self, session: Session | None) -> bool:
         current = self.state.task.session

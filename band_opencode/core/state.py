@@ -239,6 +239,11 @@ class Turn:
         return [prompt.id for prompt in self.prompts if prompt.id]
 
     @property
+    def is_preparing(self) -> bool:
+        """A prompt has yet to be sent, perhaps again, or the delivery has yet to begin."""
+        return self.phase in (Phase.PREPARING, Phase.RESENDING)
+
+    @property
     def has_a_prompt_out(self) -> bool:
         """OpenCode may be running it."""
         return self.phase in (Phase.RUNNING, Phase.RESENDING, Phase.STOPPING)

@@ -6,6 +6,7 @@ daemon ─┬─ monitor: status socket, health, systemd
         ├─ the `opencode acp` processes, each with its own event stream
         ├─ the MCP endpoint, from first use
         └─ each agent ─┬─ socket, idle checks
+                       ├─ polling its forge, and posting there
                        ├─ a busy room's claim, call, job and working indicator
                        └─ an outbox lane with something to send
 """

@@ -44,7 +44,7 @@ class Agents:
         if not self.running:
             return
         off = [agent.settings.api_key for agent in self.running.values() if agent.problem]
-        checks = (agent.check_key() for agent in prepared.values() if agent.settings.api_key not in off)
+        checks = (agent.sign_in.check_key() for agent in prepared.values() if agent.settings.api_key not in off)
         for refusal in await asyncio.gather(*checks, return_exceptions=True):
             if refusal:
                 raise refusal

@@ -151,7 +151,7 @@ class Reloader:
 
 
 def _runtimes_of(settings: Settings) -> set[str]:
-    return {policy.runs_on for agent in settings.agents.values() for policy in agent.policies}
+    return {policy.runs_on for policy in settings.policies}
 
 
 def _needing_a_restart(old: Settings, new: Settings) -> Iterator[str]:

@@ -66,7 +66,7 @@ class Runtimes:
                 "That needs a restart."
             )
         self._settings = settings
-        self.open(policy.runs_on for agent in settings.agents.values() for policy in agent.policies)
+        self.open(policy.runs_on for policy in settings.policies)
 
     def open(self, names: Iterable[str]) -> None:
         """Open those that are not open yet. Raises `SetupError` for one that cannot work until a person acts."""
@@ -89,7 +89,7 @@ class Runtimes:
 
     async def why_rooms_cannot_be_confined(self) -> list[str]:
         """Empty if they can, or none has to be. The other rooms work either way."""
-        if any(policy.is_confined for agent in self._settings.agents.values() for policy in agent.policies):
+        if any(policy.is_confined for policy in self._settings.policies):
             from band_opencode.confine import bubblewrap
 
             try:

@@ -41,7 +41,7 @@ class WebhookListener:
     async def _open(self, address: str | None) -> AsyncExitStack:
         serving = AsyncExitStack()
         if address:
-            from band_opencode.bridge.webhooks import serve_webhooks  # most daemons never pay for its imports
+            from band_opencode.bridge.webhooks.server import serve_webhooks  # most daemons never pay for its imports
 
             await serving.enter_async_context(serve_webhooks(address, self._agents, self._secrets))
         return serving

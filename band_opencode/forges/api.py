@@ -20,6 +20,7 @@ MAX_ANSWER_BYTES = 20_000_000
 MAX_LOG_BYTES = 300_000  # of its end
 MAX_PAGES = 40
 MAX_CACHED_BYTES = 10_000_000
+HEADER_BYTES = 2_000  # about, for each answer in the cache
 UNSTATED_PAUSE_S = 60
 MAX_PAUSE_S = 3600
 NOT_JSON = "not JSON"  # a problem's code
@@ -69,12 +70,13 @@ class Api:
             if page > MAX_PAGES:
                 raise ForgeRefused(f"The forge lists over {MAX_PAGES} pages for {path}, which is my limit.")
             answer, headers = await self.get_with_headers(path, {**query, "page": page})
-            items += (found := (answer[key] if key else answer) or [])
+            found = (answer[key] if key else answer) or []
+            items += found
             # Some of Gitea's lists say no more of further pages than their total.
             total = headers.get("X-Total-Count", str(answer.get("total_count")) if key else "")
             is_short = found and total.isdecimal() and len(items) < int(total)
             is_full = len(found) == query.get("per_page")  # it can keep its ETag, and so its `Link`, as the list grows
-            if not (is_short or is_full or 'rel="next"' in headers.get("Link", "")):
+            if not (is_short or is_full or has_next_page(headers)):
                 break
         return items
 
@@ -90,6 +92,9 @@ class Api:
                 async for piece in response.aiter_bytes():
                     end = (end + piece)[-MAX_LOG_BYTES:]
         return end.decode(errors="replace")
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
 
     def _address(self, path: str) -> str:
         """A path may begin with `/..`, for what lies beside the API."""
@@ -133,9 +138,14 @@ class Api:
         self._cache.pop(url, None)
         if "ETag" in headers:
             self._cache[url] = (headers, body)
-        size = sum(len(each) + 2_000 for _, each in self._cache.values())  # with its headers
+        size = sum(len(each) + HEADER_BYTES for _, each in self._cache.values())
         while size > MAX_CACHED_BYTES:
-            size -= len(self._cache.pop(next(iter(self._cache)))[1]) + 2_000
+            _, oldest = self._cache.pop(next(iter(self._cache)))
+            size -= len(oldest) + HEADER_BYTES
+
+
+def has_next_page(headers: httpx.Headers) -> bool:
+    return 'rel="next"' in headers.get("Link", "")
 
 
 def pause_asked_for(status: int, headers: Mapping[str, str], message: str, now: float) -> float | None:
@@ -144,10 +154,8 @@ def pause_asked_for(status: int, headers: Mapping[str, str], message: str, now: 
     is_limited = is_used_up or "retry-after" in headers or "rate limit" in message.lower()
     if not (status == httpx.codes.TOO_MANY_REQUESTS or (status == httpx.codes.FORBIDDEN and is_limited)):
         return None
-    after, reset_at = (
-        headers.get("retry-after", ""),
-        headers.get("x-ratelimit-reset", headers.get("ratelimit-reset", "")),
-    )
+    after = headers.get("retry-after", "")
+    reset_at = headers.get("x-ratelimit-reset", headers.get("ratelimit-reset", ""))
     if after.isdecimal():
         return min(int(after), MAX_PAUSE_S)
     if is_used_up and reset_at.isdecimal():

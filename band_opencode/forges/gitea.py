@@ -4,18 +4,26 @@ import asyncio
 import re
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote
 
-from band_opencode.core.model.forge import CiCheck, Feedback, Issue, Labelling, LineComment, PullRequest
-from band_opencode.forges.api import NOT_JSON, Api, ForgeDown, ForgeRefused, Query, ignoring
+from band_opencode.core.model.forge import (
+    CheckState,
+    CiCheck,
+    Feedback,
+    FeedbackKind,
+    Issue,
+    Labelling,
+    LineComment,
+    PullRequest,
+)
+from band_opencode.forges.api import NOT_JSON, Api, ForgeDown, ForgeRefused, Query, has_next_page, ignoring
 
 PAGE: Query = {"limit": 50}  # the most that it gives by default
 CLOSED_PAGES_SEARCHED = 2
 CONFLICT_PAUSES_S = (0.5, 1, 1, 1.5)
 
-_ReviewKind = Literal["review", "approval", "changes requested"]
-_REVIEW_KINDS: dict[str, _ReviewKind] = {
+_REVIEW_KINDS: dict[str, FeedbackKind] = {
     "COMMENT": "review",
     "APPROVED": "approval",
     "REQUEST_CHANGES": "changes requested",
@@ -71,9 +79,8 @@ class Gitea:
         if not is_assignee or not await self._has_team_of_readers():
             return is_assignee
         with ignoring("403"):
-            return (await self._api.get(f"{self._path}/collaborators/{quote(login)}/permission"))[
-                "permission"
-            ] in _WRITE
+            answer = await self._api.get(f"{self._path}/collaborators/{quote(login)}/permission")
+            return answer["permission"] in _WRITE
         raise ForgeRefused(f"My account cannot {_TELL_WRITERS}.", "403")
 
     async def _has_team_of_readers(self) -> bool:
@@ -99,7 +106,7 @@ class Gitea:
             query = {**PAGE, "state": "closed", "sort": "recentupdate", "page": page}
             closed, headers = await self._api.get_with_headers(f"{self._path}/pulls", query)
             pulls += closed
-            if 'rel="next"' not in headers.get("Link", ""):
+            if not has_next_page(headers):
                 break
         ours = [p for p in pulls if p["head"]["label"] == branch and p["head"]["repo_id"] == p["base"]["repo_id"]]
         return sorted(map(_pull_request, ours), key=lambda pull: -pull.number)
@@ -124,9 +131,8 @@ class Gitea:
         for review in await self._api.get(f"{self._path}/pulls/{number}/reviews"):  # with no `page`, it gives all
             if kind := _REVIEW_KINDS.get(review["state"]):
                 path = f"{self._path}/pulls/{number}/reviews/{review['id']}/comments"
-                dated += _review_and_replies(
-                    review, kind, await self._api.get(path) if review["comments_count"] else []
-                )
+                comments = await self._api.get(path) if review["comments_count"] else []
+                dated += _review_and_replies(review, kind, comments)
         return [feedback for _, feedback in sorted(dated, key=lambda pair: datetime.fromisoformat(pair[0]))]
 
     async def comment(self, number: int, text: str) -> None:
@@ -166,11 +172,8 @@ class Gitea:
     async def labelling(self, issue: Issue, label: str) -> Labelling | None:
         # With no `page`, it gives all. Pages would not do: hidden events leave some empty, and no total is given.
         events = await self._api.get(f"{self._path}/issues/{issue.number}/timeline") or []
-        ours = [
-            e
-            for e in events
-            if e["type"] == "label" and (e["label"] or {}).get("name", "").casefold() == label.casefold()
-        ]
+        labellings = [each for each in events if each["type"] == "label"]
+        ours = [each for each in labellings if (each["label"] or {}).get("name", "").casefold() == label.casefold()]
         if not ours or ours[-1]["body"] != "1":  # which means that it was added
             return None
         event = ours[-1]
@@ -192,18 +195,18 @@ class Gitea:
 
 def _pull_request(pull: Any) -> PullRequest:
     return PullRequest(
-        pull["number"],
-        pull["html_url"],
-        "merged" if pull["merged"] else pull["state"],
-        pull["title"],
-        pull["body"],
-        pull["base"]["ref"],
-        pull["head"]["sha"],
-        pull["updated_at"],
+        number=pull["number"],
+        url=pull["html_url"],
+        state="merged" if pull["merged"] else pull["state"],
+        title=pull["title"],
+        body=pull["body"],
+        base=pull["base"]["ref"],
+        commit=pull["head"]["sha"],
+        changed_at=pull["updated_at"],
     )
 
 
-def _review_and_replies(review: Any, kind: _ReviewKind, comments: list[Any]) -> list[tuple[str, Feedback]]:
+def _review_and_replies(review: Any, kind: FeedbackKind, comments: list[Any]) -> list[tuple[str, Feedback]]:
     """Anyone's reply in a thread is filed under the review that began it. A review's address ends in a comment's id."""
     author, sent_as = review["user"]["login"], int(review["html_url"].rpartition("-")[2] or 0)
     own, dated = [], []
@@ -222,23 +225,29 @@ def _line_comment(comment: Any) -> LineComment:
     return LineComment(comment["path"], line, comment["body"], comment["diff_hunk"])
 
 
-def _check(status: Any, commit: str) -> CiCheck:
+def _state(status: Any) -> CheckState:
     is_cancelled = status["description"] == "Has been cancelled"  # Gitea Actions counts that as a failure
-    is_pending, has_failed = status["status"] == "pending" or is_cancelled, status["status"] in ("failure", "error")
-    state: Literal["pending", "passed", "failed"] = "pending" if is_pending else "failed" if has_failed else "passed"
+    if status["status"] == "pending" or is_cancelled:
+        return "pending"
+    return "failed" if status["status"] in ("failure", "error") else "passed"
+
+
+def _check(status: Any, commit: str) -> CiCheck:
     name = _ACTIONS_EVENT.sub("", status["context"])
     page = _ACTIONS_PAGE.search(status["target_url"]) if status["target_url"].startswith("/") else None
-    return CiCheck(name, state, status["description"], status["target_url"], f"{commit} {page[0]}" if page else "")
+    return CiCheck(
+        name, _state(status), status["description"], status["target_url"], f"{commit} {page[0]}" if page else ""
+    )
 
 
 def _issue(issue: Any) -> Issue:
     return Issue(
-        issue["number"],
-        issue["html_url"],
-        issue["title"],
-        issue["body"],
-        issue["user"]["login"],
-        issue["updated_at"],
-        issue["state"] == "open",
-        tuple(label["name"] for label in issue["labels"]),
+        number=issue["number"],
+        url=issue["html_url"],
+        title=issue["title"],
+        body=issue["body"],
+        author=issue["user"]["login"],
+        changed_at=issue["updated_at"],
+        is_open=issue["state"] == "open",
+        labels=tuple(label["name"] for label in issue["labels"]),
     )

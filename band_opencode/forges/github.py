@@ -2,15 +2,24 @@
 
 import re
 from collections import defaultdict
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import quote, urlsplit
 
-from band_opencode.core.model.forge import CiCheck, Feedback, Issue, Labelling, LineComment, PullRequest
+from band_opencode.core.model.forge import (
+    CheckState,
+    CiCheck,
+    Feedback,
+    FeedbackKind,
+    Issue,
+    Labelling,
+    LineComment,
+    PullRequest,
+)
 from band_opencode.forges.api import Api, ForgeDown, ForgeRefused, Query, ignoring
 
 PAGE_SIZE = 100  # the most that it gives
 
-_REVIEW_KINDS: dict[str, Literal["review", "approval", "changes requested"]] = {
+_REVIEW_KINDS: dict[str, FeedbackKind] = {
     "COMMENTED": "review",
     "APPROVED": "approval",
     "CHANGES_REQUESTED": "changes requested",
@@ -166,18 +175,24 @@ def _login(user: Any) -> str:
 
 
 def _pull_request(pull: Any) -> PullRequest:
-    """`mergeable` is null until it has been worked out, and a list leaves it out."""
     return PullRequest(
-        pull["number"],
-        pull["html_url"],
-        "merged" if pull["merged_at"] else pull["state"],
-        pull["title"],
-        pull["body"] or "",
-        pull["base"]["ref"],
-        pull["head"]["sha"],
-        pull["updated_at"],
-        has_conflict=pull["state"] == "open" and (None if pull.get("mergeable") is None else not pull["mergeable"]),
+        number=pull["number"],
+        url=pull["html_url"],
+        state="merged" if pull["merged_at"] else pull["state"],
+        title=pull["title"],
+        body=pull["body"] or "",
+        base=pull["base"]["ref"],
+        commit=pull["head"]["sha"],
+        changed_at=pull["updated_at"],
+        has_conflict=_has_conflict(pull),
     )
+
+
+def _has_conflict(pull: Any) -> bool | None:
+    """`mergeable` is null until it has been worked out, and a list leaves it out."""
+    if pull["state"] != "open":
+        return False
+    return None if pull.get("mergeable") is None else not pull["mergeable"]
 
 
 def _comment(comment: Any) -> Feedback:
@@ -190,7 +205,7 @@ def _line_comment(comment: Any) -> LineComment:
     return LineComment(comment["path"], None if is_on_file else line, comment["body"], comment["diff_hunk"])
 
 
-def _state(word: str | None) -> Literal["pending", "passed", "failed"]:
+def _state(word: str | None) -> CheckState:
     return "passed" if word in _PASSED else "failed" if word in _FAILED else "pending"
 
 
@@ -210,12 +225,12 @@ def _check(run: Any, app: str | None) -> CiCheck:
 
 def _issue(issue: Any) -> Issue:
     return Issue(
-        issue["number"],
-        issue["html_url"],
-        issue["title"],
-        issue.get("body") or "",
-        _login(issue["user"]),
-        issue["updated_at"],
-        issue["state"] == "open",
-        tuple(label["name"] for label in issue["labels"]),
+        number=issue["number"],
+        url=issue["html_url"],
+        title=issue["title"],
+        body=issue.get("body") or "",
+        author=_login(issue["user"]),
+        changed_at=issue["updated_at"],
+        is_open=issue["state"] == "open",
+        labels=tuple(label["name"] for label in issue["labels"]),
     )

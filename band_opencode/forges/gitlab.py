@@ -5,7 +5,15 @@ from datetime import datetime
 from typing import Any, Literal
 from urllib.parse import quote
 
-from band_opencode.core.model.forge import CiCheck, Feedback, Issue, Labelling, LineComment, PullRequest
+from band_opencode.core.model.forge import (
+    CheckState,
+    CiCheck,
+    Feedback,
+    Issue,
+    Labelling,
+    LineComment,
+    PullRequest,
+)
 from band_opencode.forges.api import Api, ForgeRefused, Query, ignoring
 
 PAGE: Query = {"per_page": 100}  # the most that it gives
@@ -128,7 +136,7 @@ class GitLab:
 
     def _check(self, status: Any) -> CiCheck:
         """A manual job is allowed to fail, unless it holds up its pipeline: then it is pending."""
-        state: Literal["pending", "passed", "failed"] = "failed" if status["status"] == "failed" else "pending"
+        state: CheckState = "failed" if status["status"] == "failed" else "pending"
         if status["allow_failure"] or status["status"] in ("success", "skipped"):
             state = "passed"
         name, summary = status["name"], status["description"] or ""
@@ -178,19 +186,25 @@ def _is_from_fork(pull: Any) -> bool:
 
 
 def _pull_request(pull: Any) -> PullRequest:
+    return PullRequest(
+        number=pull["iid"],
+        url=pull["web_url"],
+        state=_STATES.get(pull["state"], "open"),
+        title=pull["title"],
+        body=pull["description"] or "",
+        base=pull["target_branch"],
+        commit=pull["sha"] or "",
+        changed_at=pull["updated_at"],
+        has_conflict=_has_conflict(pull),
+    )
+
+
+def _has_conflict(pull: Any) -> bool | None:
+    if pull["state"] != "opened":
+        return False
     is_empty = pull.get("detailed_merge_status") == "commits_status"  # which sets `has_conflicts` too
     is_known = pull.get("merge_status") not in ("unchecked", "checking", "cannot_be_merged_recheck")
-    return PullRequest(
-        pull["iid"],
-        pull["web_url"],
-        _STATES.get(pull["state"], "open"),
-        pull["title"],
-        pull["description"] or "",
-        pull["target_branch"],
-        pull["sha"] or "",
-        pull["updated_at"],
-        has_conflict=pull["state"] == "opened" and (pull["has_conflicts"] and not is_empty if is_known else None),
-    )
+    return (pull["has_conflicts"] and not is_empty) if is_known else None
 
 
 def _feedback(note: Any, reviewed_at: set[tuple[str, int]]) -> Feedback:
@@ -204,12 +218,12 @@ def _feedback(note: Any, reviewed_at: set[tuple[str, int]]) -> Feedback:
 
 def _issue(issue: Any) -> Issue:
     return Issue(
-        issue["iid"],
-        issue["web_url"],
-        issue["title"],
-        issue["description"] or "",
-        issue["author"]["username"],
-        issue["updated_at"],
-        issue["state"] == "opened",
-        tuple(issue["labels"]),
+        number=issue["iid"],
+        url=issue["web_url"],
+        title=issue["title"],
+        body=issue["description"] or "",
+        author=issue["author"]["username"],
+        changed_at=issue["updated_at"],
+        is_open=issue["state"] == "opened",
+        labels=tuple(issue["labels"]),
     )

@@ -74,7 +74,7 @@ class Forge:
         self._token = settings.token.get_secret_value()
         self._open_client = open_client
         self._first_url = first_url
-        self._apis: dict[str, tuple[Api, httpx.AsyncClient]] = {}
+        self._apis: dict[str, Api] = {}
 
     def repository(self, remote: str) -> Repository:
         location = locate(remote, self.table)
@@ -82,9 +82,9 @@ class Forge:
         if location.url not in self._apis:
             if not self.table.url:
                 self._require_the_first_url(location.url)
-            client = self._open_client(url := api_url(location.url))
-            self._apis[location.url] = (Api(client, url, self._token), client)
-        return repository_class(self._apis[location.url][0], location.name)
+            url = api_url(location.url)
+            self._apis[location.url] = Api(self._open_client(url), url, self._token)
+        return repository_class(self._apis[location.url], location.name)
 
     def _require_the_first_url(self, url: str) -> None:
         """A model that is not confined can change the remote, and must not draw the token to a host of its choice."""
@@ -95,5 +95,5 @@ class Forge:
             )
 
     async def aclose(self) -> None:
-        for _, client in self._apis.values():
-            await client.aclose()
+        for api in self._apis.values():
+            await api.aclose()

@@ -1,1 +1,1 @@
-"""Listening on ports, and serving HTTP in the event loop."""
+"""Listening on ports, serving and sending HTTP, and reading others' JSON."""

@@ -15,6 +15,8 @@ from band_opencode.ops.status_socket import serve_status
 from band_opencode.ops.summary import status_line
 from band_opencode.tasks import Tasks
 
+log = structlog.get_logger()
+
 REPORT_INTERVAL_S = 5
 
 
@@ -44,9 +46,6 @@ async def _report_to_systemd(status: Callable[[], DaemonStatus]) -> None:
     while True:
         await asyncio.sleep(min(REPORT_INTERVAL_S, timeout_s / 3) if timeout_s else REPORT_INTERVAL_S)
         notify(f"STATUS={status_line(status())}", *(["WATCHDOG=1"] if timeout_s else []))
-
-
-log = structlog.get_logger()
 
 
 def is_supervised() -> bool:

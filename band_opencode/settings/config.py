@@ -45,6 +45,10 @@ class AgentConfig:
     webhooks: dict[str, WebhookTable]
     forge: ForgeTable | None
 
+    @property
+    def policies(self) -> tuple[Policy, ...]:
+        return (self.policy, *self.rooms.values())
+
 
 @dataclass(frozen=True, slots=True)
 class Config:
@@ -101,10 +105,14 @@ def _agents(top: TopTable, checker: Checker, wanted: Sequence[str]) -> dict[str,
         if "directory" not in defaults | variables.values:
             defaults |= checker.working_directory()
     agents = {name: _agent(name, typed, defaults, variables, checker) for name, typed in tables.items()}
+    _check_between_agents(agents, checker)
+    return agents
+
+
+def _check_between_agents(agents: dict[str, AgentConfig], checker: Checker) -> None:
     for name, agent in agents.items():
-        for other in {policy.worktree_of for policy in (agent.policy, *agent.rooms.values()) if policy.worktree_of}:
-            policies = (agents[other].policy, *agents[other].rooms.values()) if other in agents else ()
-            if not any(policy.isolation == "worktree" and not policy.worktree_of for policy in policies):
+        for other in {policy.worktree_of for policy in agent.policies if policy.worktree_of}:
+            if other not in agents or not any(policy.has_own_branches for policy in agents[other].policies):
                 checker.report(
                     f'{dotted("agents", name)}.worktree_of must name another agent with isolation = "worktree".'
                 )
@@ -113,7 +121,6 @@ def _agents(top: TopTable, checker: Checker, wanted: Sequence[str]) -> dict[str,
         checker.report(
             "Two agents in one directory have the same forge.label, so both would take each issue. Change one."
         )
-    return agents
 
 
 def _agent(name: str, typed: Keys, defaults: Keys, variables: Variables, checker: Checker) -> AgentConfig:

@@ -208,7 +208,7 @@ def _agent_settings(
     name: str, agent: AgentConfig, key: str, webhooks: dict[str, Webhook], forge: ForgeSettings | None
 ) -> AgentSettings:
     table = agent.table
-    is_unattended = any(policy.is_unattended for policy in (agent.policy, *agent.rooms.values()))
+    is_unattended = any(policy.is_unattended for policy in agent.policies)
     default_budget = UNATTENDED_BUDGET_USD if is_unattended or agent.schedules or agent.webhooks or forge else None
     return AgentSettings(
         name=name,

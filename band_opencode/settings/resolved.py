@@ -95,6 +95,11 @@ class Settings:
     webhooks: WebhooksTable = field(default_factory=WebhooksTable)
     secret_files: tuple[Path, ...] = ()  # the config, and the files that it names for any agent's secrets
 
+    @property
+    def policies(self) -> list[Policy]:
+        """Every policy that a room of a running agent can have."""
+        return [policy for agent in self.agents.values() for policy in agent.policies]
+
     def secret_values(self) -> list[str]:
         password = self.opencode.password
         hooks = [hook.secret for agent in self.agents.values() for hook in agent.webhooks.values()]
@@ -102,7 +107,7 @@ class Settings:
         return [*ours, *self._secrets_passed_on()]
 
     def _secrets_passed_on(self) -> Iterator[str]:
-        for policy in (policy for agent in self.agents.values() for policy in agent.policies):
+        for policy in self.policies:
             for name, value in passed_by(policy, self.environ).items():
                 yield from values_in(f"{name}={value}\n{value}")  # the value may have settings of its own
 

@@ -90,7 +90,7 @@ class Host:
         try:
             await self._app(scope, receive, send)
         except Exception as error:  # uvicorn's log is off, and a bug in the app must still be seen.
-            asyncio.get_running_loop().call_exception_handler({"message": "Sandbox request failed", "exception": error})
+            asyncio.get_running_loop().call_exception_handler({"message": "A request failed", "exception": error})
             raise
 
     def _hang_up(self, client: Any) -> None:

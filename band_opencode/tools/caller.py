@@ -43,5 +43,5 @@ class Caller(Protocol):
     def created_room(self, room_id: str) -> None: ...
 
 
-Identify = Callable[[str, dict[str, Any], str | None], Awaitable[Caller | None]]  # a tool, arguments, a session
-"""Finds who made a call, from the tool's bare name and its arguments as received. None: no session of ours."""
+Identify = Callable[[str, dict[str, Any], str | None], Awaitable[Caller | None]]
+"""Finds who made a call, from the tool's bare name, its arguments as received and any session id. None: not ours."""

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
-from band_opencode.bridge import deliveries
+from band_opencode.bridge.webhooks import deliveries
 from band_opencode.settings.values import conditions
 
 PAYLOAD = {"run": {"branch": "band/coder/fix", "failed": True}, "sender": "renovate[bot]"}

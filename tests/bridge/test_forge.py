@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from band_opencode.bridge.forge import polling, posting
-from band_opencode.bridge.webhooks import Webhooks
+from band_opencode.bridge.webhooks.server import Webhooks
 from band_opencode.core.events import PullRequestRead
 from band_opencode.core.model.forge import CiCheck
 from band_opencode.core.secrets import Secrets

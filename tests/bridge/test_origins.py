@@ -11,8 +11,9 @@ from urllib.parse import urlencode
 import httpx
 import pytest
 
-from band_opencode.bridge import submissions, webhooks
+from band_opencode.bridge import submissions
 from band_opencode.bridge.control_socket import ControlSocket
+from band_opencode.bridge.webhooks import server as webhooks
 from band_opencode.cli import main
 from band_opencode.cli.status import describe
 from band_opencode.core.secrets import Secrets

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from band_opencode.bridge.webhooks import Webhooks
+from band_opencode.bridge.webhooks.server import Webhooks
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.secrets import Secrets

@@ -9,7 +9,7 @@ OURS = (
     "cli.run",
     "daemon",
     "tools.mcp_server",
-    "bridge.webhooks",
+    "bridge.webhooks.server",
     "confine.host",
     "opencode.acp.launcher",
     "opencode.acp.runtime",

@@ -24,19 +24,19 @@ class File:
 
     @property
     def media_type(self) -> str:
-        return _media_type(self.attachment)
+        return media_type_of(self.attachment)
 
     def as_data_url(self) -> str:
         return f"data:{self.media_type};base64,{b64encode(self.data or b'').decode()}"
 
 
-def _media_type(attachment: Attachment) -> str:
+def media_type_of(attachment: Attachment) -> str:
     return attachment.content_type.partition(";")[0].strip().lower()
 
 
 def kind_of(attachment: Attachment) -> Kind:
     """Any other file may be text. Browsers give source code all sorts of types, `video/mp2t` among them."""
-    media_type = _media_type(attachment)
+    media_type = media_type_of(attachment)
     return "image" if media_type in IMAGE_TYPES else "pdf" if media_type == "application/pdf" else "text"
 
 

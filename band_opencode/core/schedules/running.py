@@ -94,7 +94,7 @@ def fire_due(room: Room) -> None:
             schedule.last_at = _skip_all_but_the_newest(room, schedule, schedule.work.cron)
             _run_or_skip(room, schedule, schedule.last_at)
             _plan_next(room, schedule)
-            room.is_due(schedule.next_at)  # so that the room is woken then
+            room.wake_at(schedule.next_at)
 
 
 def run_now(room: Room, schedule: Schedule) -> str | None:

@@ -26,8 +26,8 @@ Its *claim* says where it stands with the request's origin: UNCLAIMED, CLAIMED, 
 before the claim. Settling comes with the outcome, or earlier if the turn has to wait for a person.
 
 Its *outcome* is decided once, by whichever comes first: the prompt's end (`outcomes.py`) or the delivery's, a failure
-(`calls.py`, `progress.py`), a limit (`limits.py`), a person (`intake.py`, `commands/control.py`), or a stricter config
-(`policy_changes.py`).
+(`call_failures.py`, `progress.py`), a limit (`limits.py`), a person (`intake.py`, `commands/control.py`), or a
+stricter config (`policy_changes.py`).
 """
 
 from dataclasses import replace
@@ -221,7 +221,8 @@ def mend(room: Room, turn: Turn, setback: str) -> None:
     setbacks = turn.request.shipping.setbacks + 1
     turn.request = turn.request.with_shipping(is_due=False, setbacks=setbacks, to_mend=setback)
     turn.prompts = [*(prompt for prompt in turn.prompts if prompt.id), TurnPrompt(Reason.AFTER_SETBACK)]
-    turn.shipment, turn.reply_step_id, turn.instructions = None, None, turn.instructions or ""
+    turn.shipment = turn.reply_step_id = None
+    turn.instructions = turn.instructions or ""  # so that `/ship` is not looked up as a project's command
     turn.actions.discard(Action.DECLINED)
     room.in_flight.is_up_to_date = True  # it may be in the middle of a merge
 
@@ -290,9 +291,7 @@ def close_if_done(room: Room, turn: Turn) -> None:
         queue.put_in_order(room, _with_account(room, turn))
     else:
         if turn.request.ship and turn.account.shipped is None:
-            accounting.note_shipping(
-                room, turn, "pushed" if turn.shipment and turn.shipment.is_pushed else "not pushed"
-            )
+            accounting.note_shipping(room, turn, "pushed" if turn.has_pushed else "not pushed")
         reason = turn.error or notices.how_far_it_shipped(turn)
         room.record(_with_account(room, turn), cast(Ending, turn.outcome.value), reason)
         tasks.note_outcome(room, turn, turn.outcome)

@@ -58,7 +58,7 @@ def steer(room: Room, turn: Turn, request: Request) -> Prompt:
     """OpenCode takes the system text and the mode from the newest prompt, so these repeat the turn's."""
     assert request.prompt_id
     text = f"{_STEERING}\n{quoted(room, request, request.prompt_id)}"
-    return Prompt(request.prompt_id, _system(room), text, turn.request.choices or room.choices)
+    return Prompt(request.prompt_id, _system(room), text, room.choices_for(turn.request))
 
 
 def quoted(room: Room, request: Request, prompt_id: str, logs: str | None = None) -> str:

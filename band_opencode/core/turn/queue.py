@@ -69,8 +69,12 @@ def count_exchange(room: Room, turn: Turn) -> None:
 def obstacle(room: Room) -> str | None:
     """Why the queue would not move even with no turn running."""
     state = room.state
-    if state.is_muted:
-        return "stopped" if state.is_stopped else "full" if state.is_full else "removed"
+    if state.is_stopped:
+        return "stopped"
+    if state.is_full:
+        return "full"
+    if state.is_removed:
+        return "removed"
     if room.is_over_budget:
         return "over budget"
     if models.is_waiting(room):
@@ -139,7 +143,7 @@ def _explain(room: Room, reason: str) -> None:
     if reason == "over budget":
         for requester in dict.fromkeys(request.requester for request in room.state.queue):
             room.alert(budget_condition(room, requester), notices.budget_spent(room), requester)
-        room.is_due(room.agent.ledger.resets_at)
+        room.wake_at(room.agent.ledger.resets_at)
     elif reason == "waiting for the model":
         for request in room.state.queue:
             if request.origin.is_message and request.outage is None:
@@ -155,7 +159,8 @@ def _explain(room: Room, reason: str) -> None:
 
 def tell_those_waiting(room: Room) -> None:
     state, turn, waiting_since = room.state, room.state.turn, room.in_flight.waiting_since
-    if room.in_flight.is_unreachable or (turn.outcome if turn else not state.pending_commands):
+    is_busy = not turn.outcome if turn else bool(state.pending_commands)
+    if room.in_flight.is_unreachable or not is_busy:
         return
     for person_id, since in list(waiting_since.items()):
         if not room.is_due(since + WAIT_NOTICE_AFTER_S):

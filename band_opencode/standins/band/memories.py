@@ -1,13 +1,12 @@
 """Agents' memories. No agent here belongs to an organization, so each sees only its own."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from typing import Literal, get_args
 
 from pydantic import Field
 from starlette.responses import Response
 
-from band_opencode.standins.band.records import Json, Refusal, invalid, new_id, not_found, now
+from band_opencode.standins.band.records import Entry, Refusal, invalid, new_id, not_found, now
 from band_opencode.standins.band.rest import Body, Call, Routes, cursor_page, ok
 
 System = Literal["sensory", "working", "long_term"]
@@ -37,18 +36,9 @@ class NewMemory(Body):
     memory: Draft
 
 
-@dataclass
-class Memory:
-    position: int
-    fields: Json
-
-    def to_json(self) -> Json:
-        return self.fields
-
-
 class Memories:
     def __init__(self) -> None:
-        self._by_agent: defaultdict[str, dict[str, Memory]] = defaultdict(dict)
+        self._by_agent: defaultdict[str, dict[str, Entry]] = defaultdict(dict)
         self.routes: Routes = [
             ("GET", "/memories", self._list),
             ("POST", "/memories", self._store),
@@ -71,7 +61,7 @@ class Memories:
         }
         words = (call.query("content_query") or "").casefold().split()
 
-        def matches(memory: Memory) -> bool:
+        def matches(memory: Entry) -> bool:
             fits = all(value in (None, "all", memory.fields.get(key)) for key, value in wanted.items())
             return fits and all(word in memory.fields["content"].casefold() for word in words)
 
@@ -87,7 +77,7 @@ class Memories:
         if draft.scope == "organization":
             raise invalid("/memory/scope", "the agent belongs to no organization")
         stored = {"id": new_id(), "status": "active", "source_agent_id": call.agent.id, "inserted_at": now()}
-        memory = own[stored["id"]] = Memory(len(own), draft.model_dump(exclude_none=True) | stored)
+        memory = own[stored["id"]] = Entry(len(own), draft.model_dump(exclude_none=True) | stored)
         return ok(memory.fields, 201)
 
     def _retire(self, call: Call, status: str) -> Response:
@@ -95,12 +85,12 @@ class Memories:
         memory.fields["status"] = status
         return ok(memory.fields)
 
-    def _find(self, call: Call) -> Memory:
+    def _find(self, call: Call) -> Entry:
         if memory := self._own(call).get(call.id):
             return memory
         raise not_found("Memory")
 
-    def _own(self, call: Call) -> dict[str, Memory]:
+    def _own(self, call: Call) -> dict[str, Entry]:
         if not call.agent.memory:
             raise Refusal(403, "plan_required", "This plan does not include memories")
         return self._by_agent[call.agent.id]

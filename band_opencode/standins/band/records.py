@@ -148,6 +148,17 @@ class Row:
         }
 
 
+@dataclass
+class Entry:
+    """A record that is kept as its JSON, with its place in its list."""
+
+    position: int
+    fields: Json
+
+    def to_json(self) -> Json:
+        return self.fields
+
+
 @dataclass(slots=True)
 class View:
     """One agent's part of a room, indexed so that no request has to walk the room's history."""

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 from starlette.responses import Response
 
-from band_opencode.standins.band.records import Json, invalid, new_id, not_found, now
+from band_opencode.standins.band.records import Entry, Json, invalid, new_id, not_found, now
 from band_opencode.standins.band.rest import Body, Call, Routes, cursor_page, ok
 
 MAX_INCLUDED_HISTORY = 100
@@ -42,15 +42,6 @@ class Update(Body):
 class Goal(Body):
     goal_title: str | None = None
     goal_summary: str | None = None
-
-
-@dataclass
-class Entry:
-    position: int
-    fields: Json
-
-    def to_json(self) -> Json:
-        return self.fields
 
 
 @dataclass

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from band_opencode.core.model.attachments import IMAGE_TYPES
+from band_opencode.core.model.attachments import IMAGE_TYPES, media_type_of
 from band_opencode.tools.caller import ToolError
 from band_opencode.tools.people import Mentions, mention_ids
 from band_opencode.tools.tool import Call, Group, Image, Text, given
@@ -37,7 +37,7 @@ async def band_read_room_file(call: Call, chat_id: str, file_id: str) -> object:
     file = await call.files.find(chat_id, file_id)
     if not file:
         raise ToolError("This room has no file with that id. band_list_room_files shows the ids.")
-    content_type = file.content_type.partition(";")[0].strip().lower()
+    content_type = media_type_of(file)
     if content_type in IMAGE_TYPES and file.size <= MAX_IMAGE_BYTES:
         return Image(await call.rest.download(chat_id, file.id, MAX_IMAGE_BYTES), content_type)
     if (content_type.startswith("text/") or content_type.endswith(_TEXT_ENDINGS)) and file.size <= MAX_TEXT_BYTES:

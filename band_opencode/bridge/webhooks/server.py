@@ -12,10 +12,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
-from band_opencode.bridge import deliveries
 from band_opencode.bridge.agent import AgentRunner
 from band_opencode.bridge.submissions import NotNow, QueueFull
 from band_opencode.bridge.titles import UnknownRoom
+from band_opencode.bridge.webhooks import deliveries
 from band_opencode.core.events import Submitted, TurnedAway
 from band_opencode.core.model.requests import FromWebhook
 from band_opencode.core.output.text import beginning
@@ -68,7 +68,8 @@ class Webhooks:
 
     async def _deliver(self, request: Request) -> Response:
         agent, name = self._addressee(request)
-        hook, headers, body = agent.settings.webhooks[name], request.headers, await _read_body(request)
+        hook, headers = agent.settings.webhooks[name], request.headers
+        body = await _read_body(request)
         if not deliveries.is_authentic(headers, body, hook.secret.get_secret_value(), time.time()):
             log.warning("refused a webhook's delivery", agent=agent.name, webhook=name)
             raise HTTPException(
@@ -81,13 +82,17 @@ class Webhooks:
         if path := deliveries.unmet_condition(payload, deliveries.event_of(headers), hook.table.when):
             return _response(200, f"Filtered out: `{path}` does not match.")
 
-        origin = self._origin(name, hook.table, payload)
+        return await self._submit(agent, hook.table, self._origin(name, hook.table, payload), headers)
+
+    async def _submit(
+        self, agent: AgentRunner, table: WebhookTable, origin: FromWebhook, headers: deliveries.Headers
+    ) -> Response:
         key = None if origin.branch == "" else origin.key  # that one will fail, and must not use the key up
-        request_id = f"webhook:{name}:{deliveries.id_of(headers, key)}"
-        submitted = Submitted(request_id, origin, hook.table.prompt, hook.table.fresh, hook.table.ship)
+        request_id = f"webhook:{origin.name}:{deliveries.id_of(headers, key)}"
+        submitted = Submitted(request_id, origin, table.prompt, fresh=table.fresh, ship=table.ship)
         submissions = await agent.submissions()
         its_tasks_room = origin.branch and submissions.room_with_branch(origin.branch)
-        room_id = its_tasks_room or await submissions.find_room(hook.table.room)
+        room_id = its_tasks_room or await submissions.find_room(table.room)
         try:
             is_new = await submissions.submit(room_id, submitted)
         except QueueFull as full:
@@ -97,13 +102,13 @@ class Webhooks:
         return _response(202, "Stored.") if is_new else _response(200, "Stored already: this is a redelivery.")
 
     def _origin(self, name: str, table: WebhookTable, payload: object) -> FromWebhook:
-        branch = (
-            deliveries.text_at(payload, table.branch_from).removeprefix("refs/heads/") if table.branch_from else None
-        )
-        key = self._secrets.mask(deliveries.text_at(payload, table.key_from)) if table.key_from else None
-        return FromWebhook(
-            name, beginning(self._secrets.mask(deliveries.as_text(payload)), MAX_PAYLOAD_CHARS), branch, key
-        )
+        branch = key = None
+        if table.branch_from:
+            branch = deliveries.text_at(payload, table.branch_from).removeprefix("refs/heads/")
+        if table.key_from:
+            key = self._secrets.mask(deliveries.text_at(payload, table.key_from))
+        text = beginning(self._secrets.mask(deliveries.as_text(payload)), MAX_PAYLOAD_CHARS)
+        return FromWebhook(name, text, branch, key)
 
     def _addressee(self, request: Request) -> tuple[AgentRunner, str]:
         match request.method, request.path_params["path"].rstrip("/").split("/"):

@@ -59,12 +59,16 @@ def _standard_signature(headers: Headers, body: bytes, secret: str, now: float) 
 
 def id_of(headers: Headers, key: str | None) -> str:
     """Without a key or an id, each delivery counts as new."""
-    given = f"key {key}" if key else next(filter(None, map(headers.get, _ID_HEADERS)), None) or uuid4().hex
+    given = f"key {key}" if key else (_first_of(headers, _ID_HEADERS) or uuid4().hex)
     return sha256(given.encode()).hexdigest()[:32]
 
 
 def event_of(headers: Headers) -> str | None:
-    return next(filter(None, map(headers.get, _EVENT_HEADERS)), None)
+    return _first_of(headers, _EVENT_HEADERS)
+
+
+def _first_of(headers: Headers, names: tuple[str, ...]) -> str | None:
+    return next((headers[name] for name in names if headers.get(name)), None)
 
 
 def is_ping(headers: Headers) -> bool:
