@@ -180,7 +180,7 @@ async def _read(response: httpx.Response) -> bytes:
 
 def _parsed(body: bytes) -> Any:
     if (answer := parse_json(body)) is None and body.strip() not in (b"", b"null"):
-        raise ForgeDown("The forge's answer is not JSON. If that lasts, check `url` and `kind`.")
+        raise ForgeDown("The forge's answer is not JSON. If that lasts, check `url` and `kind`.", NOT_JSON)
     return answer
 
 

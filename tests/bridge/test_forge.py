@@ -301,10 +301,11 @@ async def test_a_fix_that_meets_a_closed_pull_request_opens_no_other(world, gith
     site = github_site
     chat, pull = await shipped(world, site)
     held = site.faults.hold("GET", "/pulls$")
+    await world.until(lambda: held.waiting)  # so polling cannot see the close
     script(world, bash("touch fix"), Say("Mended."))
     failure = PullRequestRead(*await reading(world, chat), checks=(CiCheck("test", "failed"),))
     world.daemon.agents["coder"]._rooms.driver(chat.id).tell(failure)
-    await pushed_after(site, pull.branch, failure.pull.commit)
+    await world.until(lambda: held.waiting == 2)  # the fix is pushed, and about to be posted
     await site.set_state(pull.number, "closed")
     held.release()
     await chat.hears("I opened no other")
