@@ -10,6 +10,7 @@ from band_opencode.cli.doctor import branches
 from band_opencode.cli.doctor.visit import Use
 from band_opencode.confine.view import Host
 from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
 from band_opencode.opencode.process import programs
 from tests.support.raw_http import RawServer, response
 from tests.support.remote import Remote, hook
@@ -35,7 +36,7 @@ def examine(remote, tmp_path):
         policy = Policy(**{"directory": str(remote.project), "isolation": "worktree"} | keys)
         run = partial(programs.run, environment=host.environment)
         uses = [Use(None, policy, False), Use(None, policy, ships)]
-        found = [each async for each in branches.examine(uses, run, host if policy.is_confined else None)]
+        found = [each async for each in branches.examine(uses, run, Secrets(), host if policy.is_confined else None)]
         assert list(home.glob(".local/share/band-opencode/worktrees/*")) == []
         assert sum(each.check == "base" for each in found) <= 1 + len(policy.projects)
         examine.passed = {each.check: each.detail for each in found if each.status == "ok"}
@@ -86,6 +87,19 @@ async def test_a_sound_project_passes_and_neither_it_nor_its_remote_changes(exam
 async def test_each_mistake_is_one_finding(examine, keys, check, words):
     problems = await examine(**keys)
     assert (list(problems), words in problems[check]) == ([check], True)
+
+
+@pytest.mark.parametrize("confine", [False, True])
+@pytest.mark.parametrize("step", ["worktree_setup", "check_command"])
+async def test_a_failures_output_hides_the_projects_secrets(examine, remote, step, confine):
+    (remote.project / ".git/info/exclude").write_text(".env\n")
+    (remote.project / "inner").mkdir()
+    (remote.project / ".env").write_text(f"API_KEY={'long-one-' * 60}\nDB_PASSWORD=at-the-top\n")
+    (remote.project / "inner/.env").write_text("TOKEN=in-a-folder\n")
+    command = "echo SECRET=made-$((6 * 7))-here > .env.local; cat .env inner/.env .env.local; false"
+
+    (detail,) = (await examine(confine=confine, worktree_copy=[".env", "inner/.env"], **{step: command})).values()
+    assert "API_KEY=[secret] DB_PASSWORD=[secret] TOKEN=[secret] SECRET=[secret]" in detail
 
 
 async def test_a_folder_inside_a_repository_is_checked_in_its_place(examine, remote):

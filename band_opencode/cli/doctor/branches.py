@@ -13,6 +13,7 @@ from band_opencode.core.jobs import PlanWorktree
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
 from band_opencode.git import creating, remotes
 from band_opencode.git.running import Git, RunsPrograms, succeeded
 
@@ -30,7 +31,9 @@ done
 """
 
 
-async def examine(uses: list[Use], run_program: RunsPrograms, host: Host | None = None) -> AsyncIterator[Finding]:
+async def examine(
+    uses: list[Use], run_program: RunsPrograms, secrets: Secrets, host: Host | None = None
+) -> AsyncIterator[Finding]:
     """The rooms have one directory. `host` is for confined ones."""
     git = Git(within(REMOTE_TIMEOUT_S, run_program), uses[0].policy.directory, is_trusted=True)
     tried = set()
@@ -41,11 +44,15 @@ async def examine(uses: list[Use], run_program: RunsPrograms, host: Host | None 
                 yield cannot_open(directory)
             elif policy.has_own_branches and (alike := policy.model_dump_json(include=_KEYS)) not in tried:
                 tried.add(alike)
-                async for finding in _project(git.at(directory), replace(use, policy=policy), run_program, host):
+                async for finding in _project(
+                    git.at(directory), replace(use, policy=policy), run_program, secrets, host
+                ):
                     yield finding
 
 
-async def _project(git: Git, use: Use, run_program: RunsPrograms, host: Host | None) -> AsyncIterator[Finding]:
+async def _project(
+    git: Git, use: Use, run_program: RunsPrograms, secrets: Secrets, host: Host | None
+) -> AsyncIterator[Finding]:
     try:
         worktree = await creating.plan(git, PlanWorktree(None, use.policy, f"doctor-{token_hex(4)}", "trial", 0))
     except Problem as problem:
@@ -57,7 +64,7 @@ async def _project(git: Git, use: Use, run_program: RunsPrograms, host: Host | N
         return
     yield ok("base", f"tasks in {git.directory} start from {worktree.base}, at {worktree.start[:7]}")
     yield await _push(git, worktree, use.ships)
-    async for finding in rehearsal.examine(use.policy, worktree, run_program, host):
+    async for finding in rehearsal.examine(use.policy, worktree, run_program, secrets, host):
         yield finding
 
 

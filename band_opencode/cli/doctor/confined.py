@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
 
-from band_opencode.cli.doctor import abilities, branches, forge, repository, sandbox, server, toolchain
+from band_opencode.cli.doctor import abilities, branches, forge, project_secrets, repository, sandbox, server, toolchain
 from band_opencode.cli.doctor.findings import Finding, fail, ok
 from band_opencode.cli.doctor.visit import Use, Visit
 from band_opencode.confine import model
@@ -15,6 +15,7 @@ from band_opencode.confine.server_files import account_of
 from band_opencode.confine.view import Host
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.problems import NoModel, Problem
+from band_opencode.git.running import Git
 from band_opencode.opencode.client import BadConfig
 from band_opencode.opencode.process import programs
 from band_opencode.opencode.project import Project
@@ -63,10 +64,11 @@ async def _directory(visit: Visit, shared: Endpoint | None, uses: list[Use]) -> 
         for use in uses:
             async for finding in _model(visit, shared, use, opencode, project):
                 yield finding
+    await project_secrets.learn(Git(run_outside, directory, is_trusted=True), (), visit.secrets)
     async for finding in toolchain.examine(host, policies):
         yield finding
     if git_works:
-        async for finding in branches.examine(uses, run_outside, host):
+        async for finding in branches.examine(uses, run_outside, visit.secrets, host):
             yield finding
 
 

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from band_opencode.cli.doctor import sandbox
+from band_opencode.cli.doctor import project_secrets, sandbox
 from band_opencode.cli.doctor.findings import Finding, fail, note, ok, one_line, warn
 from band_opencode.cli.doctor.repository import CANNOT_START, within
 from band_opencode.confine.view import Host
@@ -17,6 +17,7 @@ from band_opencode.core.jobs import BuildWorktree, Finished, RunProgram
 from band_opencode.core.model.problems import Problem, TimedOut
 from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
+from band_opencode.core.secrets import Secrets
 from band_opencode.git import creating
 from band_opencode.git.running import SLOW_S, Git, RunsPrograms, shown, succeeded
 
@@ -54,8 +55,20 @@ class _Stage:
     copy: str
     run_outside: RunsPrograms
     host: Host | None
+    secrets: Secrets
 
-    async def run(self, job: RunProgram) -> object:
+    async def run(self, job: RunProgram) -> Finished:
+        """A failure's output is masked here, since a finding shows only its end, and half a secret matches nothing."""
+        finished = await self._run(job)
+        assert isinstance(finished, Finished)
+        if job.is_trusted or not finished.exit_code:
+            return finished
+        for directory in (self.policy.directory, self.worktree.directory):  # a set-up may write a `.env` of its own
+            folder = Git(self.run_outside, directory, is_trusted=True)
+            await project_secrets.learn(folder, self.policy.worktree_copy, self.secrets)
+        return replace(finished, output=self.secrets.mask(finished.output))
+
+    async def _run(self, job: RunProgram) -> object:
         if job.directory == self.policy.directory:
             job = replace(job, environment={**job.environment, "GIT_DIR": self.copy})
         if job.is_trusted or self.host is None:
@@ -66,7 +79,7 @@ class _Stage:
 
 
 async def examine(
-    policy: Policy, planned: Worktree, run_program: RunsPrograms, host: Host | None
+    policy: Policy, planned: Worktree, run_program: RunsPrograms, secrets: Secrets, host: Host | None
 ) -> AsyncIterator[Finding]:
     """`host` is for a confined room."""
     real, folder = Git(run_program, policy.directory, is_trusted=True), planned.path
@@ -78,7 +91,7 @@ async def examine(
     try:
         copied = succeeded(await real.script(_COPY_REPOSITORY, folder), "I could not copy the repository.")
         reading = policy.model_copy(update={"confine_read": (*policy.confine_read, copied.splitlines()[-1])})
-        stage = _Stage(reading, worktree, f"{folder}/git", run_program, host)
+        stage = _Stage(reading, worktree, f"{folder}/git", run_program, host, secrets)
         findings = await _rehearse(replace(real, run_program=within(STEP_TIMEOUT_S, stage.run)), policy, worktree)
     except Problem as problem:
         findings = [fail("worktree", f"None could be tried in {folder}. {one_line(problem)} Put that right.")]

@@ -62,7 +62,7 @@ async def _directory(visit: Visit, opencode: Server, uses: list[Use], *, is_shar
     async for finding in abilities.examine(project, uses, visit.tools, is_shared=is_shared):
         yield finding
     if git_works:
-        async for finding in branches.examine(uses, project.run):
+        async for finding in branches.examine(uses, project.run, visit.secrets):
             yield finding
     where = "the shared OpenCode" if is_shared else "the bridge's own OpenCode"
     for policy in policies:
