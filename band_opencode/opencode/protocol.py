@@ -28,6 +28,11 @@ def server_name(prefix: str, agent_id: str) -> str:
     return f"{prefix}_{sha256(agent_id.encode()).hexdigest()[:8]}"
 
 
+def file_name_for_room(tool_server: str, room_id: str) -> str:
+    """For what one agent keeps on disk for one room."""
+    return f"{tool_server}-{sha256(room_id.encode()).hexdigest()[:16]}"
+
+
 @dataclass(frozen=True, slots=True)
 class ToolServer:
     """An agent's MCP server."""
@@ -50,6 +55,11 @@ class RoomContext:
     notify: Callable[[FromRuntime], object]  # never blocks, never raises
     worktree: Callable[[], Worktree | None] = lambda: None  # where to work now, in place of the policy's directory
     idle_since: Callable[[], float] = lambda: 0  # when its last turn ended
+
+    @property
+    def must_ask(self) -> bool:
+        """Whether OpenCode has to ask before commands and edits, be it a person or the bridge that answers."""
+        return self.policy.approval_mode != "auto_accept"
 
 
 class RoomRuntime(Protocol):

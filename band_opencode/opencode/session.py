@@ -1,14 +1,16 @@
 """What a room does in one of OpenCode's sessions. Each version has its own way."""
 
+import asyncio
 import math
 import secrets
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
+from band_opencode.core.events import ForeignPrompt
 from band_opencode.core.jobs import Redo, Undo, Undone
 from band_opencode.core.model.attachments import File
 from band_opencode.core.model.choices import Catalog, Choices
@@ -20,6 +22,7 @@ from band_opencode.git import undo
 from band_opencode.git.running import Git, RunsPrograms
 from band_opencode.git.undo import Step
 from band_opencode.opencode.protocol import Json, RoomContext
+from band_opencode.opencode.wording import SESSION_BUSY
 
 
 def new_prompt_id() -> str:
@@ -98,6 +101,11 @@ class OpenSession(ABC):
     async def announce_foreign_prompts(self) -> None:
         """Tell the room of those that began after the last that it followed. If it followed none, of the newest."""
 
+    async def _announce(self, prompts: Iterable[tuple[str, str]]) -> None:
+        for prompt_id, text in prompts:
+            self.context.notify(ForeignPrompt(self.session.id, prompt_id, text))
+        await asyncio.sleep(0)  # a turn that has given way is cancelled here, before it touches the session
+
     async def announce_foreign_prompts_before_a_turn(self, record: Json) -> None:
         """In a session whose turns were never followed, only what is running counts."""
         if self.session.followed_prompt_id or await self.is_busy(record):
@@ -122,7 +130,7 @@ class OpenSession(ABC):
     async def _git_for_undoing(self, run_program: RunsPrograms) -> Git:
         await self._require_directory()
         if await self.is_busy(record := await self.record()):
-            raise SessionBusy("The session is busy.")
+            raise SessionBusy(SESSION_BUSY)
         if (revert := record.get("revert")) and revert.get("files") != []:  # as ours has on OpenCode 2
             raise Problem(
                 "OpenCode itself has undone a turn here, and its redo can overwrite later edits. "

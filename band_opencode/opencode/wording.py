@@ -12,6 +12,7 @@ _LOGIN = "The operator should run `opencode auth login` as the account that runs
 TOO_LONG = "The conversation no longer fits the model's context. Try `/compact`, or `/new`."
 FILTERED = "The provider's content filter blocked the answer. Try rephrasing the request."
 LOGIN_REFUSED = f"The model's provider refused the login. {_LOGIN}"  # its own words may quote the key
+SESSION_BUSY = "The session is busy."
 SESSION_GONE = "OpenCode no longer has this room's session. Send the message again for a new one."
 MOVED = (
     "It may have been removed or renamed. If it was this room's worktree, `/new` makes another. "
@@ -27,12 +28,17 @@ TOOLS_UNREACHABLE = (
 )
 
 
+def is_passing(status: int | None) -> bool:
+    """Whether a provider that answers this may well answer properly later."""
+    return status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or (status or 0) >= 500
+
+
 def provider_failure(detail: str, status: int | None, may_pass: bool) -> Problem:
     """`may_pass` is OpenCode's own view, which also covers a provider that cannot be reached."""
     text, status_code = f"The model's provider failed: {detail}.", str(status) if status else None
     if status == HTTPStatus.PAYMENT_REQUIRED:
         return ProviderDown(text, status_code, waiting_helps=False)
-    if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or (status or 0) >= 500 or may_pass:
+    if is_passing(status) or may_pass:
         return ProviderDown(text, status_code)
     return Problem(f"{text} Try again, or choose another `/model`.", status_code)
 

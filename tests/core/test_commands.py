@@ -12,7 +12,7 @@ from band_opencode.core.commands import MAX_PENDING_COMMANDS, TABLE
 from band_opencode.core.model.observations import FileChange, Progress
 from band_opencode.core.model.problems import Unreachable
 from band_opencode.core.output.posts import Say
-from band_opencode.opencode.v1.history import git_patch
+from band_opencode.opencode.v1.patches import git_patch
 from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 REFUSAL = "Only an approver (@olive, @gus) "

@@ -16,39 +16,39 @@ def opencode_decides(rules, permission, subject):
     return [r["action"] for r in rules if matches(permission, r["permission"]) and matches(subject, r["pattern"])][-1]
 
 
-def in_a_room(agent_rules, permission, subject="anything", is_attended=True):
-    return opencode_decides([*agent_rules, *session_rules(TOOLS, agent_rules, is_attended)], permission, subject)
+def in_a_room(agent_rules, permission, subject="anything", must_ask=True):
+    return opencode_decides([*agent_rules, *session_rules(TOOLS, agent_rules, must_ask)], permission, subject)
 
 
-@pytest.mark.parametrize("is_attended", [True, False])
-def test_a_session_gets_its_own_band_tools_and_no_others(is_attended):
+@pytest.mark.parametrize("must_ask", [True, False])
+def test_a_session_gets_its_own_band_tools_and_no_others(must_ask):
     rules = [BLANKET, rule("band_*", "*", "deny")]
     tools = ("band_aaaaaaaa_send", "band_bbbbbbbb_send", "team_cccccccc_send", "github_search")
-    assert [in_a_room(rules, tool, "*", is_attended) for tool in tools] == ["allow", "deny", "deny", "allow"]
+    assert [in_a_room(rules, tool, "*", must_ask) for tool in tools] == ["allow", "deny", "deny", "allow"]
 
 
 @pytest.mark.parametrize("rules", [[BLANKET], [BLANKET, BLANKET]])
 def test_where_everything_is_allowed_commands_edits_and_subagents_ask(rules):
     permissions = ("bash", "edit", "task", "read")
     assert [in_a_room(rules, name) for name in permissions] == ["ask", "ask", "ask", "allow"]
-    assert [in_a_room(rules, name, is_attended=False) for name in permissions] == ["allow", "allow", "ask", "allow"]
+    assert [in_a_room(rules, name, must_ask=False) for name in permissions] == ["allow", "allow", "ask", "allow"]
 
 
-@pytest.mark.parametrize("is_attended", [True, False])
-def test_whatever_the_operators_rules_decide_stays_decided(is_attended):
+@pytest.mark.parametrize("must_ask", [True, False])
+def test_whatever_the_operators_rules_decide_stays_decided(must_ask):
     choices = [rule(*r) for r in product(("bash", "*"), ("*", "git *", "git push *"), ("allow", "ask", "deny"))]
     choices.remove(BLANKET)
-    otherwise = rule("*", "*", "ask" if is_attended else "allow")
+    otherwise = rule("*", "*", "ask" if must_ask else "allow")
     for own, command in product(product(choices, repeat=2), ("ls", "git log", "git push")):
         expected = opencode_decides([otherwise, *own], "bash", command)
-        assert in_a_room([BLANKET, *own], "bash", command, is_attended) == expected, (own, command)
+        assert in_a_room([BLANKET, *own], "bash", command, must_ask) == expected, (own, command)
 
 
-@pytest.mark.parametrize("is_attended", [True, False])
+@pytest.mark.parametrize("must_ask", [True, False])
 @pytest.mark.parametrize("rules", [PLAN, [*PLAN, BLANKET]])
-def test_plans_bans_hold_even_under_a_blanket_allow(rules, is_attended):
+def test_plans_bans_hold_even_under_a_blanket_allow(rules, must_ask):
     cases = [("edit", "a.py"), ("edit", "plans/a.md"), ("task", "general"), ("task", "explore")]
-    assert [in_a_room(rules, *case, is_attended) for case in cases] == ["deny", "allow", "deny", "ask"]
+    assert [in_a_room(rules, *case, must_ask) for case in cases] == ["deny", "allow", "deny", "ask"]
 
 
 @pytest.mark.parametrize(
@@ -63,13 +63,13 @@ def test_subagents_inherit_no_deny_that_would_undo_an_allow(own):
 
 
 def test_subagents_must_ask_wherever_the_room_does():
-    def passed_on(*own, is_attended=True):
-        rules = session_rules(TOOLS, [BLANKET, *own], is_attended)
+    def passed_on(*own, must_ask=True):
+        rules = session_rules(TOOLS, [BLANKET, *own], must_ask)
         return [r["pattern"] for r in rules if r["permission"] == FOR_SUBAGENTS]
 
     assert passed_on() == passed_on(rule("bash", "*", "ask")) == ["bash", "edit", "task"]
     assert passed_on(rule("bash", "*", "allow")) == ["edit", "task"]
-    assert passed_on(is_attended=False) == ["task"]
+    assert passed_on(must_ask=False) == ["task"]
 
 
 def test_only_the_operators_own_rule_names_a_subagent():

@@ -13,6 +13,7 @@ from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import FilesChanged, Progress, Step, Thought, ToolUse
 from band_opencode.core.model.usage import Usage
 from band_opencode.opencode.v1 import transcript
+from band_opencode.opencode.v1.activity import finished_step, part_activities, part_activity, stored_activities
 
 RECORDING = (Path(__file__).parent / "transcripts" / "messages.json").read_text("utf-8")
 SERVER = re.search(r'"tool":"(\w+)_band_get_participants"', RECORDING)[1]
@@ -65,7 +66,7 @@ def ending(messages):
 
 
 def activity(case, kind):
-    return [entry for entry in transcript.activity(recorded(case), SERVER, DIRECTORY) if isinstance(entry, kind)]
+    return [entry for entry in stored_activities(recorded(case), SERVER, DIRECTORY) if isinstance(entry, kind)]
 
 
 # How a prompt ended
@@ -222,7 +223,7 @@ def test_tools_and_steps_come_in_order_with_their_results():
     echo, read = part(messages[1], "tool"), part(messages[2], "tool")
     not_found = "File not found: /srv/example/project/missing.txt"
     usage = Usage(100, 10, cost_usd=0.00012)
-    assert list(transcript.activity(messages, SERVER, DIRECTORY)) == [
+    assert list(stored_activities(messages, SERVER, DIRECTORY)) == [
         ToolUse(
             echo["id"],
             echo["callID"],
@@ -262,26 +263,26 @@ def test_a_call_that_was_rejected_never_ran_and_one_that_was_aborted_did(case, w
 def test_changed_files_are_relative_to_the_directory_unless_they_are_outside_it():
     patch = {"type": "patch", "files": [f"{DIRECTORY}/src/a.py", "./b.py", "../c.py", f"{DIRECTORY}-2/d.py"]}
     paths = ("src/a.py", "b.py", "/srv/example/c.py", f"{DIRECTORY}-2/d.py")
-    assert list(transcript.part_activities(patch, SERVER, DIRECTORY)) == [FilesChanged(paths)]
+    assert list(part_activities(patch, SERVER, DIRECTORY)) == [FilesChanged(paths)]
 
 
 def test_a_file_that_apply_patch_moves_has_changed_under_both_names():
     call = part(recorded("tool_steps")[1], "tool") | {"tool": "apply_patch"}
     call["state"]["metadata"] = {"files": [{"filePath": f"{DIRECTORY}/old", "movePath": f"{DIRECTORY}/new"}]}
-    assert list(transcript.part_activities(call, SERVER, DIRECTORY))[1:] == [FilesChanged(("old", "new"))]
+    assert list(part_activities(call, SERVER, DIRECTORY))[1:] == [FilesChanged(("old", "new"))]
 
 
 def test_a_subagents_tools_and_steps_are_marked_and_its_thoughts_are_left_out():
-    done = list(transcript.activity([], SERVER, DIRECTORY, recorded("tool_steps") + recorded("reasoning")))
+    done = list(stored_activities([], SERVER, DIRECTORY, recorded("tool_steps") + recorded("reasoning")))
     assert {(type(entry), entry.by_subagent) for entry in done} == {(ToolUse, True), (Step, True)}
 
 
 def test_only_our_own_servers_tools_go_by_their_bare_names():
     call = part(recorded("band_tool")[1], "tool")
-    ours, foreign = transcript.part_activity(call, SERVER), transcript.part_activity(call, "another")
+    ours, foreign = part_activity(call, SERVER), part_activity(call, "another")
     assert (ours.name, ours.is_ours) == ("band_get_participants", True)
     assert (foreign.name, foreign.is_ours) == (call["tool"], False)
-    assert not transcript.part_activity(call, SERVER, by_subagent=True).is_ours
+    assert not part_activity(call, SERVER, by_subagent=True).is_ours
 
 
 def test_a_running_tool_has_no_output_and_its_step_is_not_counted_yet():
@@ -291,14 +292,14 @@ def test_a_running_tool_has_no_output_and_its_step_is_not_counted_yet():
 
 def test_a_tool_whose_arguments_are_still_arriving_is_not_reported():
     call = part(recorded("tool_steps")[1], "tool") | {"state": {"status": "pending", "input": {}, "raw": ""}}
-    assert transcript.part_activity(call, SERVER) is None
+    assert part_activity(call, SERVER) is None
 
 
 def test_reasoning_is_a_thought_once_it_has_ended_and_says_something():
     reasoning = part(recorded("reasoning")[1], "reasoning")
     assert activity("reasoning", Thought) == [Thought(reasoning["id"], "Two and two.")]
-    assert transcript.part_activity(reasoning | {"time": {"start": 1}}, SERVER) is None
-    assert transcript.part_activity(reasoning | {"text": ""}, SERVER) is None
+    assert part_activity(reasoning | {"time": {"start": 1}}, SERVER) is None
+    assert part_activity(reasoning | {"text": ""}, SERVER) is None
 
 
 def test_a_summary_is_paid_for_but_is_not_final_and_is_not_narrated():
@@ -310,15 +311,15 @@ def test_a_summary_is_paid_for_but_is_not_final_and_is_not_narrated():
     ]
     summary = recorded("compaction_between_steps")[3]
     summary["parts"].append(part(recorded("reasoning")[1], "reasoning"))
-    assert list(transcript.activity([summary], SERVER, DIRECTORY)) == [steps[1]]
+    assert list(stored_activities([summary], SERVER, DIRECTORY)) == [steps[1]]
 
 
 def test_a_step_counts_reasoning_as_output_and_keeps_the_cache_apart():
     prompt, answer = (message["info"] for message in recorded("reasoning"))
     answer["tokens"] |= {"reasoning": 7, "cache": {"read": 30, "write": 4}}
     usage = Usage(input_tokens=100, output_tokens=17, cache_read_tokens=30, cache_write_tokens=4, cost_usd=0.00075)
-    assert transcript.step(answer, by_subagent=True) == Step(answer["id"], usage, is_final=True, by_subagent=True)
-    assert transcript.step(prompt) is None
+    assert finished_step(answer, by_subagent=True) == Step(answer["id"], usage, is_final=True, by_subagent=True)
+    assert finished_step(prompt) is None
 
 
 def test_subagent_sessions_are_those_that_the_task_tool_started():
@@ -347,5 +348,5 @@ def test_the_effective_choices_are_those_of_the_newest_step_that_is_no_summary(c
 
 @pytest.mark.parametrize("case", ["plain_answer", "length"])
 def test_a_step_that_ends_the_run_is_final_so_that_the_budget_does_not_discard_its_answer(case):
-    steps = filter(None, (transcript.step(message["info"]) for message in recorded(case)))
+    steps = filter(None, (finished_step(message["info"]) for message in recorded(case)))
     assert [step.is_final for step in steps] == [True]

@@ -7,7 +7,6 @@ import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
-from hashlib import sha256
 from pathlib import Path
 from secrets import token_hex
 from typing import Any
@@ -32,7 +31,7 @@ from band_opencode.opencode.process.launching import (
     installed_major,
 )
 from band_opencode.opencode.process.plugin import CONFIG, with_plugin
-from band_opencode.opencode.protocol import RoomContext
+from band_opencode.opencode.protocol import RoomContext, file_name_for_room
 from band_opencode.opencode.stream import EventReader
 from band_opencode.opencode.v1.api import Api
 from band_opencode.opencode.v1.server import Server1
@@ -84,7 +83,7 @@ class Launcher:
             yield session or await self._start(stack, context, end)
 
     async def _start(self, stack: AsyncExitStack, context: RoomContext, end: Callable[[], None]) -> AcpSession:
-        system_file = self._folder / f"{context.tools.name}-{sha256(context.room_id.encode()).hexdigest()[:16]}.md"
+        system_file = self._folder / f"{file_name_for_room(context.tools.name, context.room_id)}.md"
         self._folder.mkdir(mode=0o700, exist_ok=True)
         stack.callback(system_file.unlink, missing_ok=True)
         config = self._config | {"instructions": [*self._config.get("instructions", ()), str(system_file)]}

@@ -141,7 +141,7 @@ class AcpSession(Runtime):
             return
         if earlier_id := await prompts.find(instance, session.id, prompt.id):
             earlier = transcript.ours(await messages.since(instance, session.id, earlier_id))
-            if any(message["info"]["role"] == "assistant" for message in earlier):
+            if transcript.has_begun(earlier):
                 return
             await instance.call("DELETE", route("session", session.id, "message", earlier_id))  # stored, never run
         await self.attach(session)  # these two do nothing, unless a command or a crash came after `prepare`

@@ -5,7 +5,6 @@ import re
 from collections.abc import AsyncIterable
 from contextlib import suppress
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
@@ -25,9 +24,7 @@ _CHARACTERS = re.compile(rb'(?:[^"\\]++|\\u[0-9a-fA-F]{4}|\\[^u])*+')  # stops s
 
 async def get(instance: Instance, path: str, **params: str) -> tuple[Any, str | None]:
     """The response's JSON, and its cursor to older rows."""
-    api, query = instance.api, params | {"directory": quote(instance.directory, safe="")}
-    if instance.workspace:
-        query["workspace"] = instance.workspace
+    api, query = instance.api, params | instance.address()
     if api.needs_probe:
         await api.health()
     try:

@@ -31,22 +31,18 @@ class Api(Client):
         self.directories: defaultdict[Instance, DirectoryHealth] = defaultdict(DirectoryHealth)
 
     def problem(self, status: int, body: Any, request: str) -> Problem:
-        return _problem(status, body, request)
-
-
-def _problem(status: int, body: Any, request: str) -> Problem:
-    body = body if isinstance(body, dict) else {}
-    data = body.get("data")
-    if str(body.get("name")).startswith("Config") and isinstance(data, dict):
-        return BadConfig(describe_bad_config(data), str(status))
-    detail = str((data if isinstance(data, dict) else body).get("message", ""))
-    text = f"OpenCode answered {status}" + (f": {plain(detail)}." if detail else ".")
-    if status != 404:
-        log.warning("opencode refused a request", request=request, status=status, detail=plain(detail))
-        return Problem(text, str(status))
-    if body.get("name") == "NotFoundError" and detail.startswith("Session not found"):
-        return SessionGone(SESSION_GONE, "404")
-    return NotFound(text, "404")
+        body = body if isinstance(body, dict) else {}
+        data = body.get("data")
+        if str(body.get("name")).startswith("Config") and isinstance(data, dict):
+            return BadConfig(describe_bad_config(data), str(status))
+        detail = str((data if isinstance(data, dict) else body).get("message", ""))
+        text = f"OpenCode answered {status}" + (f": {plain(detail)}." if detail else ".")
+        if status != 404:
+            log.warning("opencode refused a request", request=request, status=status, detail=plain(detail))
+            return Problem(text, str(status))
+        if body.get("name") == "NotFoundError" and detail.startswith("Session not found"):
+            return SessionGone(SESSION_GONE, "404")
+        return NotFound(text, "404")
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +73,7 @@ class Instance:
                 self.health.may_have_work = False
 
     def websocket(self, path: str) -> connect:
-        return self.api.websocket(path, self._address())
+        return self.api.websocket(path, self.address())
 
     @property
     def health(self) -> DirectoryHealth:
@@ -90,7 +86,7 @@ class Instance:
         starts_work = method == "POST" and path.startswith("/session/")
         try:
             with health.working() if starts_work else nullcontext():
-                answer = await self.api.call(method, path, params | self._address(), body, timeout)
+                answer = await self.api.call(method, path, params | self.address(), body, timeout)
         except Unreachable as problem:
             if isinstance(problem, Refused) and problem.status in STUCK_STATUSES:
                 health.note(method, path, params, has_failed=True)
@@ -102,7 +98,7 @@ class Instance:
         health.note(method, path, params, has_failed=False)
         return answer
 
-    def _address(self) -> dict[str, str]:
+    def address(self) -> dict[str, str]:
         directory = {"directory": quote(self.directory, safe="")}  # OpenCode decodes it twice
         return directory | {"workspace": self.workspace} if self.workspace else directory
 

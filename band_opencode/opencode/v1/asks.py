@@ -76,7 +76,7 @@ class SessionTree:
     project: Project1
     session_id: str
     tool_server: str
-    is_attended: bool
+    must_ask: bool
 
     @property
     def instance(self) -> Instance:
@@ -142,7 +142,7 @@ class SessionTree:
             return "foreign_session"
         if _FILE_REFERENCE.search(str(arguments.get("prompt"))):
             return "file_reference"
-        if self.is_attended and not await self._do_subagents_ask():
+        if self.must_ask and not await self._do_subagents_ask():
             log.warning("refused a subagent, which would not ask: OpenCode lacks our plugin, or has an older copy")
             return "freer_subagent"
         config, subagent = await self.project.config(), str(arguments.get("subagent_type"))

@@ -25,30 +25,25 @@ async def newest(instance: Instance, session_id: str) -> Json | None:
 
 async def back_to(instance: Instance, session_id: str, message_id: str) -> list[Json]:
     """All from that message on, or if it is not stored, from the one before its place."""
-    path = route("session", session_id, "message")
-    page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
-    return await _back_to(instance, path, page, cursor, lambda info: info["id"] <= message_id)
+    return await _read_back(instance, session_id, FIRST_PAGE, lambda info: info["id"] <= message_id)
 
 
 async def after_the_last_finished_step(instance: Instance, session_id: str) -> list[Json]:
-    path = route("session", session_id, "message")
-    page, cursor = await abridged.get(instance, path, limit="1")
-    read = await _back_to(instance, path, page, cursor, lambda info: bool(info.get("finish")))
+    read = await _read_back(instance, session_id, 1, lambda info: bool(info.get("finish")))
     return [message for message in read if not message["info"].get("finish")]
 
 
 async def since(instance: Instance, session_id: str, message_id: str) -> list[Json]:
     """That message and all after it. Empty if it was never stored."""
-    path = route("session", session_id, "message")
-    page, cursor = await abridged.get(instance, path, limit=str(FIRST_PAGE))
-    if all(message["info"]["id"] != message_id for message in page):
-        try:
-            await one(instance, session_id, message_id)
-        except NotFound:
-            return []
-        # It is older than that page, or it was stored just after the page was read.
-        page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
-    read = await _back_to(instance, path, page, cursor, lambda info: info["id"] == message_id)
+    page, _ = await abridged.get(instance, route("session", session_id, "message"), limit=str(FIRST_PAGE))
+    if message_id in (ids := [message["info"]["id"] for message in page]):
+        return list(page[ids.index(message_id) :])
+    try:
+        await one(instance, session_id, message_id)
+    except NotFound:
+        return []
+    # It is older than that page, or it was stored just after the page was read.
+    read = await _read_back(instance, session_id, LATER_PAGES, lambda info: info["id"] == message_id)
     return read if read and read[0]["info"]["id"] == message_id else []  # never other turns' messages in its place
 
 
@@ -58,22 +53,22 @@ async def of_subagents(instance: Instance, messages: list[Json], prompt_id: str)
     waiting, seen = transcript.subagent_sessions(messages), set[str]()
     while waiting:
         seen.add(session_id := waiting.pop())
-        path = route("session", session_id, "message")
         try:
-            page, cursor = await abridged.get(instance, path, limit=str(LATER_PAGES))
+            read = await _read_back(instance, session_id, LATER_PAGES, lambda info: info["id"] < prompt_id)
         except SessionGone:
             continue
-        read = await _back_to(instance, path, page, cursor, lambda info: info["id"] < prompt_id)
         theirs = [message for message in read if message["info"]["id"] > prompt_id]
         found += theirs
         waiting |= transcript.subagent_sessions(theirs) - seen
     return found
 
 
-async def _back_to(
-    instance: Instance, path: str, page: list[Json], cursor: str | None, is_start: Callable[[Json], bool]
+async def _read_back(
+    instance: Instance, session_id: str, first_page: int, is_start: Callable[[Json], bool]
 ) -> list[Json]:
-    newest_first = []
+    """Oldest first, from the newest message for whose `info` `is_start` holds, or else from the session's first."""
+    path, newest_first = route("session", session_id, "message"), []
+    page, cursor = await abridged.get(instance, path, limit=str(first_page))
     while True:
         for message in reversed(page):
             newest_first.append(message)

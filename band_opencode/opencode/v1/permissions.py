@@ -14,14 +14,14 @@ GATED = ("bash", "edit")
 HAS_SUBAGENT_RULES = rule(FOR_SUBAGENTS, "task", "deny")  # every room's session has this one
 
 
-def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: bool) -> list[Rule]:
+def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], must_ask: bool) -> list[Rule]:
     rules = tool_rules(tools, agent_rules)
     for permission in GATED:
-        wanted = with_default(permission, agent_rules, "ask" if is_attended else "allow")
+        wanted = with_default(permission, agent_rules, "ask" if must_ask else "allow")
         # Subagents inherit a session's denies without their exceptions, so rules that are right are not repeated.
         if wanted != in_force(permission, agent_rules):
             rules += wanted
-        if is_attended and wanted[0]["action"] != "allow":
+        if must_ask and wanted[0]["action"] != "allow":
             rules.append(rule(FOR_SUBAGENTS, permission, "deny"))
     # Every `task` comes to the bridge, which checks that it stays in the room's own tree of sessions.
     task_rules = with_default("task", agent_rules, "ask")

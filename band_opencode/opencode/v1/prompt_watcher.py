@@ -9,11 +9,12 @@ from band_opencode.core.events import Hint, Progressed
 from band_opencode.core.model.observations import Activity, Observation, Progress, Retry
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import plain
-from band_opencode.opencode.client import NotFound, route
+from band_opencode.opencode.client import route
 from band_opencode.opencode.protocol import Json, RoomContext
 from band_opencode.opencode.server import GAP
 from band_opencode.opencode.session import new_prompt_id
-from band_opencode.opencode.v1 import failures, messages, prompts, transcript
+from band_opencode.opencode.v1 import failures, history, messages, prompts, transcript
+from band_opencode.opencode.v1.activity import finished_step, part_activities, stored_activities
 from band_opencode.opencode.v1.asks import SessionTree
 
 _HINTS = {GAP, "permission.asked", "permission.replied", "question.asked", "question.replied", "question.rejected"}
@@ -54,12 +55,12 @@ class PromptWatcher1:
         # Ids ascend with time, which tells this prompt's messages from late events of an earlier one.
         if type == "message.part.updated" and (part := properties["part"])["messageID"] > self.prompt_id:
             server_name, directory = self._context.tools.name, self._instance.directory
-            activities += transcript.part_activities(part, server_name, directory, by_subagent=not is_root)
+            activities += part_activities(part, server_name, directory, by_subagent=not is_root)
             is_hint = part.get("callID") in self._asking_call_ids and part["state"]["status"] == "running"
             if is_hint:
                 self._asking_call_ids.remove(part["callID"])
         elif type == "message.updated" and properties["info"]["id"] > self.prompt_id:
-            activities += filter(None, [transcript.step(properties["info"], by_subagent=not is_root)])
+            activities += filter(None, [finished_step(properties["info"], by_subagent=not is_root)])
         elif type == "permission.asked" and properties.get("tool"):
             self._asking_call_ids.add(properties["tool"]["callID"])
         elif type == "session.status":
@@ -120,7 +121,7 @@ class PromptWatcher1:
             self._later_step_id = None  # that prompt joined this run, or was compaction's
 
         of_subagents = await messages.of_subagents(self._instance, stored, self.prompt_id)
-        activity = transcript.activity(stored, self._context.tools.name, self._instance.directory, of_subagents)
+        activity = stored_activities(stored, self._context.tools.name, self._instance.directory, of_subagents)
         observation = replace(observation, quiet_s=self._quiet_s(observation, stored + of_subagents))
         effective = transcript.effective(stored)
         model = (await self._project.config()).models.get(effective.model or "")
@@ -166,23 +167,14 @@ class PromptWatcher1:
 
     async def _was_aborted(self, stored: list[Json]) -> bool:
         """A kill leaves the last step open. A reload closes it just as an abort does, but loads the directory anew."""
-        step = transcript.last_step(stored)
-        has_other_cause = not step.get("error") and (self._error or step.get("summary"))
-        if has_other_cause or not step["time"].get("completed"):
+        last = transcript.last_step(stored)
+        has_other_cause = not last.get("error") and (self._error or last.get("summary"))
+        if has_other_cause or not last["time"].get("completed"):
             return False
         loaded_at = (await self._instance.get("/project/current"))["time"]["updated"]
-        return bool(loaded_at < step["time"]["created"])
+        return bool(loaded_at < last["time"]["created"])
 
     async def _clean_up_after_failure(self, is_overtaken: bool) -> None:
         if not is_overtaken:  # until the failed run has wound down, a new prompt is lost
             await self._instance.post(route("session", self.tree.session_id, "abort"))
-        await drop_files(self.tree, self._message_id)
-
-
-async def drop_files(tree: SessionTree, message_id: str) -> None:
-    """If a provider rejected a prompt's file, it would reject every later turn too."""
-    path = route("session", tree.session_id, "message", message_id)
-    with suppress(NotFound):
-        for part in (await messages.one(tree.instance, tree.session_id, message_id))["parts"]:
-            if part["type"] == "file":
-                await tree.instance.call("DELETE", path + route("part", part["id"]))
+        await history.drop_files(self._instance, self.tree.session_id, self._message_id)

@@ -33,6 +33,11 @@ async def find(instance: Instance, session_id: str, prompt_id: str) -> str | Non
         older = {"before": cursor}
 
 
+async def message_id(instance: Instance, session_id: str, prompt_id: str) -> str:
+    """As `find`, but the prompt's own id if it was never stored."""
+    return await find(instance, session_id, prompt_id) or prompt_id
+
+
 def model_reference(model: str) -> dict[str, str]:
     provider_id, _, model_id = model.partition("/")
     return {"providerID": provider_id, "modelID": model_id}

@@ -1,6 +1,5 @@
 """A room's session on OpenCode 1."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -8,28 +7,27 @@ from typing import cast
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
-from band_opencode.core.events import ForeignPrompt
 from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import FileChange
 from band_opencode.core.model.problems import SessionBusy
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.state import Session
+from band_opencode.git import undo
 from band_opencode.git.running import SLOW_S
-from band_opencode.git.undo import Step
 from band_opencode.opencode.client import NotFound, route
 from band_opencode.opencode.protocol import Json, RoomContext
 from band_opencode.opencode.session import OpenSession
 from band_opencode.opencode.v1 import asks, history, messages, permissions, programs, prompts, transcript
 from band_opencode.opencode.v1.asks import SessionTree
 from band_opencode.opencode.v1.project import Project1
-from band_opencode.opencode.v1.prompt_watcher import PromptWatcher1, drop_files
+from band_opencode.opencode.v1.prompt_watcher import PromptWatcher1
+from band_opencode.opencode.wording import SESSION_BUSY
 
 
 async def settings_for(project: Project1, context: RoomContext, mode: str | None) -> Json:
     """A session's title and permission rules."""
-    is_attended = context.policy.approval_mode != "auto_accept"
-    rules = permissions.session_rules(context.tools, (await project.config()).rules(mode), is_attended)
+    rules = permissions.session_rules(context.tools, (await project.config()).rules(mode), context.must_ask)
     return {"title": context.title, "permission": rules}
 
 
@@ -38,7 +36,7 @@ class Session1(OpenSession):
         super().__init__(session, context)
         self._project = project
         self._instance = project.instance
-        self._tree = SessionTree(project, session.id, context.tools.name, context.policy.approval_mode != "auto_accept")
+        self._tree = SessionTree(project, session.id, context.tools.name, context.must_ask)
         self._path = route("session", session.id)
 
     async def record(self) -> Json:
@@ -47,7 +45,7 @@ class Session1(OpenSession):
     async def make_ready(self, record: Json, choices: Choices, catalog: Catalog) -> None:
         """The choices travel with each prompt."""
         if await self.is_busy(record):
-            raise SessionBusy("The session is busy.")
+            raise SessionBusy(SESSION_BUSY)
         await self._tree.reject_leftovers()
         await history.delete_undone(self._instance, record)
         await history.delete_unfinished_compactions(self._instance, self.session.id)
@@ -67,7 +65,7 @@ class Session1(OpenSession):
 
     async def send(self, prompt: Prompt, files: Sequence[attachments.File], catalog: Catalog | None) -> None:
         if prompt.without_media:
-            await drop_files(self._tree, prompt.id)
+            await history.drop_files(self._instance, self.session.id, prompt.id)
         about_files, media = attachments.present(files, prompt.media_taken(catalog))
         body = prompts.body(_with_a_model_on_offer(prompt, catalog), about_files, media)
         await self._instance.post(f"{self._path}/prompt_async", body)
@@ -80,7 +78,7 @@ class Session1(OpenSession):
         await self._instance.post(f"{self._path}/prompt_async", body)
 
     async def _stored_at(self, prompt_id: str) -> float | None:
-        message_id = await prompts.find(self._instance, self.session.id, prompt_id) or prompt_id
+        message_id = await prompts.message_id(self._instance, self.session.id, prompt_id)
         with suppress(NotFound):
             message = await messages.one(self._instance, self.session.id, message_id)
             if message["parts"]:  # a kill can come between a message and its text
@@ -119,9 +117,7 @@ class Session1(OpenSession):
             stored = await messages.back_to(self._instance, session_id, after_id)
         else:
             stored = await messages.since(self._instance, session_id, newest.get("parentID") or newest["id"])
-        for prompt_id, text in transcript.foreign_prompts(stored, after_id):
-            self.context.notify(ForeignPrompt(session_id, prompt_id, text))
-        await asyncio.sleep(0)  # a turn that has given way is cancelled here, before it touches the session
+        await self._announce(transcript.foreign_prompts(stored, after_id))
 
     # Its past turns
 
@@ -131,7 +127,7 @@ class Session1(OpenSession):
     async def _require_directory(self) -> None:
         await self._project.require()
 
-    async def _steps_since(self, prompt_id: str) -> list[Step]:
+    async def _steps_since(self, prompt_id: str) -> list[undo.Step]:
         return await history.steps_since(self._instance, self.session.id, prompt_id, self.context.tools.name)
 
     async def _run_beside_snapshots(self, argv: Sequence[str]) -> object:

@@ -1,99 +1,22 @@
-"""Reads OpenCode's stored messages: what the model did, and where its prompt stands."""
+"""Reads OpenCode's stored messages: which belong to one prompt's run, and where that run stands."""
 
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import (
-    Activity,
-    FilesChanged,
     Observation,
     Progress,
-    Step,
-    Thought,
-    ToolKind,
-    ToolUse,
 )
-from band_opencode.core.model.usage import Usage
 from band_opencode.opencode.protocol import Json
 from band_opencode.opencode.v1.failures import describe
-from band_opencode.opencode.v1.marked_lines import unmarked
-from band_opencode.opencode.wording import relative
 
 LABEL_START = "[band-opencode "
 STEER_MARK = {"band_opencode": "steer"}  # the metadata of a steer's text
 STARTS_WITHIN_MS = 2000  # a prompt that has had no step for longer than this never ran
 
-_TOOL_KINDS: dict[str, ToolKind] = {
-    "bash": "command",
-    "edit": "edit",
-    "write": "edit",
-    "apply_patch": "edit",
-    "task": "subagent",
-    "todowrite": "todo",
-    "invalid": "invalid",
-}
 _BOOKKEEPING = ("todowrite", "todoread")
 _REJECTIONS = ("user rejected permission", "user dismissed this question")
-_REFUSALS = ("The user rejected permission", "The user has specified a rule which prevents")
-
-
-def part_activities(part: Json, server_name: str, directory: str, by_subagent: bool = False) -> Iterator[Activity]:
-    if doing := part_activity(part, server_name, by_subagent):
-        yield doing
-    if paths := _changed_paths(part):
-        yield FilesChanged(tuple(relative(path, directory) for path in paths))
-
-
-def part_activity(part: Json, server_name: str, by_subagent: bool = False) -> ToolUse | Thought | None:
-    if part["type"] == "reasoning" and part.get("time", {}).get("end") and part.get("text") and not by_subagent:
-        return Thought(part["id"], part["text"])
-    if part["type"] != "tool" or part["state"]["status"] == "pending":
-        return None
-    state, name = part["state"], part["tool"].removeprefix(server_name + "_")
-    failed = state["status"] == "error"
-    output = None if state["status"] == "running" else str(state.get("error" if failed else "output") or "")
-    is_ours = name != part["tool"] and not by_subagent  # a subagent must never be taken for the room's caller
-    kind, arguments = _TOOL_KINDS.get(part["tool"], "other"), unmarked(state.get("input") or {})
-    return ToolUse(
-        part["id"],
-        part["callID"],
-        name,
-        arguments,
-        is_ours,
-        output,
-        failed,
-        kind,
-        part["messageID"],
-        command=str(arguments.get("command", "")) if kind == "command" else "",
-        was_declined=failed and str(output).startswith(_REFUSALS),
-        by_subagent=by_subagent,
-    )
-
-
-def _changed_paths(part: Json) -> list[str]:
-    """In a git repository a step ends with a `patch` part, which also lists the files that its commands changed."""
-    if part["type"] == "patch":
-        return list(part["files"])
-    if part["type"] != "tool" or _TOOL_KINDS.get(part["tool"]) != "edit" or part["state"]["status"] != "completed":
-        return []
-    state = part["state"]
-    files = state.get("metadata", {}).get("files", []) if part["tool"] == "apply_patch" else [state["input"]]
-    return [str(file[key]) for file in files for key in ("filePath", "movePath") if file.get(key)]
-
-
-def step(info: Json, by_subagent: bool = False) -> Step | None:
-    if info["role"] != "assistant" or not info["time"].get("completed"):
-        return None
-    tokens = info["tokens"]
-    usage = Usage(
-        int(tokens["input"]),
-        int(tokens["output"] + tokens["reasoning"]),
-        int(tokens["cache"]["read"]),
-        int(tokens["cache"]["write"]),
-        float(info["cost"] or 0),
-    )
-    return Step(info["id"], usage, info.get("finish") in ("stop", "length") and not info.get("summary"), by_subagent)
 
 
 def ours(messages: list[Json]) -> list[Json]:
@@ -104,7 +27,7 @@ def ours(messages: list[Json]) -> list[Json]:
 def foreign_prompts(messages: list[Json], after_id: str) -> Iterator[tuple[str, str]]:
     """The id and text of each later prompt that began a run of its own, oldest first."""
     for run in _by_run(messages):
-        if not any(map(_is_answer, run)):
+        if not any(map(is_answer, run)):
             continue  # it was only stored, or it is about to start
         first = run[0]
         if first["info"]["id"] > after_id and _is_prompt(first) and not (_is_labelled(first) or _is_steer(first)):
@@ -115,7 +38,7 @@ def foreign_prompts(messages: list[Json], after_id: str) -> Iterator[tuple[str, 
 def answered_prompts(run: Sequence[Json]) -> set[str]:
     """The ids of those that the model has been given: a step names only the newest prompt before it."""
     stored_at = {m["info"]["id"]: m["info"]["time"]["created"] for m in run if _is_prompt(m)}
-    newest = max((stored_at.get(m["info"]["parentID"], 0) for m in run if _is_answer(m)), default=0)
+    newest = max((stored_at.get(m["info"]["parentID"], 0) for m in run if is_answer(m)), default=0)
     return {prompt_id for prompt_id, at in stored_at.items() if at <= newest}
 
 
@@ -174,34 +97,20 @@ def is_using_a_tool(messages: Sequence[Json]) -> bool:
     return any(status == "pending" or (status == "running" and tool != "task") for tool, status in calls)
 
 
-def activity(
-    messages: Sequence[Json], server_name: str, directory: str, of_subagents: Sequence[Json] = ()
-) -> Iterator[Activity]:
-    """Oldest first, with what subagents did in its place."""
-    subagents_ids = {message["info"]["id"] for message in of_subagents}
-    for message in sorted([*messages, *of_subagents], key=lambda message: message["info"]["id"]):
-        by_subagent = message["info"]["id"] in subagents_ids
-        if _is_answer(message):
-            for part in message["parts"]:
-                yield from part_activities(part, server_name, directory, by_subagent)
-        if finished := step(message["info"], by_subagent):
-            yield finished
-
-
 def subagent_sessions(messages: Sequence[Json]) -> set[str]:
     tasks = (part for message in messages for part in _tool_parts(message) if part["tool"] == "task")
     return {child for part in tasks if (child := part["state"].get("metadata", {}).get("sessionId"))}
 
 
 def effective(messages: Sequence[Json]) -> Choices:
-    info = next((message["info"] for message in reversed(messages) if _is_answer(message)), None)
+    info = next((message["info"] for message in reversed(messages) if is_answer(message)), None)
     return Choices(f"{info['providerID']}/{info['modelID']}", info.get("variant"), info["agent"]) if info else Choices()
 
 
 def last_finished_step(messages: Sequence[Json]) -> str | None:
     """The newest message before which nothing need be read again: it is complete, and no reply precedes it."""
     found = None
-    for message in filter(_is_answer, messages):
+    for message in filter(is_answer, messages):
         if _is_final(message) or not message["info"]["time"].get("completed"):
             break
         if not _only_keeps_books(message):
@@ -214,7 +123,7 @@ def conclude(messages: Sequence[Json]) -> Observation:
     assistants = list(filter(_is_assistant, messages))
     if not assistants:
         return Observation(Progress.LOST)
-    newest, answers = assistants[-1]["info"], list(filter(_is_answer, assistants))
+    newest, answers = assistants[-1]["info"], list(filter(is_answer, assistants))
     error = newest.get("error")
     if error and _is_rejection(str(error.get("data"))):  # a rejected doom_loop
         return Observation(Progress.DECLINED)
@@ -259,7 +168,7 @@ def _is_assistant(message: Json) -> bool:
     return bool(message["info"]["role"] == "assistant")
 
 
-def _is_answer(message: Json) -> bool:
+def is_answer(message: Json) -> bool:
     return _is_assistant(message) and not message["info"].get("summary")
 
 

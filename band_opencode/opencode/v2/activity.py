@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from band_opencode.core.model.observations import Activity, FilesChanged, Step, Thought, ToolKind, ToolUse
-from band_opencode.core.model.usage import Usage
 from band_opencode.opencode.protocol import Json
+from band_opencode.opencode.usage import usage
 from band_opencode.opencode.v2 import transcript
 from band_opencode.opencode.wording import relative
 
@@ -21,18 +21,6 @@ _TOOL_KINDS: dict[str, ToolKind] = {
 }
 _NO_SUCH_TOOL = "No tool named "
 _CALL_STATUSES = {"session.tool.called": "running", "session.tool.success": "completed", "session.tool.failed": "error"}
-
-
-def usage(record: Json) -> Usage:
-    if not (tokens := record.get("tokens")):
-        return Usage()
-    return Usage(
-        int(tokens["input"]),
-        int(tokens["output"] + tokens["reasoning"]),
-        int(tokens["cache"]["read"]),
-        int(tokens["cache"]["write"]),
-        float(record.get("cost") or 0),
-    )
 
 
 @dataclass

@@ -11,11 +11,16 @@ from websockets.asyncio.client import connect
 from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone
 from band_opencode.core.output.text import plain
 from band_opencode.opencode.client import Client, NoAnswer, NotFound, route
-from band_opencode.opencode.wording import SESSION_GONE, cannot_open
+from band_opencode.opencode.wording import SESSION_BUSY, SESSION_GONE, cannot_open
 
 log = structlog.get_logger()
 
 MAX_FILE_BYTES = 1_000_000
+
+
+def model_reference(model: str) -> dict[str, str]:
+    provider_id, _, model_id = model.partition("/")
+    return {"providerID": provider_id, "id": model_id}
 
 
 class Api(Client):
@@ -27,7 +32,7 @@ class Api(Client):
         if kind == "SessionNotFoundError":
             return SessionGone(SESSION_GONE, "404")
         if kind == "SessionBusyError":
-            return SessionBusy("The session is busy.", "409")
+            return SessionBusy(SESSION_BUSY, "409")
         if kind == "LocationNotFoundError":
             return cannot_open(body["location"]["directory"])
         text = f"OpenCode answered {status}" + (f": {detail}." if detail else ".")

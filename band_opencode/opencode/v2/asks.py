@@ -25,6 +25,7 @@ from band_opencode.opencode.process.plugin import MARK_ALWAYS, MARK_PATTERN
 from band_opencode.opencode.protocol import Json
 from band_opencode.opencode.server import Server
 from band_opencode.opencode.v2 import messages, transcript
+from band_opencode.opencode.v2.api import Api
 from band_opencode.opencode.v2.project import Project2
 from band_opencode.opencode.wording import bare_patch, note_with_an_approval
 
@@ -41,6 +42,10 @@ class SessionTree:
     session_id: str
     tool_server: str
 
+    @property
+    def api(self) -> Api:
+        return self.project.location.api
+
     async def pending(self) -> tuple[Ask, ...]:
         asks = [_question(ask) if "fields" in ask else await self._permission(ask) for ask in await self._listed()]
         return tuple(ask for ask in asks if ask)
@@ -55,7 +60,7 @@ class SessionTree:
                 await self._fill_in(ask, answer)
 
     async def _decide(self, ask: Json, answer: PermissionAnswer) -> None:
-        api, path = self.project.location.api, route("session", ask["sessionID"])
+        path = route("session", ask["sessionID"])
         if answer.decision == "reject":
             reply = {"decision": "reject"} | ({"message": answer.feedback} if answer.feedback else {})
         else:
@@ -66,29 +71,29 @@ class SessionTree:
                 note = {"id": "msg_" + ask["id"].partition("_")[2], "resume": False, "metadata": transcript.OURS}
                 text = note_with_an_approval(answer.feedback)
                 with suppress(Problem):  # the approval matters more
-                    await api.post(f"{path}/synthetic", note | {"text": text})
-        await api.post(path + route("permission", ask["id"], "reply"), reply)
+                    await self.api.post(f"{path}/synthetic", note | {"text": text})
+        await self.api.post(path + route("permission", ask["id"], "reply"), reply)
 
     async def _renew_rules_if_resumed(self, ask: Json) -> None:
         """A subagent keeps the rules that it began with, though the room's mode or config may have changed since."""
-        api, (arguments, _) = self.project.location.api, await self._tool_call_of(ask)
+        arguments, _ = await self._tool_call_of(ask)
         subagent_id = str((arguments or {}).get("sessionID"))
         with suppress(SessionGone):  # OpenCode refuses the call, as it does for a session that is not a subagent
             if subagent_id != self.session_id and await self._includes(subagent_id):
-                rules = (await api.get(route("session", self.session_id)))["permissions"]
-                await api.send("PATCH", route("session", subagent_id), {"permissions": rules})
+                rules = (await self.api.get(route("session", self.session_id)))["permissions"]
+                await self.api.send("PATCH", route("session", subagent_id), {"permissions": rules})
 
     async def _fill_in(self, form: Json, answer: QuestionAnswer) -> None:
-        api, path = self.project.location.api, route("session", form["sessionID"], "form", form["id"])
+        path = route("session", form["sessionID"], "form", form["id"])
         values = {
             field["key"]: _value(field, words) for field, words in zip(_fields(form), answer.answers, strict=True)
         }
         try:
-            await api.post(f"{path}/reply", {"answer": values})
+            await self.api.post(f"{path}/reply", {"answer": values})
         except (Unreachable, NotFound):
             raise
         except Problem:  # an MCP server's form may take only certain answers
-            await api.send("DELETE", path, message=json.dumps(values, ensure_ascii=False)[:2000])
+            await self.api.send("DELETE", path, message=json.dumps(values, ensure_ascii=False)[:2000])
 
     async def _listed(self) -> list[Json]:
         get = self.project.location.get
@@ -97,10 +102,7 @@ class SessionTree:
         return sorted(ours, key=lambda ask: ask["id"].partition("_")[2])  # ids ascend with time
 
     async def _includes(self, session_id: str) -> bool:
-        return (
-            session_id.startswith("ses")
-            and await self.server.root_of(session_id, self.project.location.api.get) == self.session_id
-        )
+        return session_id.startswith("ses") and await self.server.root_of(session_id, self.api.get) == self.session_id
 
     async def _permission(self, ask: Json) -> Permission | None:
         name, by_subagent = ask["action"], ask["sessionID"] != self.session_id
@@ -140,7 +142,7 @@ class SessionTree:
             return {}, ""
         for wait_s in (0, 0.02, 0.2):  # the ask can come just before the arguments are stored
             await asyncio.sleep(wait_s)
-            if step := await messages.one(self.project.location.api, ask["sessionID"], source["messageID"]):
+            if step := await messages.one(self.api, ask["sessionID"], source["messageID"]):
                 inputs = [call["state"]["input"] for call in transcript.tool_calls(step) if call["id"] == source["id"]]
                 if not inputs:  # made by code in `execute`, which is stored as one call
                     return {}, step["agent"]

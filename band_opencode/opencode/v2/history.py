@@ -7,11 +7,12 @@ import re
 from band_opencode.core.model.observations import FileChange
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.usage import Usage
-from band_opencode.git.undo import Step
+from band_opencode.git import undo
 from band_opencode.opencode import writes
 from band_opencode.opencode.client import route
 from band_opencode.opencode.protocol import Json
-from band_opencode.opencode.v2 import activity, messages, transcript
+from band_opencode.opencode.usage import usage
+from band_opencode.opencode.v2 import activity, failures, messages, transcript
 from band_opencode.opencode.v2.api import Api
 
 COMPACT_TIMEOUT_S = 600
@@ -41,7 +42,7 @@ def _touched(turn: list[Json]) -> set[str]:
     return {file for step in transcript.steps(turn) for file in step.get("snapshot", {}).get("files", ())}
 
 
-async def steps_since(api: Api, session_id: str, prompt_id: str, reader: activity.ActivityReader) -> list[Step]:
+async def steps_since(api: Api, session_id: str, prompt_id: str, reader: activity.ActivityReader) -> list[undo.Step]:
     turn = await messages.since(api, session_id, prompt_id)
     of_subagents = await messages.of_subagents(api, turn, prompt_id)
     found = []
@@ -56,7 +57,7 @@ async def steps_since(api: Api, session_id: str, prompt_id: str, reader: activit
         changed = frozenset(posixpath.join(reader.root, file) for file in snapshot.get("files", ()))
         ended_at = times.get("completed", 0) / 1000
         written = writes.of(done, reader.directory)
-        found.append(Step(snapshot["start"], snapshot.get("end", ""), ended_at, changed, *written))
+        found.append(undo.Step(snapshot["start"], snapshot.get("end", ""), ended_at, changed, *written))
     return found
 
 
@@ -76,5 +77,5 @@ async def compact(api: Api, session_id: str) -> Usage:
     if not newest or newest[0]["status"] == "running":
         raise Problem("OpenCode did not finish compacting. Try again.")
     if error := newest[0].get("error"):
-        raise transcript.describe(error)
-    return activity.usage(newest[0])
+        raise failures.describe(error)
+    return usage(newest[0])

@@ -19,20 +19,19 @@ async def one(api: Api, session_id: str, message_id: str) -> Json | None:
         return None
 
 
-async def back_to(api: Api, session_id: str, is_start: Callable[[Json], bool], pages: int | None = None) -> list[Json]:
+async def back_to(api: Api, session_id: str, is_start: Callable[[Json], bool], *, one_page: bool = False) -> list[Json]:
     """Oldest first, from the newest message for which `is_start` holds, or else from the first that was read."""
     path, query = "/api" + route("session", session_id, "message"), {"limit": str(FIRST_PAGE)}
     newest_first: list[Json] = []
-    while pages != 0:
+    while True:
         page, _ = await api.call("GET", path, query)
         for message in page["data"]:
             newest_first.append(message)
             if is_start(message):
                 return newest_first[::-1]
-        if len(page["data"]) < int(query["limit"]):
-            break
-        query, pages = {"limit": str(LATER_PAGES), "cursor": page["cursor"]["next"]}, pages and pages - 1
-    return newest_first[::-1]
+        if one_page or len(page["data"]) < int(query["limit"]):
+            return newest_first[::-1]
+        query = {"limit": str(LATER_PAGES), "cursor": page["cursor"]["next"]}
 
 
 async def since(api: Api, session_id: str, message_id: str) -> list[Json]:
@@ -41,7 +40,7 @@ async def since(api: Api, session_id: str, message_id: str) -> list[Json]:
     def is_it(message: Json) -> bool:
         return bool(message["id"] == message_id)
 
-    read = await back_to(api, session_id, is_it, pages=1)
+    read = await back_to(api, session_id, is_it, one_page=True)
     if not any(map(is_it, read)) and await one(api, session_id, message_id):
         read = await back_to(api, session_id, is_it)
     return read if any(map(is_it, read)) else []

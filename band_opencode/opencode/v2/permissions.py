@@ -11,12 +11,12 @@ _GATED = ("shell", "edit", _OUTSIDE)
 _OPENCODES_OWN_FOLDERS = ("*/opencode/tool-output/*", "*/opencode/shell/*", "/tmp/opencode/*")
 
 
-def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: bool) -> list[Json]:
+def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], must_ask: bool) -> list[Json]:
     rules = tool_rules(tools, agent_rules)
     # With these the model could move or rename any session, and remove any room's worktree.
     rules += [rule("opencode_session_*", "*", "deny"), rule("opencode_worktree_*", "*", "deny")]
     for permission in _GATED:
-        default, *exceptions = with_default(permission, agent_rules, "ask" if is_attended else "allow")
+        default, *exceptions = with_default(permission, agent_rules, "ask" if must_ask else "allow")
         if permission == _OUTSIDE and default["action"] == "ask":
             exceptions[:0] = [rule(_OUTSIDE, folder, "allow") for folder in _OPENCODES_OWN_FOLDERS]
         # Repeating that all is allowed would only lift a subagent's own bans.
@@ -28,6 +28,6 @@ def session_rules(tools: ToolServer, agent_rules: Sequence[Rule], is_attended: b
 
 
 def with_asks(rules: list[Json]) -> list[Json]:
-    """A session's rules, made to ask wherever an attended room would."""
+    """A session's rules, made to ask wherever a room that asks would."""
     asks = [{"action": permission, "resource": "*", "effect": "ask"} for permission in _GATED]
     return [ask for ask in asks if ask not in rules] + rules

@@ -12,7 +12,7 @@ from band_opencode.opencode.client import route
 from band_opencode.opencode.protocol import Json, RoomContext
 from band_opencode.opencode.server import GAP
 from band_opencode.opencode.session import new_prompt_id
-from band_opencode.opencode.v2 import messages, transcript
+from band_opencode.opencode.v2 import failures, messages, transcript
 from band_opencode.opencode.v2.activity import ActivityReader
 from band_opencode.opencode.v2.asks import SessionTree
 
@@ -27,7 +27,7 @@ class PromptWatcher2:
         self.prompt_id = prompt_id
         self._context = context
         self._reader = reader
-        self._server, self._api = tree.server, tree.project.location.api
+        self._server, self._api = tree.server, tree.api
         self._unread_from = prompt_id
         self._joined: set[str] = set()  # kept, because finished steps are not read again
         self._error: Problem | None = None  # one that came before the prompt was stored
@@ -47,7 +47,7 @@ class PromptWatcher2:
         is_root = data.get("sessionID") == self.tree.session_id
         is_hint = type in (GAP, "session.retry.scheduled") or type in _ASKS or (is_root and type in _ENDS)
         if is_root and type == "session.execution.failed":
-            self._error = transcript.describe(data["error"])
+            self._error = failures.describe(data["error"])
         elif is_root and type == "session.inbox.delivered":
             is_hint = data["inboxID"] != self.prompt_id
             self._later_input_id = data["inboxID"] if is_hint else None

@@ -1,39 +1,21 @@
 """An OpenCode 2 server."""
 
 import asyncio
-import re
 from collections.abc import Callable
 from functools import partial
 
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import Session
-from band_opencode.opencode.client import decode
 from band_opencode.opencode.project import Project, RecentWork
 from band_opencode.opencode.protocol import Json, RoomContext
-from band_opencode.opencode.server import Server, Watcher
-from band_opencode.opencode.stream import EventReader
+from band_opencode.opencode.server import Server
 from band_opencode.opencode.v2 import session as sessions
 from band_opencode.opencode.v2 import transcript
 from band_opencode.opencode.v2.api import Api, Location
 from band_opencode.opencode.v2.asks import SessionTree
 from band_opencode.opencode.v2.project import Project2
-
-_DELTA = re.compile(r'"type": ?"(session\.[\w.]+\.delta)".*?"sessionID": ?"(\w+)"')
-_DELTA_SHOWS_WITHIN_CHARS = 1000
-
-
-class EventStream(EventReader):
-    def __init__(self, api: Api, on_event: Watcher) -> None:
-        super().__init__(api, "/api/event")
-        self._on_event = on_event
-
-    def _dispatch(self, data: str) -> None:
-        if delta := _DELTA.search(data, 0, _DELTA_SHOWS_WITHIN_CHARS):  # most events, and not worth parsing
-            self._on_event(delta[1], {"sessionID": delta[2]})
-        elif data:
-            event = decode(data.encode())
-            self._on_event(event["type"], event.get("data") or {})
+from band_opencode.opencode.v2.stream import EventStream
 
 
 class Server2(Server):

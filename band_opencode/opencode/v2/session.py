@@ -8,7 +8,6 @@ import structlog
 
 from band_opencode.core.asks.types import Answer
 from band_opencode.core.effects import Prompt
-from band_opencode.core.events import ForeignPrompt
 from band_opencode.core.model import attachments
 from band_opencode.core.model.choices import Catalog, Choices
 from band_opencode.core.model.observations import FileChange
@@ -16,7 +15,7 @@ from band_opencode.core.model.problems import Problem, SessionBusy, SessionGone,
 from band_opencode.core.model.usage import Usage
 from band_opencode.core.output.text import plain
 from band_opencode.core.state import Session
-from band_opencode.git.undo import Step
+from band_opencode.git import undo
 from band_opencode.opencode.client import NoAnswer, route
 from band_opencode.opencode.config import Config
 from band_opencode.opencode.project import RecentWork
@@ -24,10 +23,11 @@ from band_opencode.opencode.protocol import Json, RoomContext
 from band_opencode.opencode.session import OpenSession
 from band_opencode.opencode.v2 import history, messages, permissions, terminal, transcript
 from band_opencode.opencode.v2.activity import ActivityReader
-from band_opencode.opencode.v2.api import Api
+from band_opencode.opencode.v2.api import Api, model_reference
 from band_opencode.opencode.v2.asks import SessionTree
 from band_opencode.opencode.v2.project import model_name
 from band_opencode.opencode.v2.prompt_watcher import PromptWatcher2
+from band_opencode.opencode.wording import SESSION_BUSY
 
 log = structlog.get_logger()
 
@@ -37,8 +37,7 @@ WIND_DOWN_S = 5
 def settings_for(config: Config, context: RoomContext, choices: Choices, catalog: Catalog) -> Json:
     """A session's mode, permission rules and, if there is one to name, model."""
     mode, model = choices.mode or config.default_mode, _model(config, catalog, choices)
-    is_attended = context.policy.approval_mode != "auto_accept"
-    rules = permissions.session_rules(context.tools, config.rules(mode), is_attended)
+    rules = permissions.session_rules(context.tools, config.rules(mode), context.must_ask)
     return {"agent": mode, "permissions": rules} | ({"model": model} if model else {})
 
 
@@ -52,7 +51,7 @@ class Session2(OpenSession):
         leaving: asyncio.Task[None] | None,
     ) -> None:
         super().__init__(session, context)
-        self._tree, self._project, self._api = tree, tree.project, tree.project.location.api
+        self._tree, self._project, self._api = tree, tree.project, tree.api
         self._recent_work = recent_work
         self._leaving = leaving
         self._path = route("session", session.id)
@@ -69,7 +68,7 @@ class Session2(OpenSession):
 
     async def make_ready(self, record: Json, choices: Choices, catalog: Catalog) -> None:
         if await self.is_busy(record):
-            raise SessionBusy("The session is busy.")
+            raise SessionBusy(SESSION_BUSY)
         if record.get("outcome") == "failed" and "revert" not in record:
             await history.forget_refused_files(self._api, self.session.id)
         wanted, changes = settings_for(await self._project.config(), self.context, choices, catalog), []
@@ -87,8 +86,10 @@ class Session2(OpenSession):
     async def watch_prompt(self, prompt_id: str, is_stored_under_its_id: bool) -> PromptWatcher2:
         if not is_stored_under_its_id:
             await self.record()  # it may be a session that OpenCode 1 began
-        reader = ActivityReader(self.context.tools.name, self._project.directory, await self._project.root())
-        return PromptWatcher2(self._tree, self.context, reader, prompt_id)
+        return PromptWatcher2(self._tree, self.context, await self._reader(), prompt_id)
+
+    async def _reader(self) -> ActivityReader:
+        return ActivityReader(self.context.tools.name, self._project.directory, await self._project.root())
 
     async def send(self, prompt: Prompt, files: Sequence[attachments.File], catalog: Catalog | None) -> None:
         system_text = route("experimental", "session", self.session.id, "instructions", "entries", "band")
@@ -142,9 +143,7 @@ class Session2(OpenSession):
             return bool(message["id"] <= after_id and message["type"] != "synthetic")
 
         stored = await messages.back_to(self._api, self.session.id, is_start)
-        for prompt_id, text in transcript.foreign_prompts(stored, after_id):
-            self.context.notify(ForeignPrompt(self.session.id, prompt_id, text))
-        await asyncio.sleep(0)  # a turn that has given way is cancelled here, before it touches the session
+        await self._announce(transcript.foreign_prompts(stored, after_id))
 
     # Its past turns
 
@@ -154,9 +153,8 @@ class Session2(OpenSession):
     async def _require_directory(self) -> None:
         await self._project.require()
 
-    async def _steps_since(self, prompt_id: str) -> list[Step]:
-        reader = ActivityReader(self.context.tools.name, self._project.directory, await self._project.root())
-        return await history.steps_since(self._api, self.session.id, prompt_id, reader)
+    async def _steps_since(self, prompt_id: str) -> list[undo.Step]:
+        return await history.steps_since(self._api, self.session.id, prompt_id, await self._reader())
 
     async def _run_beside_snapshots(self, argv: Sequence[str]) -> object:
         return await terminal.run(self._project.location, argv)
@@ -198,8 +196,7 @@ def _model(config: Config, catalog: Catalog, choices: Choices) -> Json | None:
         return None
     of_mode = config.agents[choices.mode or config.default_mode]["model"]
     variant = choices.variant or (of_mode.get("variant") if of_mode and model_name(of_mode) == name else None)
-    provider_id, _, model_id = name.partition("/")
-    return {"providerID": provider_id, "id": model_id} | ({"variant": variant} if variant else {})
+    return model_reference(name) | ({"variant": variant} if variant else {})
 
 
 def _is_same(model: Json, other: Json | None) -> bool:

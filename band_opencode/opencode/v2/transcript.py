@@ -3,23 +3,19 @@
 A session is a list of inputs (`user`, and OpenCode's own `synthetic`), steps (`assistant`) and markers such as `idle`.
 """
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.observations import Observation, Progress, Retry
-from band_opencode.core.model.problems import Problem
 from band_opencode.core.output.text import plain
-from band_opencode.opencode import wording
 from band_opencode.opencode.protocol import Json
+from band_opencode.opencode.v2.failures import describe
 
 OURS = {"band_opencode": True}  # the metadata of our sessions and inputs
 DECLINED = "The user declined this tool call"
 
 _BOOKKEEPING = ("todowrite", "todoread")
-_MAY_PASS = re.compile(r"provider\.(transport|internal|timeout|quota|[\w-]+-limit)")
-_TOO_LONG = re.compile("context.(length|window|overflow)|too long", re.IGNORECASE)
 
 
 def steps(messages: Sequence[Json]) -> list[Json]:
@@ -128,23 +124,6 @@ def conclude(run: Sequence[Json]) -> Observation:
     if DECLINED in errors:
         return Observation(Progress.DECLINED)
     return Observation(Progress.INTERRUPTED, was_aborted=idle.get("outcome") == "interrupted")  # a shutdown leaves none
-
-
-def describe(error: Json) -> Problem:
-    kind, status, detail = error["type"], error.get("status"), plain(error["message"])
-    if kind == "provider.auth" or status in (401, 403):
-        text = wording.LOGIN_REFUSED
-    elif kind == "provider.content-filter":
-        text = wording.FILTERED
-    elif kind == "provider.no-route":
-        text = wording.no_such_model(detail)
-    elif kind.startswith("provider.") and _TOO_LONG.search(detail):
-        return Problem(wording.TOO_LONG)
-    elif kind.startswith("provider."):
-        return wording.provider_failure(detail, status, may_pass=bool(_MAY_PASS.fullmatch(kind)))
-    else:
-        text = wording.opencode_failed(detail)
-    return Problem(text, str(status) if status else None)
 
 
 def _text_before_bookkeeping(earlier: Sequence[Json]) -> str:
