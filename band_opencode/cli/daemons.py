@@ -24,7 +24,7 @@ class NotRunning(FatalError):
         super().__init__(text)
 
 
-def control_sockets(config: Path | None) -> list[Path]:
+def _control_sockets(config: Path | None) -> list[Path]:
     """In the config's state folder, or else in that of the system units."""
     for state_dir in (find_state_dir(config, without_credentials(os.environ)), files.SYSTEM_STATE):
         try:
@@ -35,12 +35,20 @@ def control_sockets(config: Path | None) -> list[Path]:
     return []
 
 
+def ask_each(
+    config: Path | None, order: control.Order, timeout_s: float | None = control.ANSWER_TIMEOUT_S
+) -> dict[Path, control.Answer]:
+    """The answers of the daemons that are there, by socket."""
+    answers = {}
+    for path in _control_sockets(config):
+        with suppress(*GONE):
+            answers[path] = control.ask(path, order, timeout_s)
+    return answers
+
+
 def find_room(args: Namespace) -> tuple[Path, str, str]:
     """The daemon's socket, the agent and the room's id that `args.room` and `args.agent` mean."""
-    answers = {}
-    for path in control_sockets(args.config):
-        with suppress(*GONE):
-            answers[path] = control.ask(path, control.FindRoom(args.room, args.agent))
+    answers = ask_each(args.config, control.FindRoom(args.room, args.agent))
     if not answers:
         raise NotRunning
     found = [(path, agent, room_id) for path, answer in answers.items() for agent, room_id in answer.rooms]

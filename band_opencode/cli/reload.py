@@ -3,10 +3,9 @@
 import os
 import sys
 from argparse import Namespace
-from contextlib import suppress
 from pathlib import Path
 
-from band_opencode.cli.daemons import GONE, NotRunning, control_sockets
+from band_opencode.cli.daemons import GONE, NotRunning, ask_each
 from band_opencode.core.errors import FatalError
 from band_opencode.ops import control
 from band_opencode.settings import files
@@ -36,11 +35,9 @@ def run(args: Namespace) -> int:
 def _daemons(args: Namespace, config: Path | None) -> dict[Path, tuple[int, ConfigSource]]:
     """Only those that run on our config: this may be root, which must not read a file because a daemon names it."""
     found = {}
-    for path in control_sockets(args.config):
-        with suppress(*GONE):
-            answer = control.ask(path, control.Identify())
-            if answer.source and (not args.agent or args.agent in answer.source.agents):
-                found[path] = (answer.pid, answer.source)
+    for path, answer in ask_each(args.config, control.Identify()).items():
+        if answer.source and (not args.agent or args.agent in answer.source.agents):
+            found[path] = (answer.pid, answer.source)
     if not found:
         raise NotRunning(f"No daemon was started with --agent {args.agent}.") if args.agent else NotRunning()
     if ours := {path: (pid, source) for path, (pid, source) in found.items() if _is_same(source.path, config)}:

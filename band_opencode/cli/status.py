@@ -87,8 +87,8 @@ def _attention_lines(agent: AgentStatus) -> list[str]:
     lines = list(
         dict.fromkeys(cell(f"{agent.name} in {each.room}: {each.text}") for each in agent.attention if each.room)
     )
-    left_out = len(lines) - MAX_ATTENTION_LINES
-    return lines[:MAX_ATTENTION_LINES] + [f"{agent.name}: and {left_out} more, which --json lists."] * (left_out > 0)
+    shown, left_out = lines[:MAX_ATTENTION_LINES], lines[MAX_ATTENTION_LINES:]
+    return [*shown, f"{agent.name}: and {len(left_out)} more, which --json lists."] if left_out else shown
 
 
 def _agent_row(agent: AgentStatus) -> tuple[object, ...]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from band_opencode.cli.daemons import GONE, NotRunning, control_sockets
+from band_opencode.cli.daemons import NotRunning, ask_each
 from band_opencode.cli.report.selection import find_state_files
 from band_opencode.cli.terminal import cell, duration, table
 from band_opencode.ops import control
@@ -56,10 +56,7 @@ def _size(folder: str) -> str:
 
 
 def _prune(args: Namespace) -> int:
-    answers = []
-    for path in control_sockets(args.config):
-        with suppress(*GONE):
-            answers.append(control.ask(path, control.Prune(args.agent), None))  # each of its steps has a deadline
+    answers = ask_each(args.config, control.Prune(args.agent), None).values()  # each of its steps has a deadline
     if not answers:
         raise NotRunning
     if not any(answer.agents or answer.error for answer in answers):

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from band_opencode.cli.doctor import repository
+from band_opencode.cli.doctor import abilities, repository
 from band_opencode.core.jobs import RunProgram
 from band_opencode.core.policy import Policy
 from band_opencode.opencode.process import programs
@@ -71,12 +71,12 @@ async def test_missing_programs_are_named(project, environment, tmp_path):
     environment["PATH"] = str(tmp_path)
     assert "apt install git" in (await problems(project, environment))["warn git"]
     assert list(await problems(project, environment, isolation="worktree")) == ["fail git"]
-    assert "apt install ripgrep" in (await repository.ripgrep(runner(project, environment))).detail
+    assert "apt install ripgrep" in (await abilities.ripgrep(runner(project, environment))).detail
 
     fetched = tmp_path / ".cache/opencode/bin/rg"
     fetched.parent.mkdir(parents=True)
     fetched.touch(0o755)
-    assert (await repository.ripgrep(runner(project, environment))).status == "ok"
+    assert (await abilities.ripgrep(runner(project, environment))).status == "ok"
 
 
 async def test_a_git_that_is_too_old_fails(project, environment, tmp_path):

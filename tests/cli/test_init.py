@@ -62,7 +62,7 @@ async def test_the_projects_test_command_is_offered_as_the_check(cli, home, file
 async def test_a_terminal_is_asked(cli, band, coder, monkeypatch):
     keyboard, terminal = os.openpty()
     os.write(keyboard, b"helper\n\n")
-    monkeypatch.setattr("band_opencode.cli.init.getpass", lambda prompt: coder.api_key)
+    monkeypatch.setattr("band_opencode.cli.init.inputs.getpass", lambda prompt: coder.api_key)
     with os.fdopen(terminal) as stdin, os.fdopen(keyboard):
         monkeypatch.setattr(sys, "stdin", stdin)
         assert (await cli("init", "--rest-url", band.rest_url)).code == 0

@@ -2,18 +2,16 @@
 
 import os
 import pwd
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 
-from band_opencode.cli import install
-from band_opencode.cli.install import host, units
-from band_opencode.core.errors import FatalError, NeedsRoot
+from band_opencode.cli import system_service
+from band_opencode.cli.install import units
+from band_opencode.core.errors import NeedsRoot
 from band_opencode.core.policy import Policy
-from band_opencode.opencode.protocol import server_name
+from band_opencode.opencode.protocol import file_name_for_room, server_name
 from band_opencode.settings import files
 from band_opencode.settings.config import AgentConfig, Config
 
@@ -64,9 +62,9 @@ class Site:
     @classmethod
     def find(cls, config: Config) -> "Site":
         """For root, that is the system service if there is one."""
-        if os.geteuid() == 0 and has_a_service():
-            bridge = User.of(_account_of(units.BRIDGE))
-            return cls(files.SYSTEM_STATE, bridge, User.of(_account_of(units.SERVER)))
+        if os.geteuid() == 0 and system_service.is_installed():
+            bridge = User.of(system_service.account_of(units.BRIDGE))
+            return cls(files.SYSTEM_STATE, bridge, User.of(system_service.account_of(units.SERVER)))
         state_dir, entry = config.state_dir or files.default_state_dir(os.environ), None
         owner = next(folder for folder in (state_dir, *state_dir.parents) if os.access(folder, os.F_OK)).stat().st_uid
         if owner not in (0, os.geteuid()):
@@ -79,16 +77,12 @@ class Site:
     def databases(self, agent: AgentConfig, agent_id: str, room_id: str) -> dict[str, tuple[User, Path]]:
         """OpenCode's two that may have a room's sessions. The one that it uses now is first."""
         policy = policy_for(agent, room_id)
-        name = f"{server_name(agent.table.mcp_server_name, agent_id)}-{sha256(room_id.encode()).hexdigest()[:16]}"
+        name = file_name_for_room(server_name(agent.table.mcp_server_name, agent_id), room_id)
         user = self.server if policy.runtime == "serve" else self.bridge
         shared = (user.data / "opencode").resolve() / user.environment.get("OPENCODE_DB", "opencode.db")
         confined = (self.state_dir / "confined").resolve() / name / "data/opencode/opencode.db"
         found = [("confined", (self.bridge, confined)), ("shared", (user, shared))]
         return dict(found if policy.is_confined else reversed(found))
-
-
-def has_a_service() -> bool:
-    return (install.SYSTEM_UNITS / units.BRIDGE).exists()
 
 
 def policy_for(agent: AgentConfig, room_id: str) -> Policy:
@@ -98,15 +92,3 @@ def policy_for(agent: AgentConfig, room_id: str) -> Policy:
 def directories(policy: Policy) -> dict[str, str]:
     """By the name of the project, which is empty for the room's own."""
     return {"": policy.directory, **policy.projects}
-
-
-def _account_of(unit: str) -> pwd.struct_passwd | None:
-    """None for a dynamic user, or if there is no such unit."""
-    paths = [install.SYSTEM_UNITS / unit, *sorted(install.SYSTEM_UNITS.glob(f"{unit}.d/*.conf"))]
-    text = "\n".join(path.read_text() for path in paths if path.exists())
-    settings = dict(re.findall(r"^(User|DynamicUser)=(\S+)", text, re.MULTILINE))
-    if settings.get("DynamicUser") == "yes" or "User" not in settings:
-        return None
-    if (entry := host.account(settings["User"])) is None:
-        raise FatalError(f"There is no account {settings['User']}. Run the commands that `install` prints.")
-    return entry

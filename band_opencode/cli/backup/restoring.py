@@ -12,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from band_opencode.cli.backup import archive, databases, rooms
-from band_opencode.cli.backup.accounts import Site, directories, policy_for
+from band_opencode.cli.backup import archive, rooms, sessions
+from band_opencode.cli.backup.accounts import Site, User, directories, policy_for
 from band_opencode.cli.backup.archive import Manifest, SavedRoom, Work
+from band_opencode.cli.backup.outcome import noting, report, room_label, summary
 from band_opencode.cli.backup.repository import Repository
-from band_opencode.cli.backup.saving import noting, report, summary
 from band_opencode.cli.backup.unbundling import Branch
 from band_opencode.cli.terminal import cell
 from band_opencode.core.effects import Post
 from band_opencode.core.errors import FatalError
-from band_opencode.core.model.worktrees import Folder
+from band_opencode.core.model.worktrees import Folder, Worktree
 from band_opencode.core.output import posts
 from band_opencode.core.output.text import counted
 from band_opencode.core.policy import Policy
@@ -83,26 +83,27 @@ class Restore:
         for branch in self.folders_to_set_aside:
             branch.set_its_folder_aside()
         for name in self._manifest.agents:
-            path = self._site.state_dir / f"{name}.sqlite3"
-            with (self._folder / path.name).open("rb") as saved, self._site.bridge.acting():
-                (unfinished := archive.new_file(path.parent, "new")).touch(0o600)
-                with unfinished.open("wb") as file:
-                    shutil.copyfileobj(saved, file)
-                    file.flush()
-                    os.fsync(file.fileno())
-                for log in ("-wal", "-shm"):
-                    Path(f"{path}{log}").unlink(missing_ok=True)
-                unfinished.replace(path)
+            self._write_state(self._site.state_dir / f"{name}.sqlite3")
+
+    def _write_state(self, path: Path) -> None:
+        with (self._folder / path.name).open("rb") as saved, self._site.bridge.acting():
+            (unfinished := archive.new_file(path.parent, "new")).touch(0o600)
+            with unfinished.open("wb") as file:
+                shutil.copyfileobj(saved, file)
+                file.flush()
+                os.fsync(file.fileno())
+            for log in ("-wal", "-shm"):
+                Path(f"{path}{log}").unlink(missing_ok=True)
+            unfinished.replace(path)
 
     def _places_of_worktrees(self, states: dict[str, dict[str, RoomState]]) -> dict[str, str]:
         places = {}
-        for name, room_id, state in ((name, *room) for name, each in states.items() for room in each.items()):
-            data = self._site.user_for(policy_for(self._config.agents[name], room_id)).data
-            for worktree in (task.worktree for task in state.tasks if task.worktree):
-                path, directory = Path(worktree.path), Path(worktree.directory)
-                if ".." in directory.parts or not (path.name and path.is_absolute() and directory.is_relative_to(path)):
-                    raise FatalError(f"The backup is damaged: {worktree.directory!r} is no place for a worktree.")
-                places[str(path)] = str((data / "band-opencode/worktrees").resolve() / path.name)
+        for name, of_agent in states.items():
+            for room_id, state in of_agent.items():
+                data = self._site.user_for(policy_for(self._config.agents[name], room_id)).data
+                for task in state.tasks:
+                    if task.worktree:
+                        places[str(Path(task.worktree.path))] = _new_place(task.worktree, data)
         return places
 
     def _prepare_agent(self, name: str, journal: Journal, states: dict[str, RoomState]) -> None:
@@ -114,7 +115,7 @@ class Restore:
             rooms.forget_open_work(db)
         for room_id, state in states.items():
             saved = self._manifest.agents[name].get(room_id, SavedRoom(directories={}))
-            label, policy = f"{name} in {state.title or room_id}", policy_for(agent, room_id)
+            label, policy = room_label(name, room_id, state), policy_for(agent, room_id)
             moves, projects, here = dict(self._worktrees), {}, directories(policy)
             for project in saved.directories.keys() & here.keys():
                 configured, real = saved.directories[project]
@@ -123,15 +124,18 @@ class Restore:
             self._prepare_branches(state, saved, policy, label)
             places = self._site.databases(agent, journal.fact("agent_id") or "", room_id)
             for kind, file in saved.sessions.items():
-                (user, path), sessions, what = places[kind], self._folder / file, f"{label}: its conversations"
-                with noting(self.missed, what):
-                    databases.move_sessions(sessions, partial(rooms.moved, moves))
-                    if count := databases.count_existing(sessions, path, user):
-                        self.in_the_way.append(f"{counted(count, 'conversation')} of {label}, in {path}")
-                    self._steps.append((what, partial(databases.restore_sessions, sessions, path, user)))
+                user, database = places[kind]
+                self._prepare_sessions(self._folder / file, database, user, moves, label)
             self.dropped += [f"{label}: {each}" for each in dropped[room_id]]
             notes = posts.notes("error", self._notice(dropped[room_id])) if dropped[room_id] else ()
             journal.commit(room_id, state, [], [Post(room_id, note) for note in notes], now)
+
+    def _prepare_sessions(self, saved: Path, database: Path, user: User, moves: dict[str, str], label: str) -> None:
+        with noting(self.missed, what := f"{label}: its conversations"):
+            sessions.move(saved, partial(rooms.moved, moves))
+            if count := sessions.count_existing(saved, database, user):
+                self.in_the_way.append(f"{counted(count, 'conversation')} of {label}, in {database}")
+            self._steps.append((what, partial(sessions.restore, saved, database, user)))
 
     def _prepare_branches(self, state: RoomState, saved: SavedRoom, policy: Policy, label: str) -> None:
         for task in state.tasks:
@@ -182,3 +186,10 @@ def _give_to_the_folders_owner(site: Site, name: str) -> None:
         owner = site.state_dir.stat()
         for path in site.state_dir.glob(f"{name}.*"):
             os.lchown(path, owner.st_uid, owner.st_gid)
+
+
+def _new_place(worktree: Worktree, data: Path) -> str:
+    path, directory = Path(worktree.path), Path(worktree.directory)
+    if ".." in directory.parts or not (path.name and path.is_absolute() and directory.is_relative_to(path)):
+        raise FatalError(f"The backup is damaged: {worktree.directory!r} is no place for a worktree.")
+    return str((data / "band-opencode/worktrees").resolve() / path.name)

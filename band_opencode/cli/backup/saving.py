@@ -4,32 +4,26 @@ import os
 import re
 import shutil
 import sqlite3
-import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
-from subprocess import SubprocessError
 from tempfile import TemporaryDirectory
 
-from band_opencode.cli.backup import archive, bundling, databases, rooms
-from band_opencode.cli.backup.accounts import Site, directories, has_a_service, policy_for
+from band_opencode.cli import system_service
+from band_opencode.cli.backup import archive, bundling, databases, rooms, sessions
+from band_opencode.cli.backup.accounts import Site, directories, policy_for
 from band_opencode.cli.backup.archive import Manifest, SavedRoom
+from band_opencode.cli.backup.outcome import noting, report, room_label, summary
 from band_opencode.cli.backup.repository import Repository
-from band_opencode.cli.terminal import cell
 from band_opencode.confine.server_files import account_of, keys_in_files
 from band_opencode.confine.view import Host
 from band_opencode.core.errors import FatalError, NeedsRoot
-from band_opencode.core.output.text import counted
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import RoomState
 from band_opencode.settings import files, load_settings
 from band_opencode.settings.config import AgentConfig, Config, load_config
 from band_opencode.store.journal import Journal
-
-INCOMPLETE = 4  # the exit code
-FAILURES = (FatalError, OSError, sqlite3.Error, SubprocessError)
 
 
 def run(args: Namespace) -> int:
@@ -38,7 +32,7 @@ def run(args: Namespace) -> int:
         raise FatalError(f"{path} exists. Choose another name, or replace a file with --force.")
     site = Site.find(config)
     names = [file.stem for file in sorted(site.state_dir.glob("*.sqlite3")) if args.agent in (None, file.stem)]
-    if not names and has_a_service() and os.geteuid() != 0:
+    if not names and system_service.is_installed() and os.geteuid() != 0:
         raise NeedsRoot("The system service's state belongs to another user.")
     if not config.agents.keys() & names:
         raise FatalError(f"No such agent has run on {site.state_dir}. If yours has another config, use --config.")
@@ -53,27 +47,6 @@ def run(args: Namespace) -> int:
     print(f"Saved {summary(backup.manifest)} from {site.state_dir} in {path}.")
     print("It has no config, keys, logins or ignored files, and nothing from the agents' own directories.")
     return report("Not saved", backup.manifest.missed)
-
-
-def summary(manifest: Manifest) -> str:
-    saved = [room for each in manifest.agents.values() for room in each.values()]
-    work = counted(sum(len(room.work) for room in saved), "task")
-    return f"{counted(len(manifest.agents), 'agent')}, {counted(len(saved), 'room')} and the work of {work}"
-
-
-def report(label: str, missed: list[str]) -> int:
-    for line in missed:
-        print(f"{label}: {cell(line)}", file=sys.stderr)
-    return INCOMPLETE if missed else 0
-
-
-@contextmanager
-def noting(missed: list[str], what: str) -> Iterator[None]:
-    """One part's failure does not cost the rest."""
-    try:
-        yield
-    except FAILURES as error:
-        missed.append(f"{what}: {error}")
 
 
 class Backup:
@@ -101,8 +74,8 @@ class Backup:
             return
         saved = self._folder / f"{name}.sqlite3"
         with databases.reading(self._site.state_dir / saved.name, self._site.bridge) as source:
-            names = databases.names_in_state(source)
-            self._secrets = Secrets(value for value in self._values if value not in names)
+            kept_whole = databases.names_in_state(source)
+            self._secrets = Secrets(value for value in self._values if value not in kept_whole)
             databases.save_state(source, saved, self._secrets)
         # Opening it upgrades it, and the saved one should still suit the release that wrote it.
         shutil.copy(saved, upgraded := archive.new_file(self._folder, "read"))
@@ -113,7 +86,7 @@ class Backup:
             places = directories(policy_for(agent, room_id))
             room = SavedRoom(directories={key: (path, os.path.realpath(path)) for key, path in places.items()})
             self.manifest.agents[name][room_id] = room
-            label = f"{name} in {state.title or room_id}"
+            label = room_label(name, room_id, state)
             self._add_sessions(agent, agent_id, room_id, state, room, label)
             self._add_work(agent, room_id, state, room, label)
 
@@ -130,7 +103,7 @@ class Backup:
                     raise FatalError("it is behind a link")
                 saved = archive.new_file(self._folder, "db")
                 with databases.reading(path, user) as source:
-                    if found := databases.save_sessions(source, saved, wanted, self._secrets):
+                    if found := sessions.save(source, saved, wanted, self._secrets):
                         room.sessions[kind], wanted = saved.name, wanted - found
         if wanted:
             _, path = next(iter(places.values()))

@@ -67,5 +67,6 @@ async def _examine(args: Namespace, secrets: Secrets) -> AsyncIterator[Finding]:
     uses = [Use(agent, policy, rooms.ships_from(policy)) for agent, rooms in with_rooms for policy in agent.policies]
     async for finding in opencode.examine(settings, secrets, uses, private=args.serve):
         yield finding
-    for finding in () if args.serve else service.reminder(settings, config.path):
-        yield finding
+    if not args.serve:
+        for finding in service.reminder(settings, config.path):
+            yield finding

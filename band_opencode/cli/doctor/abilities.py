@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from band_opencode.cli.doctor import catalog, repository
+from band_opencode.cli.doctor import catalog
 from band_opencode.cli.doctor.findings import Finding, ok, warn
+from band_opencode.cli.doctor.running import Run, run_in
 from band_opencode.cli.doctor.tool_trial import ToolTrial
 from band_opencode.cli.doctor.visit import Use
 from band_opencode.core.model.problems import Problem
@@ -12,6 +13,7 @@ from band_opencode.opencode.process.plugin import PLUGIN, PURE
 from band_opencode.opencode.project import Project
 from band_opencode.opencode.v2.project import Project2
 
+_FIND_RIPGREP = 'command -v rg || test -x "${XDG_CACHE_HOME:-$HOME/.cache}/opencode/bin/rg"'
 _ADD_THE_PLUGIN = (
     f'Copy {PLUGIN} to where the server\'s account can read it, add "plugin": ["file:///that/folder"] to its '
     f"opencode.json, and start it again without --pure or {PURE}. `band-opencode install` writes a unit that loads it."
@@ -19,7 +21,7 @@ _ADD_THE_PLUGIN = (
 
 
 async def examine(project: Project, uses: list[Use], tools: ToolTrial, *, is_shared: bool) -> AsyncIterator[Finding]:
-    yield await repository.ripgrep(repository.run_in(project.directory, project.run))
+    yield await ripgrep(run_in(project.directory, project.run))
     if isinstance(project, Project2):  # OpenCode 1 refuses an invalid one by itself
         await project.require_valid_config()
     config = await project.config()
@@ -29,8 +31,19 @@ async def examine(project: Project, uses: list[Use], tools: ToolTrial, *, is_sha
     prefixes = sorted({use.agent.mcp_server_name for use in uses})
     yield await tools.register(project, prefixes[0])
     yield await _plugin(project)
-    for finding in _exposure(prefixes, config) if is_shared else ():
-        yield finding
+    if is_shared:
+        for finding in _exposure(prefixes, config):
+            yield finding
+
+
+async def ripgrep(run: Run) -> Finding:
+    if (await run(["sh", "-c", _FIND_RIPGREP])).exit_code == 0:
+        return ok("ripgrep", "found")
+    return warn(
+        "ripgrep",
+        "OpenCode will fetch it from GitHub at the first search, and cannot search if that fails. "
+        "Install it: sudo apt install ripgrep",
+    )
 
 
 async def _plugin(project: Project) -> Finding:

@@ -5,8 +5,9 @@ from dataclasses import replace
 from secrets import token_hex
 
 from band_opencode.cli.doctor import rehearsal
-from band_opencode.cli.doctor.findings import Finding, fail, ok, one_line, warn
-from band_opencode.cli.doctor.repository import cannot_open, within
+from band_opencode.cli.doctor.findings import Finding, as_sentences, fail, ok, warn
+from band_opencode.cli.doctor.repository import cannot_open
+from band_opencode.cli.doctor.running import within
 from band_opencode.cli.doctor.visit import Use
 from band_opencode.confine.view import Host
 from band_opencode.core.jobs import PlanWorktree
@@ -58,8 +59,8 @@ async def _project(
     except Problem as problem:
         yield fail(
             "base",
-            f"No task can start in {git.directory}. {one_line(problem)} Check worktree_base and `git remote -v`, and "
-            "that `git fetch` works there for OpenCode's account without asking anything.",
+            f"No task can start in {git.directory}. {as_sentences(problem)} Check worktree_base and `git remote -v`, "
+            "and that `git fetch` works there for OpenCode's account without asking anything.",
         )
         return
     yield ok("base", f"tasks in {git.directory} start from {worktree.base}, at {worktree.start[:7]}")
@@ -79,7 +80,7 @@ async def _push(git: Git, worktree: Worktree, ships: bool) -> Finding:
     except Problem as problem:
         return (fail if ships else warn)(
             "push",
-            f"Work in {git.directory} cannot be pushed to {remote}: {one_line(problem)} Check `git remote -v`, and "
+            f"Work in {git.directory} cannot be pushed to {remote}: {as_sentences(problem)} Check `git remote -v`, and "
             "give OpenCode's account a login that may write there, such as an SSH key with no passphrase.",
         )
     return ok("push", f"{remote} takes a dry run from {git.directory}; only a real push meets its hooks and rules")

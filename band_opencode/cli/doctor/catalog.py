@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.cli.doctor.repository import run_in
+from band_opencode.cli.doctor.running import run_in
 from band_opencode.core.policy import Policy
 from band_opencode.opencode import defaults
 from band_opencode.opencode.config import Config, selectable_modes
@@ -59,5 +59,6 @@ def _chosen(check: str, choice: str, offered: Iterable[str], hint: str = "") -> 
     if choice in names:
         return ok(check, choice)
     nearest = get_close_matches(choice, names, n=MAX_CHOICES_SHOWN, cutoff=0)
-    fix = f"Choose from: {', '.join(nearest)}{', …' * (len(names) > len(nearest))}." if names else "Leave it unset."
+    more = ", …" if len(names) > len(nearest) else ""
+    fix = f"Choose from: {', '.join(nearest)}{more}." if names else "Leave it unset."
     return fail(check, f"OpenCode does not offer {choice}. {fix}{hint}")

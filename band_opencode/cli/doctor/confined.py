@@ -7,6 +7,7 @@ from pathlib import Path
 
 from band_opencode.cli.doctor import abilities, branches, forge, project_secrets, repository, sandbox, server, toolchain
 from band_opencode.cli.doctor.findings import Finding, fail, ok
+from band_opencode.cli.doctor.running import run_in
 from band_opencode.cli.doctor.visit import Use, Visit
 from band_opencode.confine import model
 from band_opencode.confine.bubblewrap import CannotConfine
@@ -47,7 +48,7 @@ async def _directory(visit: Visit, shared: Endpoint | None, uses: list[Use]) -> 
     # The bridge runs git itself to find what it must protect, to make worktrees and to push.
     run_outside = partial(programs.run, environment=host.environment)
 
-    run, git_works = repository.run_in(directory, run_outside), True
+    run, git_works = run_in(directory, run_outside), True
     async for finding in repository.examine(run, directory, policies):
         git_works &= finding.status != "fail"
         yield finding

@@ -28,7 +28,7 @@ def fail(check: str, detail: str) -> Finding:
     return Finding("fail", check, detail)
 
 
-def one_line(said: object) -> str:
+def as_sentences(said: object) -> str:
     """What was worded for a room, with a program's output in a code block, as sentences for a finding."""
     words = [word for word in str(said).split() if word.strip("`")]
     return " ".join(words).rstrip(".") + "."

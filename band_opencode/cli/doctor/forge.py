@@ -7,7 +7,7 @@ from pathlib import Path
 
 from band_opencode.band.http import Session
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.cli.doctor.repository import Run
+from band_opencode.cli.doctor.running import Run
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
 from band_opencode.forges.repositories import Forge, locate
@@ -15,6 +15,8 @@ from band_opencode.git import remotes
 from band_opencode.git.running import Git
 from band_opencode.settings import AgentSettings
 from band_opencode.store.history_reader import read_history
+
+_IF_NOT_FOUND = " Check `url`, and that the token's account has access to the repository."
 
 
 async def examine(run: Run, state_dir: Path, agent: AgentSettings, policy: Policy) -> AsyncIterator[Finding]:
@@ -45,7 +47,7 @@ async def examine(run: Run, state_dir: Path, agent: AgentSettings, policy: Polic
             repository = forge.repository(address)
             account, lacking = await repository.account(), await repository.lacking_rights()
     except Problem as problem:
-        hint = " Check `url`, and that the token's account has access to the repository." * (problem.code == "404")
+        hint = _IF_NOT_FOUND if problem.code == "404" else ""
         yield fail(check, f"{' '.join(str(problem).split())}{hint}")
         return
     for right in lacking:

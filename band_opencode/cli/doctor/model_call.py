@@ -23,7 +23,9 @@ from band_opencode.opencode.server import Server
 from band_opencode.opencode.v1.api import Instance
 from band_opencode.opencode.v1.project import Project1
 from band_opencode.opencode.v1.prompts import model_reference
+from band_opencode.opencode.v2 import api as api2
 from band_opencode.opencode.v2.project import Project2, model_name
+from band_opencode.opencode.wording import is_passing
 
 TIMEOUT_S = 60
 POLL_S = 0.2
@@ -116,8 +118,7 @@ async def _in_a_session(instance: Instance, action: str, body: Json) -> None:
 
 async def _without_a_session(api: Client, name: str) -> None:
     """`Client.call` would take the 502 that carries the provider's error for OpenCode being down."""
-    provider_id, _, model_id = name.partition("/")
-    body = {"prompt": PROMPT, "model": {"providerID": provider_id, "id": model_id}}
+    body = {"prompt": PROMPT, "model": api2.model_reference(name)}
     try:
         async with asyncio.timeout(TIMEOUT_S), api.request("POST", "/api/experimental/generate/text", body) as response:
             raw = await read_at_most(response, MAX_ANSWER_BYTES)
@@ -135,5 +136,4 @@ async def _without_a_session(api: Client, name: str) -> None:
 
 
 def _error(message: str, status: int | None) -> Busy | Failed:
-    may_pass = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or (status or 0) >= 500
-    return Busy(plain(message)) if may_pass else Failed(plain(message), status)
+    return Busy(plain(message)) if is_passing(status) else Failed(plain(message), status)

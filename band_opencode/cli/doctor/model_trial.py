@@ -12,7 +12,7 @@ from band_opencode.opencode.server import Server
 CHECK = "model call"
 
 
-class ModelCalls:
+class ModelTrial:
     def __init__(self) -> None:
         self._made: set[tuple[str, str, str]] = set()
 

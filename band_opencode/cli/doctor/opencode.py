@@ -7,7 +7,7 @@ from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.cli.doctor import confined, sandbox, unconfined
 from band_opencode.cli.doctor.findings import Finding, fail
-from band_opencode.cli.doctor.model import ModelCalls
+from band_opencode.cli.doctor.model_trial import ModelTrial
 from band_opencode.cli.doctor.tool_trial import ToolTrial
 from band_opencode.cli.doctor.visit import Use, Visit
 from band_opencode.core.errors import SetupError
@@ -37,7 +37,7 @@ async def examine(settings: Settings, secrets: Secrets, uses: list[Use], *, priv
         aclosing(Connections()) as connections,
         aclosing(ToolTrial(BandRest(band, settings.band.rest_url, ""), secrets)) as tools,
     ):
-        visit = Visit(settings, secrets, connections, tools, ModelCalls())
+        visit = Visit(settings, secrets, connections, tools, ModelTrial())
         shared = None if private else configured_endpoint(connections, settings)
         if shared and on_shared:
             async for finding in unconfined.examine(visit, shared, on_shared, is_shared=True):

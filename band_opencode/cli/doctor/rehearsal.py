@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 from band_opencode.cli.doctor import project_secrets, sandbox
-from band_opencode.cli.doctor.findings import Finding, fail, note, ok, one_line, warn
-from band_opencode.cli.doctor.repository import CANNOT_START, within
+from band_opencode.cli.doctor.findings import Finding, as_sentences, fail, note, ok, warn
+from band_opencode.cli.doctor.running import CANNOT_START, within
 from band_opencode.confine.view import Host
 from band_opencode.confine.work_folder import Place
 from band_opencode.core.jobs import BuildWorktree, Finished, RunProgram
@@ -90,11 +90,13 @@ async def examine(
         yield note("worktree", f"running {what}, for up to {STEP_TIMEOUT_S} s each")
     try:
         copied = succeeded(await real.script(_COPY_REPOSITORY, folder), "I could not copy the repository.")
-        reading = policy.model_copy(update={"confine_read": (*policy.confine_read, copied.splitlines()[-1])})
-        stage = _Stage(reading, worktree, f"{folder}/git", run_program, host, secrets)
+        borrowed_objects = copied.splitlines()[-1]
+        stage = _Stage(
+            sandbox.also_reading(policy, borrowed_objects), worktree, f"{folder}/git", run_program, host, secrets
+        )
         findings = await _rehearse(replace(real, run_program=within(STEP_TIMEOUT_S, stage.run)), policy, worktree)
     except Problem as problem:
-        findings = [fail("worktree", f"None could be tried in {folder}. {one_line(problem)} Put that right.")]
+        findings = [fail("worktree", f"None could be tried in {folder}. {as_sentences(problem)} Put that right.")]
     finally:
         removed = await real.script(_REMOVE, folder, timeout_s=SLOW_S)
     for finding in findings:
@@ -112,23 +114,24 @@ async def _rehearse(git: Git, policy: Policy, worktree: Worktree) -> list[Findin
         cause = f"Setting up {where} was stopped after {STEP_TIMEOUT_S} s, so {untried} not tried"
         return [warn("worktree", f"{cause}. A task waits longer: try one with /task.")]
     except Problem as problem:
-        fix = f"Correct that, in the config or on {worktree.base}.{_IN_A_SANDBOX * policy.is_confined}"
-        return [fail("worktree", f"No task can start from {where}. {one_line(problem)} {fix}")]
-    findings = [ok("worktree", f"one can be made from {where}{', and set up' * bool(policy.worktree_setup)}")]
+        fix = f"Correct that, in the config or on {worktree.base}.{_hint(policy)}"
+        return [fail("worktree", f"No task can start from {where}. {as_sentences(problem)} {fix}")]
+    and_set_up = ", and set up" if policy.worktree_setup else ""
+    findings = [ok("worktree", f"one can be made from {where}{and_set_up}")]
     if policy.check_command:
         findings.append(await _check(git.among_the_models_files(worktree.directory), policy, where))
     return findings
 
 
 async def _check(files: Git, policy: Policy, where: str) -> Finding:
-    command, hint = f"`{policy.check_command}`", _IN_A_SANDBOX * policy.is_confined
+    command, hint = f"`{policy.check_command}`", _hint(policy)
     try:
         finished = await files.run("sh", "-c", policy.check_command or "", timeout_s=STEP_TIMEOUT_S)
     except TimedOut:
         return ok("check", f"{command} starts on {where}. It was stopped after {STEP_TIMEOUT_S} s, so it may yet fail")
     if not finished.exit_code:
         return ok("check", f"{command} passes on {where}")
-    said = one_line(f"exit code {finished.exit_code}.{shown(finished, MAX_OUTPUT_SHOWN)}")
+    said = as_sentences(f"exit code {finished.exit_code}.{shown(finished, MAX_OUTPUT_SHOWN)}")
     if _did_not_start(finished):
         fix = "Correct check_command, or have worktree_setup install what it needs."
         return fail("check", f"{command} cannot run on {where}: {said} {fix}{hint}")
@@ -139,3 +142,7 @@ async def _check(files: Git, policy: Policy, where: str) -> Finding:
 def _did_not_start(finished: Finished) -> bool:
     last_lines = "\n".join(finished.output.splitlines()[-LAST_LINES_SEARCHED:])
     return finished.exit_code in CANNOT_START or bool(_NOTHING_TO_RUN.search(last_lines))
+
+
+def _hint(policy: Policy) -> str:
+    return _IN_A_SANDBOX if policy.is_confined else ""

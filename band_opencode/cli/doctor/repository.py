@@ -1,39 +1,20 @@
-"""Tries what an agent needs in its directory, as the account that will do the work: writing, git and ripgrep."""
+"""Tries what an agent needs in its directory, as the account that will do the work: writing and git."""
 
 import getpass
-import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from dataclasses import replace
+from collections.abc import AsyncIterator
 
-from band_opencode.cli import access
+from band_opencode.cli import access, system_service
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.core.jobs import Finished, RunProgram
+from band_opencode.cli.doctor.running import NOT_FOUND, Run
+from band_opencode.core.jobs import Finished
 from band_opencode.core.policy import Policy
 from band_opencode.git import version
-from band_opencode.git.running import RunsPrograms
-
-NOT_FOUND = 127
-CANNOT_START = (126, NOT_FOUND)
-
-PROGRAM_TIMEOUT_S = 60
-
-Run = Callable[[Sequence[str]], Awaitable[Finished]]  # in the directory
 
 _TRY_WRITING = 'file=$(mktemp "$1/.band-opencode-doctor.XXXXXX") && rm "$file"'
-_FIND_RIPGREP = 'command -v rg || test -x "${XDG_CACHE_HOME:-$HOME/.cache}/opencode/bin/rg"'
 # The agent's name would go on the operator's own commits too.
 _SET_OWN_IDENTITY = 'git config --global user.name "YOUR NAME" && git config --global user.email "YOUR ADDRESS"'
 _GIT = ("env", "LANGUAGE=en", "git")
-
-
-def run_in(directory: str, run_program: Callable[[RunProgram], Awaitable[Finished]]) -> Run:
-    return lambda argv: run_program(RunProgram(None, tuple(argv), directory, PROGRAM_TIMEOUT_S))
-
-
-def within(limit_s: float, run_program: RunsPrograms) -> RunsPrograms:
-    """A task can wait for many minutes, and the person who runs `doctor` should not."""
-    return lambda job: run_program(replace(job, timeout_s=min(job.timeout_s, limit_s)))
 
 
 def cannot_open(directory: str) -> Finding:
@@ -50,24 +31,14 @@ async def examine(
         return
     account = (await run(["id", "-un"])).output.strip()
     git = await run([*_GIT, "rev-parse", "--path-format=absolute", "--git-common-dir"])
-    folders = [directory] if git.exit_code else [directory, git.output.rstrip("\n").rpartition("\n")[2]]
-    yield await _writing(run, account, folders, policies)
+    git_folder = git.output.rstrip("\n").rpartition("\n")[2]  # warnings may come first
+    yield await _writing(run, account, [directory] if git.exit_code else [directory, git_folder], policies)
     if git.exit_code:
         yield _without_git(git, account, directory, policies)
         return
     yield await _identity(run, account, directory, policies)
-    if not opencode_sees_git and folders[1].endswith("/.git"):  # it does not count a bare repository
+    if not opencode_sees_git and git_folder.endswith("/.git"):  # it does not count a bare repository
         yield warn("git", f"OpenCode opened {directory} before git worked there. Restart it, or /diff shows nothing.")
-
-
-async def ripgrep(run: Run) -> Finding:
-    if (await run(["sh", "-c", _FIND_RIPGREP])).exit_code == 0:
-        return ok("ripgrep", "found")
-    return warn(
-        "ripgrep",
-        "OpenCode will fetch it from GitHub at the first search, and cannot search if that fails. "
-        "Install it: sudo apt install ripgrep",
-    )
 
 
 async def _writing(run: Run, account: str, folders: list[str], policies: list[Policy]) -> Finding:
@@ -98,6 +69,6 @@ async def _identity(run: Run, account: str, directory: str, policies: list[Polic
     is_given_one = all(policy.is_confined for policy in policies)
     if is_given_one or (await run([*_GIT, "var", "GIT_COMMITTER_IDENT"])).exit_code == 0:
         return ok("git", f"works for {account} in {directory}")
-    is_the_operator = account == getpass.getuser() and "CREDENTIALS_DIRECTORY" not in os.environ
+    is_the_operator = account == getpass.getuser() and not system_service.is_this_process()
     fix = _SET_OWN_IDENTITY if is_the_operator else " && ".join(access.set_git_identity(account))
     return warn("git", f"{account} has no name and address to commit with. Run: {fix}")

@@ -13,7 +13,7 @@ from band_opencode.settings import AgentSettings, Settings
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class UnattendedJob:
     """Work that starts with nobody there."""
 
     name: str
@@ -22,13 +22,13 @@ class Job:
     starts_from_a_branch: bool = False
 
 
-def jobs_of(agent: AgentSettings) -> Iterator[Job]:
+def jobs_of(agent: AgentSettings) -> Iterator[UnattendedJob]:
     for name, schedule in agent.schedules.items():
-        yield Job(f"schedule {name}", schedule.room, schedule.ship)
+        yield UnattendedJob(f"schedule {name}", schedule.room, schedule.ship)
     for name, webhook in agent.webhooks.items():
-        yield Job(f"webhook {name}", webhook.table.room, webhook.table.ship, bool(webhook.table.branch_from))
+        yield UnattendedJob(f"webhook {name}", webhook.table.room, webhook.table.ship, bool(webhook.table.branch_from))
     if agent.forge and agent.forge.table.room:
-        yield Job("forge label", agent.forge.table.room, ships=True)
+        yield UnattendedJob("forge label", agent.forge.table.room, ships=True)
 
 
 class Rooms:
@@ -59,7 +59,7 @@ class Rooms:
         """Whether a job pushes from a room with this policy. It goes by the rooms that `examine` found."""
         return any(job.ships and self._policy_of(job) is policy for job in jobs_of(self._agent))
 
-    def _policy_of(self, job: Job) -> Policy:
+    def _policy_of(self, job: UnattendedJob) -> Policy:
         try:
             return self._agent.policy_for(self._titles.find(job.room))
         except UnknownRoom:
@@ -75,7 +75,7 @@ class Rooms:
             return fail(check, f"A title does not count here, so its keys apply nowhere. Name it rooms.{room_id}.")
         return await self._people(rest, check, room_id)
 
-    async def _job(self, rest: BandRest, job: Job) -> AsyncIterator[Finding]:
+    async def _job(self, rest: BandRest, job: UnattendedJob) -> AsyncIterator[Finding]:
         check = f"{self._agent.name} {job.name}"
         try:
             room_id = self._titles.find(job.room)
@@ -94,7 +94,7 @@ class Rooms:
         return ok(check, f"the agent and a person are in {room}")
 
 
-def _unsuitable(check: str, job: Job, policy: Policy) -> Iterator[Finding]:
+def _unsuitable(check: str, job: UnattendedJob, policy: Policy) -> Iterator[Finding]:
     if (job.ships or job.starts_from_a_branch) and not policy.has_own_branches:
         fix = "Use a room without worktree_of" if policy.worktree_of else 'Set isolation = "worktree" for that room'
         yield fail(check, f"It needs a branch of its own, and its room has none. {fix}.")

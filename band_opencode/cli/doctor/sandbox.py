@@ -1,8 +1,8 @@
 """Starts OpenCode, or a program, as a confined room does: inside bubblewrap."""
 
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -11,7 +11,7 @@ from band_opencode.confine.boundary import Boundary
 from band_opencode.confine.launcher import Launcher
 from band_opencode.confine.network import proxy
 from band_opencode.confine.network.wiring import FOR_A_PROGRAM
-from band_opencode.confine.view import Host
+from band_opencode.confine.view import Host, View
 from band_opencode.confine.work_folder import Place
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.policy import Policy
@@ -28,6 +28,10 @@ def kind_of(policy: Policy) -> tuple[object, ...]:
     return policy.directory, policy.isolation, policy.network, *granted
 
 
+def also_reading(policy: Policy, folder: str) -> Policy:
+    return policy.model_copy(update={"confine_read": (*policy.confine_read, folder)})
+
+
 @asynccontextmanager
 async def server(
     connections: Connections, settings: Settings, policy: Policy, secrets: Secrets
@@ -36,12 +40,9 @@ async def server(
     host, directory = Host.of(settings), Path(policy.directory).resolve()
     await bubblewrap.check(host.environment)
     place = Place(directory, directory, "refs/heads") if policy.isolation == "shared" else None
-    with (
-        TemporaryDirectory(prefix="band-opencode-doctor-") as folder,
-        closing(Boundary(host, policy, place, Path(folder, "turn.json"))) as boundary,
-    ):
+    with _view(host, policy, place) as (view, folder):
         launcher = Launcher(connections, secrets, settings.acp.idle_timeout_s)
-        async with launcher.run(host, boundary.view, Path(folder), str(directory), lambda: None) as running:
+        async with launcher.run(host, view, folder, str(directory), lambda: None) as running:
             yield running
 
 
@@ -51,9 +52,16 @@ async def for_programs(
 ) -> AsyncIterator[Callable[[RunProgram], Awaitable[Finished]]]:
     """Gives a way to run programs as the room's commands run. Raises `Problem`."""
     bwrap = bubblewrap.find(host.environment)
+    with _view(host, policy, place) as (view, _):
+        async with proxy.serving(view.network, host.environment, lambda _: None, FOR_A_PROGRAM):
+            yield lambda job: programs.run(bubblewrap.around_program(bwrap, view, job), {"PATH": os.defpath})
+
+
+@contextmanager
+def _view(host: Host, policy: Policy, place: Place | None) -> Iterator[tuple[View, Path]]:
+    """With a temporary folder, in place of the one that a room keeps."""
     with (
         TemporaryDirectory(prefix="band-opencode-doctor-") as folder,
         closing(Boundary(host, policy, place, Path(folder, "turn.json"))) as boundary,
     ):
-        async with proxy.serving(boundary.view.network, host.environment, lambda _: None, FOR_A_PROGRAM):
-            yield lambda job: programs.run(bubblewrap.around_program(bwrap, boundary.view, job), {"PATH": os.defpath})
+        yield boundary.view, Path(folder)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from pathlib import Path
 
-from band_opencode.cli import install
+from band_opencode.cli import system_service
 from band_opencode.cli.doctor.findings import Finding, warn
 from band_opencode.cli.install import units
 from band_opencode.cli.sudo import with_sudo
@@ -76,8 +76,7 @@ def _service_lines(unit_text: str) -> Iterator[tuple[str, str]]:
 def reminder(settings: Settings, config: Path | None) -> Iterator[Finding]:
     """For rooms whose OpenCode the bridge starts, a pass as the operator says little about the service."""
     starts_opencode = any(policy.runs_on != "serve" for agent in settings.agents.values() for policy in agent.policies)
-    is_the_service = "CREDENTIALS_DIRECTORY" in os.environ
-    if starts_opencode and not is_the_service and (install.SYSTEM_UNITS / units.BRIDGE).exists():
+    if starts_opencode and system_service.is_installed() and not system_service.is_this_process():
         command = with_sudo(["doctor", "--service"], config)
         yield warn("service", f"Confined and acp rooms were checked as you, not as the service. Run: {command}")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from band_opencode.cli.doctor import sandbox
 from band_opencode.cli.doctor.findings import Finding, fail, ok, warn
-from band_opencode.cli.doctor.repository import CANNOT_START, PROGRAM_TIMEOUT_S
+from band_opencode.cli.doctor.running import CANNOT_START, PROGRAM_TIMEOUT_S
 from band_opencode.confine.view import Host
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.policy import Policy
@@ -50,9 +50,8 @@ async def examine(host: Host, policies: list[Policy]) -> AsyncIterator[Finding]:
         lines.append(f"{VENV} --version")
     if not lines:
         return
-    reading = policy.model_copy(update={"confine_read": (*policy.confine_read, str(directory))})
     working = []
-    async with sandbox.for_programs(host, reading, None) as run:
+    async with sandbox.for_programs(host, sandbox.also_reading(policy, str(directory)), None) as run:
         for line in lines:
             name = line.split()[0]
             outside = str(directory / VENV) if name == VENV else shutil.which(name, path=host.environment.get("PATH"))

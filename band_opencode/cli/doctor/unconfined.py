@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from band_opencode.cli.doctor import abilities, branches, catalog, forge, repository, server
 from band_opencode.cli.doctor.findings import Finding, fail, ok
+from band_opencode.cli.doctor.running import Run, run_in
 from band_opencode.cli.doctor.visit import Use, Visit
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.opencode.acp.launcher import NEEDS_VERSION_1
@@ -51,7 +52,7 @@ async def _directory(visit: Visit, opencode: Server, uses: list[Use], *, is_shar
         return
     yield ok("directory", project.directory)
 
-    run, policies = repository.run_in(project.directory, project.run), [use.policy for use in uses]
+    run, policies = run_in(project.directory, project.run), [use.policy for use in uses]
     git_works = True
     async for finding in repository.examine(run, project.directory, policies, await _sees_git(project, run)):
         git_works &= finding.status != "fail"
@@ -71,7 +72,7 @@ async def _directory(visit: Visit, opencode: Server, uses: list[Use], *, is_shar
                 yield finding
 
 
-async def _sees_git(project: Project, run: repository.Run) -> bool:
+async def _sees_git(project: Project, run: Run) -> bool:
     """OpenCode 1 remembers what it found when it first loaded the directory."""
     if isinstance(project, Project1):
         return bool((await project.instance.get("/project/current")).get("vcs") == "git")

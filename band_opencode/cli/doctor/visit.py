@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from band_opencode.cli.doctor.model import ModelCalls
+from band_opencode.cli.doctor.model_trial import ModelTrial
 from band_opencode.cli.doctor.tool_trial import ToolTrial
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
@@ -25,4 +25,4 @@ class Visit:
     secrets: Secrets
     connections: Connections
     tools: ToolTrial
-    models: ModelCalls
+    models: ModelTrial

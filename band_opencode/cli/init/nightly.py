@@ -11,7 +11,7 @@ from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.titles import Titles, UnknownRoom
 from band_opencode.cli.init.check_command import suggest_check_command
-from band_opencode.cli.init.toml_text import as_key, as_value
+from band_opencode.cli.init.config_text import as_key, as_value
 from band_opencode.core.errors import SetupError
 from band_opencode.core.policy import Policy
 from band_opencode.settings import AgentSettings, Settings, files, load_settings
@@ -34,7 +34,7 @@ ship = true
 
 
 def add(args: Namespace, config: Path) -> Policy:
-    """Gives that of the job's room."""
+    """Returns the policy of the job's room."""
     settings = load_settings(config, agents=args.agents)
     if len(settings.agents) > 1:
         raise SetupError(f"Say whose job it is, with --agent: {', '.join(settings.agents)}.")
