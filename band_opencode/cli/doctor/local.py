@@ -30,9 +30,7 @@ def secret_files(config: Config) -> Iterator[Finding]:
         *(path for name in config.agents for path in rereading.secret_files(config, name).values()),
         config.opencode.password_file or (config.path and files.password_beside(config.path)),
     ]
-    work_folders = {
-        policy.directory for agent in config.agents.values() for policy in (agent.policy, *agent.rooms.values())
-    }
+    work_folders = {policy.directory for agent in config.agents.values() for policy in agent.policies}
     for path in [Path(path) for path in candidates if path and os.access(path, os.R_OK)]:
         if path.stat().st_mode & (stat.S_IRGRP | stat.S_IROTH):
             yield warn("secrets", f"Other users can read {path}. Run: chmod 600 {shlex.quote(str(path))}")

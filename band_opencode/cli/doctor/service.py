@@ -75,7 +75,7 @@ def _service_lines(unit_text: str) -> Iterator[tuple[str, str]]:
 
 def reminder(settings: Settings, config: Path | None) -> Iterator[Finding]:
     """For rooms whose OpenCode the bridge starts, a pass as the operator says little about the service."""
-    starts_opencode = any(policy.runs_on != "serve" for agent in settings.agents.values() for policy in agent.policies)
+    starts_opencode = any(policy.runs_on != "serve" for policy in settings.policies)
     if starts_opencode and system_service.is_installed() and not system_service.is_this_process():
         command = with_sudo(["doctor", "--service"], config)
         yield warn("service", f"Confined and acp rooms were checked as you, not as the service. Run: {command}")

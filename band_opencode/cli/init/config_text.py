@@ -30,7 +30,8 @@ def render(choices: Mapping[str, Any], examples: Mapping[str, Any], agents: Agen
         lines += ["", f"[{heading}]"]
         for key, (example, purpose) in keys.items():
             if value := choices.get(key) or examples.get(key) or example:
-                line = f"{'' if choices.get(key) else '# '}{key} = {as_value(value)}"
+                setting = f"{key} = {as_value(value)}"
+                line = setting if choices.get(key) else f"# {setting}"
                 lines.append(f"{line:<44} # {purpose}" if purpose else line)
     shown = BAND_KEYS | _OPENCODE_KEYS | _DEFAULT_KEYS
     lines += [f"{key} = {as_value(value)}" for key, value in choices.items() if key not in shown]

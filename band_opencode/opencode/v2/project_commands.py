@@ -40,9 +40,8 @@ async def _templates(location: Location, names: list[str]) -> dict[str, str]:
     sources = await location.get("/config")  # the last has the highest priority
     in_config = (source["info"].get("commands", {}) for source in sources if source["type"] == "document")
     templates = {name: command["template"] for commands in in_config for name, command in commands.items()}
-    folders = [
-        f"{s['path']}/{folder}" for s in sources if s["type"] == "directory" for folder in ("command", "commands")
-    ]
+    config_folders = [source["path"] for source in sources if source["type"] == "directory"]
+    folders = [f"{above}/{name}" for above in config_folders for name in ("command", "commands")]
     files = {f"{folder}/{name}.md": name for folder in folders for name in names}
     marker = token_hex(16)
     printed = await programs.run(location, ("sh", "-c", _PRINT_FILES, "sh", marker, *files), READ_TIMEOUT_S)
