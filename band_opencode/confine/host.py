@@ -5,7 +5,6 @@ import shutil
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from hashlib import sha256
 from pathlib import Path
 
 from band_opencode.confine import bubblewrap, model, moving
@@ -29,7 +28,7 @@ from band_opencode.opencode.process import programs
 from band_opencode.opencode.process.handle import ProcessHandle
 from band_opencode.opencode.process.pool import Pool
 from band_opencode.opencode.project import Project
-from band_opencode.opencode.protocol import Json, RoomContext
+from band_opencode.opencode.protocol import Json, RoomContext, file_name_for_room
 from band_opencode.opencode.runtime import Runtime, ServerHost
 from band_opencode.opencode.server import Server
 from band_opencode.opencode.serving import Endpoint
@@ -75,7 +74,7 @@ class Confinement:
         return Outside(account_of(self.host()), shared, self._connections, self._secrets)
 
     def for_room(self, context: RoomContext) -> Runtime:
-        name = f"{context.tools.name}-{sha256(context.room_id.encode()).hexdigest()[:16]}"
+        name = file_name_for_room(context.tools.name, context.room_id)
         folder = self._folder / name
         room = self._rooms.setdefault(name, ConfinedRoom(folder, Protection(folder, self.host, context.notify)))
         room.protection.notify = context.notify  # a room that is joined again has a new driver

@@ -16,7 +16,7 @@ from band_opencode.opencode.server import Server
 from band_opencode.opencode.v1.project import Project1
 
 READ_TIMEOUT_S = 30
-_CHOOSE = "Choose one with `/model`, or the operator can set `model` in my config."
+_CHOOSE = "Choose one with `/model`, or the operator can set `provider_id` and `model_id` in my config."
 _LOG_IN = "The operator should run `opencode auth login` as the account that runs the bridge"
 
 

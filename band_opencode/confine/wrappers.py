@@ -19,7 +19,7 @@ from band_opencode.confine.view import View
 SHELL = PRIVATE / "bin/bash"  # the model is told its name
 DATA = PRIVATE / "data"  # OpenCode's
 _REFUSE_UNGUARDED = '[ "$BAND_OPENCODE_GUARD" = loaded ] || { echo "The guard plugin is not loaded." >&2; exit 126; }'
-# OpenCode 1 asks this four times in a step, and would read the answer beside its keys. Another room may have made that
+# OpenCode 1 asks this four times in a step, and would read the answer beside its keys. A model may have made that
 # file a link. What it lists stays out of snapshots all the same, since OpenCode also asks `git check-ignore`.
 _NAME_NO_EXCLUDE_FILE = '[ "$*" != "rev-parse --path-format=absolute --git-path info/exclude" ] || exit 0\n'
 
@@ -33,7 +33,7 @@ def write(view: View, folder: Path) -> None:
     git_variables = '${GIT_DIR:+"GIT_DIR=$GIT_DIR"} ${GIT_WORK_TREE:+"GIT_WORK_TREE=$GIT_WORK_TREE"}'
     scripts = {
         "bash": f'{_REFUSE_UNGUARDED}\nexec {environment} {shell} "$@"',
-        "git": f'{_NAME_NO_EXCLUDE_FILE if view.shared_git else ""}exec {environment} {git_variables} {git} "$@"',
+        "git": f'{_NAME_NO_EXCLUDE_FILE}exec {environment} {git_variables} {git} "$@"',
     }
     for name, script in scripts.items():
         (folder / name).touch(0o700)

@@ -45,6 +45,11 @@ def installed_folder_of(path: str) -> str | None:
     return "/".join(parts[:depth]) + "/" if depth else None
 
 
+def is_installed_folder(path: str) -> bool:
+    """By its name alone, so not a folder of the project's that merely holds a marker."""
+    return path.endswith("/") and path.split("/")[-2] in INSTALLED
+
+
 def is_ci_definition(path: str) -> bool:
     return bool(_CI.fullmatch(path))
 

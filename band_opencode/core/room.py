@@ -331,7 +331,7 @@ class Room:
             room_id=self.id,
             room_title=self.state.title,
             origin=request.origin.label,
-            who=request.requester.label,
+            who=request.asker,
             request=text,
             outcome=ending,
             reason=reason,

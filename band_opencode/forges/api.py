@@ -41,10 +41,11 @@ class ForgeRefused(Problem):
 
 
 class Api:
-    def __init__(self, client: httpx.AsyncClient, url: str, token: str) -> None:
+    def __init__(self, client: httpx.AsyncClient, url: str, token: str, rights: str = "") -> None:
         """`url` is that of the API. The token is sent nowhere else: httpx drops it on a redirect to another host."""
         self.url = url
         self._client = client
+        self._advice = f" The token needs {rights}, and its account write access." if rights else ""
         self._headers = {"Authorization": f"Bearer {token}"}
         self._paused_until = 0.0
         # By address, oldest first. GitHub does not count a request whose answer is that nothing has changed.
@@ -129,7 +130,9 @@ class Api:
             return ForgeDown(f"The forge answers with error {status}.", str(status))
         if response.is_redirect:
             said = "the repository seems to have moved, so correct the project's remote"
-        return ForgeRefused(f"The forge refused ({status}{f': {said}' if said else ''}).", str(status))
+        cause = f"{status}: {said}" if said else status
+        advice = self._advice if status == httpx.codes.FORBIDDEN else ""
+        return ForgeRefused(f"The forge refused ({cause}).{advice}", str(status))
 
     def _rate_limited(self) -> ForgeDown:
         return ForgeDown(f"The forge's rate limit is reached, for {duration(self._paused_until - time.monotonic())}.")

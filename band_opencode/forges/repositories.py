@@ -22,6 +22,11 @@ KINDS: dict[ForgeKind, tuple[Callable[[str], str], Callable[[Api, str], Reposito
     "github": (github.api_url, github.GitHub),
     "gitlab": (gitlab.api_url, gitlab.GitLab),
 }
+_RIGHTS: dict[ForgeKind, str] = {
+    "gitea": "the scopes `read:user`, `write:repository` and `write:issue`",
+    "github": "the classic scope `repo`",
+    "gitlab": "the scope `api`",
+}
 _SCP_STYLE = re.compile(r"(?:[^@/]+@)?([^:/]+):(?!//)(.+)")  # git@host:owner/name.git
 _SSH_HOSTS = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 
@@ -83,7 +88,7 @@ class Forge:
             if not self.table.url:
                 self._require_the_first_url(location.url)
             url = api_url(location.url)
-            self._apis[location.url] = Api(self._open_client(url), url, self._token)
+            self._apis[location.url] = Api(self._open_client(url), url, self._token, _RIGHTS[location.kind])
         return repository_class(self._apis[location.url], location.name)
 
     def _require_the_first_url(self, url: str) -> None:

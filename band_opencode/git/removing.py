@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from band_opencode.core import findings
 from band_opencode.core.jobs import RemoveWorktree
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.worktrees import Folder, Kept, Removed, Worktree
 from band_opencode.core.output.text import code, counted
-from band_opencode.git import once
+from band_opencode.git import left_out, once
 from band_opencode.git.protected import ADD_ALL
 from band_opencode.git.remotes import remote_that_has
 from band_opencode.git.running import SLOW_S, WITH_AN_AUTHOR, Git, commit_id, succeeded
@@ -112,7 +113,9 @@ async def _unsaved_work(repository: Git, job: RemoveWorktree, exists: bool) -> s
     tips, found = [f"refs/heads/{worktree.branch}"], []
     if exists:
         files = repository.among_the_models_files(worktree.path)
-        status = await files.run("git", "status", "--porcelain", "--untracked-files=all", "--ignore-submodules=none")
+        installed = [name for name in await left_out.find(files) if findings.is_installed_folder(name)]
+        options = ("--porcelain", "--untracked-files=all", "--ignore-submodules=none")
+        status = await files.run("git", "status", *options, "--", *left_out.as_pathspecs(installed))
         if changed := succeeded(status, _CANNOT_TELL).splitlines():
             found.append(counted(len(changed), "uncommitted file"))
         submodules = await files.run("git", "submodule", "--quiet", "foreach", "--recursive", _UNPUSHED_IN_SUBMODULE)

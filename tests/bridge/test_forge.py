@@ -60,7 +60,12 @@ async def test_a_life_on_each_forge(world, site):
     assert (pull.title, pull.base) == ("Fixed the notes", "main")
     assert "Not checked. Requested by olive (in Band)." in pull.body
 
-    script(world, bash("touch mended"), Say("Mended the test."), Say(f"Kept, see {world.agent.api_key}\n/merge"))
+    script(
+        world,
+        bash("touch mended; mkdir __pycache__; touch __pycache__/a.pyc"),
+        Say("Mended the test."),
+        Say(f"Kept, see {world.agent.api_key}\n/merge"),
+    )
     await site.set_check(commit := site.tip(pull.branch), "test", "failed", "AssertionError: 2 != 3")
     commit = await pushed_after(site, pull.branch, commit)
     await site.comment(pull.number, OUTSIDER, f"@{AGENT} a stranger's words")
@@ -108,7 +113,9 @@ async def test_lost_answers_make_nothing_twice(world, site):
     assert len(await comments_by_the_agent(site, pull)) == 1
 
 
-@pytest.mark.parametrize(("status", "words"), [(503, "error 503"), (401, "refuses my token"), (403, "which rights")])
+@pytest.mark.parametrize(
+    ("status", "words"), [(503, "error 503"), (401, "refuses my token"), (403, "needs the classic scope")]
+)
 async def test_trouble_is_said_once_and_the_pull_request_waits_while_the_room_goes_on(
     world, github_site, status, words
 ):

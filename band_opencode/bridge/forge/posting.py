@@ -43,7 +43,7 @@ async def _send_outbox(link: Link, driver: RoomDriver) -> None:
             raise
         except Problem as problem:
             if problem.code == "403" and isinstance(post, Publication):
-                raise Problem(f"{problem} `band-opencode doctor` shows which rights my token lacks.") from None
+                raise  # the operator can give the token more rights
             event = PostedToForge(post, refusal=str(problem))
         driver.tell(event)
 

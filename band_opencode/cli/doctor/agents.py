@@ -50,7 +50,8 @@ def _custom_tools(agent: AgentSettings) -> Iterator[Finding]:
 def _risks(agent: AgentSettings, policy: Policy) -> Iterator[Finding]:
     check = f"{agent.name} policy"
     open_to_all = policy.allowed_senders is None or "*" in policy.allowed_senders
-    if policy.approval_mode == "auto_accept" and open_to_all:
+    is_one_room_in_a_sandbox = policy is not agent.policy and policy.is_confined
+    if policy.approval_mode == "auto_accept" and open_to_all and not is_one_room_in_a_sandbox:
         yield warn(check, "auto_accept gives a shell to everyone in the room. Name them in allowed_senders.")
     if policy.is_unattended and not policy.is_confined:
         yield warn(check, "With confine = false, the model can do unapproved whatever OpenCode's account can.")

@@ -71,4 +71,4 @@ async def _identity(run: Run, account: str, directory: str, policies: list[Polic
         return ok("git", f"works for {account} in {directory}")
     is_the_operator = account == getpass.getuser() and not system_service.is_this_process()
     fix = _SET_OWN_IDENTITY if is_the_operator else " && ".join(access.set_git_identity(account))
-    return warn("git", f"{account} has no name and address to commit with. Run: {fix}")
+    return warn("git", f"{account} has no name and address to commit with, so ships carry the agent's name. Run: {fix}")

@@ -26,7 +26,7 @@ from band_opencode.settings.tables import AgentTable
 
 def run(args: Namespace) -> int:
     target = absolute(args.config or os.environ.get("BAND_OPENCODE_CONFIG") or files.user_config(os.environ))
-    if not os.path.lexists(target):
+    if is_new := not os.path.lexists(target):
         _write_a_first_config(args, target)
     elif args.nightly is None:
         raise SetupError(f"{target} exists already, and is left as it is. Edit it, or pass another --config FILE.")
@@ -37,6 +37,8 @@ def run(args: Namespace) -> int:
 
     flag = "" if target == files.user_config(os.environ) else f" --config {shlex.quote(str(target))}"
     print(f"Next:\n\n  band-opencode doctor --serve{flag}\n  band-opencode run --serve{flag}\n")
+    if not is_new:
+        print(f"If it is running already, use `band-opencode reload{flag}` in place of that last line.\n")
     print(f"To keep it running, as a service under accounts of its own:\n\n  {with_sudo(['install'], target)}")
     return 0
 

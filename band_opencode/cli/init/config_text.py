@@ -18,7 +18,7 @@ _DEFAULT_KEYS = {
     "approvers": (["@teammate"], "who may approve, besides the agent's owner"),
     "allowed_senders": (["@you", "@teammate"], "who may give it work; unset, everyone in a room with an approver"),
     "daily_budget_usd": (20, "for each agent; unset, 50 if it works unattended"),
-    "isolation": ("shared", "or worktree: a git branch for each room"),
+    "isolation": ("shared", "or worktree: a git branch for each task"),
     "check_command": (None, "with worktrees: it must pass before a push"),
     "narration": ("tools", "or quiet, verbose"),
 }

@@ -33,7 +33,9 @@ def schedules(room: Room, invocation: Invocation) -> str:
             if found is None and action == "remove" and running.waiting_runs(room, name):
                 running.remove(room, name)  # one that runs once is off the list as soon as it is due
                 return f"Removed schedule {name}."
-            return _change(room, found, action, invocation) if found else f"There is no schedule {code(name)} here."
+            if found:
+                return _change(room, found, action, invocation)
+            return f"There is no schedule {code(name)} here. If it is new in the config, run `band-opencode reload`."
         case _:
             return "Use `/schedules` to list them, or `/schedules run|pause|resume|remove` with a name from that list."
 

@@ -29,7 +29,8 @@ def _task_line(room: Room, task: Task, ways: list[WayBack]) -> str:
         facts.append(f"{branch} (deleted)" if worktree.folder is Folder.DELETED else branch)
         if task.pull_requests:
             newest = task.pull_requests[0]
-            facts.append(f"{newest.url} ({newest.state})")
+            earlier = "" if newest is task.pull_request else "earlier: "
+            facts.append(f"{earlier}{newest.url} ({newest.state})")
         elif worktree.ship_link:
             facts.append(worktree.ship_link)
         if outbox.is_waiting(room, task):

@@ -111,7 +111,7 @@ def stop_work(room: Room, is_meant: Callable[[Request], bool], reason: str) -> b
 def _note_green(room: Room, task: Task, pull: FollowedPullRequest) -> None:
     task.head.failing_since = None
     fixes.drop_waiting(room, lambda r: r.task == task.number and r.forge_event == "checks", "CI has passed since.")
-    if task.head.first_time("green"):
+    if not _has_open_work(room, task) and task.head.first_time("green"):  # or it would invite a merge too early
         _tell(room, pull, f"CI is green on pull request {pull.number}:")
 
 
@@ -176,8 +176,12 @@ def _named(checks: Sequence[CiCheck]) -> str:
 
 
 def _has_to_wait(room: Room, task: Task) -> bool:
-    """Other work in the task may be about to replace the commit. A later reading shows whether it has."""
-    return task.is_withdrawn or any(request.task == task.number for request in room.state.open_requests)
+    return task.is_withdrawn or _has_open_work(room, task)
+
+
+def _has_open_work(room: Room, task: Task) -> bool:
+    """That may be about to replace the commit. A later reading shows whether it has."""
+    return any(request.task == task.number for request in room.state.open_requests)
 
 
 def _queue(room: Room, task: Task, pull: FollowedPullRequest, origin: FromForge, text: str, key: str) -> bool:

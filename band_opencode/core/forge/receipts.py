@@ -41,7 +41,7 @@ def note_trouble(room: Room, trouble: ForgeTrouble) -> None:
             state.told.remove(TROUBLE)
             room.notify("The forge works again.", None)
         return
-    room.alert(TROUBLE, f"{trouble.text} Pull requests and issues wait until that is over.", room.human_in_charge())
+    room.alert(TROUBLE, f"{trouble.text} Pull requests and issues wait meanwhile.", room.human_in_charge())
     if (turn := state.turn) and turn.phase is Phase.PULL_REQUEST:  # the room's other work need not wait too
         delivery.end_with_the_pull_request(room, turn, "Its pull request waits for the forge.")
 

@@ -200,6 +200,11 @@ class Request:
         return self.origin.branch if isinstance(self.origin, FromWebhook) and not self.is_follow_up else None
 
     @property
+    def asker(self) -> str:
+        """A login on the forge, or else a handle on Band."""
+        return (isinstance(self.origin, FromForge) and self.origin.by) or self.requester.label
+
+    @property
     def source(self) -> str:
         """Who or what asked, for people to read."""
         origin = self.origin

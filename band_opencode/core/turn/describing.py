@@ -7,7 +7,6 @@ from dataclasses import replace
 from band_opencode.core import findings
 from band_opencode.core.events import ToolDescription
 from band_opencode.core.model.chat import with_handles
-from band_opencode.core.model.requests import FromForge
 from band_opencode.core.output.text import one_line, shorten
 from band_opencode.core.room import Room
 from band_opencode.core.state import Turn
@@ -56,7 +55,7 @@ def commit_message(room: Room, turn: Turn) -> str:
 
 def asker(room: Room, turn: Turn) -> str:
     origin = turn.request.origin
-    who = (isinstance(origin, FromForge) and origin.by) or turn.request.requester.label
+    who = turn.request.asker
     return one_line(fitted(room, f"{who} ({'in Band' if origin.is_message else origin.label})"), MAX_TITLE_CHARS)
 
 
