@@ -203,18 +203,25 @@ async def test_a_confined_nightly_job_ships(host):
 
 
 async def test_a_power_cut_in_mid_turn_repeats_nothing(host):
+    """OpenCode does not wait for the disk. The first turn's record is flushed; the second's may be lost."""
     gate, chats = Gate(), (host.coder, host.boxed)
-    rows = [chat.say("Work.", bash("echo step"), gate, Say("Finished.")) for chat in chats]
-    await host.until(lambda: gate.reached == len(chats))
+    steps = (bash("echo step"), gate, Say("Finished."))
+    flushed = host.coder.say("Work.", *steps)
+    await host.until(lambda: gate.reached == 1)
+    await host.run("sync")
+    at_risk = host.boxed.say("Work.", *steps)
+    await host.until(lambda: gate.reached == 2)
     await host.guest.cut_power()
     gate.open()
     await host.guest.boot()
 
-    for chat, row in zip(chats, rows, strict=True):
+    for chat, row in zip(chats, (flushed, at_risk), strict=True):
         await chat.settled(row)
         assert [request.position for request in host.requests(row)].count(0) == 1
-        assert chat.texts(after=row).count("Finished.") == 1
         assert await chat.ask("And now?", Say("Still here.")) == "Still here."
+    assert host.coder.texts(after=flushed).count("Finished.") == 1
+    lost = [text for text in host.boxed.texts("error", after=at_risk) if "lost its record of this turn" in text]
+    assert host.boxed.texts(after=at_risk).count("Finished.") + len(lost) == 1
 
 
 async def test_user_units_run_a_confined_room_and_reload(host):
