@@ -190,7 +190,7 @@ async def test_a_removal_that_was_cut_short_is_finished_and_a_strange_folder_is_
 
     place = Path(await run(chat, "pwd"))
     shutil.rmtree(world.project / ".git/worktrees")
-    assert "could not tell" in await chat.command("/done")
+    assert "Git could not look through the work" in await chat.command("/done")
     assert "so I left it" in await chat.command("/done discard")
     assert (place / "notes.txt").exists()
 

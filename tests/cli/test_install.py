@@ -199,7 +199,7 @@ async def test_state_that_would_be_left_behind_is_named(cli, config, system, hom
     assert str(state) not in (await cli("install", "--dry-run", "--config", config)).out
     (state / "coder.sqlite3").touch()
     out = (await cli("install", "--dry-run", "--config", config)).out
-    assert f"{state} to /var/lib/band-opencode" in out
+    assert f"To keep those in {state}, stop `run`, use `band-opencode backup FILE`" in out
     assert f"{home}/.local/share/opencode to ~opencode/.local/share/opencode" in out
 
 

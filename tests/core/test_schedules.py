@@ -191,7 +191,7 @@ def test_anyone_lists_them_and_approvers_change_them():
     assert "Only the operator" in scene.reply_to("/schedules remove nightly")
     assert [scene.reply_to("/schedules remove 1") for _ in range(2)] == [
         "Removed schedule 1.",
-        "There is no schedule `1` here.",
+        "There is no schedule `1` here. If it is new in the config, run `band-opencode reload`.",
     ]
     scene.say("/schedules pause nightly")
     scene.say("/schedules run nightly")

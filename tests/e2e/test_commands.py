@@ -94,7 +94,8 @@ async def test_diff_undo_and_redo(world):
     gate.open()
     await chat.settled(row)
     answer = await chat.command("/undo")
-    assert "I left `by-a-person`" in answer
+    # OpenCode 2 takes a step's first snapshot while it calls the model, so that may have the file already.
+    assert "I left `by-a-person`" in answer or world.is_on_version_2
     assert files(world) == [".git", "by-a-person", "long.txt", "notes.txt"]
     git(world.project, *re.search("`git (checkout .*) FILE`", answer)[1].split(), "mine")
     assert (world.project / "mine").read_text() == "text\n"

@@ -250,7 +250,8 @@ async def test_only_opencodes_own_404_replaces_a_session(world):
         [error] = chat.texts("error", after=row)
         assert old in error and f"answered {status}" in error and "`/new` starts afresh" in error
     await chat.ask("again", Say("resumed"))
-    assert (world.model.requests[-1].session_id, len(requests_to(world, "/session"))) == (old, 1)
+    made = [request for request in requests_to(world, "/session") if request.method == "POST"]
+    assert (world.model.requests[-1].session_id, len(made)) == (old, 1)
 
     await world.api("DELETE", f"/session/{old}")
     row = chat.say("what was it?", Say("afresh"))

@@ -101,12 +101,9 @@ def _state(config: Config, layout: Layout) -> Iterator[str]:
     if state_dir == layout.state_dir:
         return
     if os.access(state_dir, os.R_OK) and any(state_dir.glob("*.sqlite3")):
-        data = Path(os.environ.get("XDG_DATA_HOME") or home / ".local/share", "opencode")
-        user = layout.opencode_user if layout.server else layout.bridge_user or layout.opencode_user
         yield (
-            "The service has its own state and conversations. To keep yours, stop `run` and, before the first start, "
-            f"copy what is in {state_dir} to {layout.state_dir}, and what is in {data} to "
-            f"~{user}/{accounts.OPENCODE_DATA}, owned by {user}."
+            f"The service has its own state and conversations. To keep those in {state_dir}, stop `run`, use "
+            "`band-opencode backup FILE`, and `restore` that with sudo before the first start. See docs/state.md."
         )
     elif config.state_dir:
         yield f"The service keeps its state in {layout.state_dir}, not in {state_dir}."

@@ -8,9 +8,10 @@ from band_opencode.core.effects import PullRequestChanged
 from band_opencode.core.events import PullRequestRead
 from band_opencode.core.forge import fixes, wording
 from band_opencode.core.jobs import FailingLogs
-from band_opencode.core.model.following import FollowedPullRequest, PullState
+from band_opencode.core.model.following import FollowedPullRequest
 from band_opencode.core.model.forge import CiCheck, Feedback
 from band_opencode.core.model.requests import FromForge, Request, Shipping
+from band_opencode.core.model.shipping import PullState
 from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, RoomState, Task, Turn

@@ -6,8 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from band_opencode.core.model.chat import Person
-
-PullState = Literal["open", "green", "failing", "conflicting", "merged", "closed"]
+from band_opencode.core.model.shipping import PullState
 
 
 @dataclass(slots=True)

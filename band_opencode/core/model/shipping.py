@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from band_opencode.core.model.following import PullState
-
 Check = Literal["passed", "failed", "not checked"]
 ShipResult = Literal["pushed", "no change", "not pushed", "held back", "awaits approval"]
+PullState = Literal["open", "green", "failing", "conflicting", "merged", "closed"]
 PullRecord = PullState | Literal["waiting", "not opened"]
 
 
