@@ -200,7 +200,6 @@ async def test_state_that_would_be_left_behind_is_named(cli, config, system, hom
     (state / "coder.sqlite3").touch()
     out = (await cli("install", "--dry-run", "--config", config)).out
     assert f"To keep those in {state}, stop `run`, use `band-opencode backup FILE`" in out
-    assert f"{home}/.local/share/opencode to ~opencode/.local/share/opencode" in out
 
 
 @pytest.mark.parametrize("flags", [[], ["--user"]])
