@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -59,3 +59,10 @@ def cpu_s(process):
 
 def megabytes(process):
     return process.memory_info().rss / 1e6
+
+
+def megabytes_of_children(process):
+    """One figure for each, at any depth. A short one, such as OpenCode's git, may end while they are counted."""
+    for child in process.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            yield megabytes(child)

@@ -10,7 +10,7 @@ import psutil
 from band_opencode.standins.band import BandStandIn
 from band_opencode.standins.model import Say, ScriptedModel
 from band_opencode.standins.opencode import opencode_environment
-from benchmarks.bench.bridges import daemon_for, megabytes
+from benchmarks.bench.bridges import daemon_for, megabytes, megabytes_of_children
 from benchmarks.bench.turns import ask
 from tests.support.remote import commit
 from tests.support.world import bash, git
@@ -60,7 +60,7 @@ async def _measure(has_snapshots):
             try:
                 rounds = [[await command_ms(*pair) for pair in zip(agents, rooms, strict=True)] for _ in range(ROUNDS)]
                 newest = max(psutil.Process(daemon.pid).children(), key=psutil.Process.create_time)
-                room_mb = sum(map(megabytes, [newest, *newest.children(recursive=True)]))
+                room_mb = megabytes(newest) + sum(megabytes_of_children(newest))
             finally:
                 await daemon.stop()
     return *(median(times) for times in zip(*rounds, strict=True)), room_mb

@@ -9,7 +9,7 @@ import psutil
 from band_opencode.standins.band import BandStandIn
 from band_opencode.standins.model import ScriptedModel
 from band_opencode.standins.opencode import opencode_environment
-from benchmarks.bench.bridges import daemon_for, megabytes
+from benchmarks.bench.bridges import daemon_for, megabytes, megabytes_of_children
 from benchmarks.bench.turns import ask
 
 ROOMS = 3
@@ -36,7 +36,7 @@ async def measure(runtime, path=None):
                 for room in rooms:
                     firsts.append(await reply_s(room))
                     later = await reply_s(room)
-                    memory.append(sum(map(megabytes, bridge.children(recursive=True))))
+                    memory.append(sum(megabytes_of_children(bridge)))
                 return {
                     "OpenCode's memory with its reaper, one room": f"{memory[0]:.0f} MB",
                     "The same, three rooms": f"{memory[-1]:,.0f} MB",

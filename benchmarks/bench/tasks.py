@@ -11,7 +11,7 @@ import psutil
 from band_opencode.standins.band import BandStandIn
 from band_opencode.standins.model import Say, ScriptedModel
 from band_opencode.standins.opencode import opencode_environment
-from benchmarks.bench.bridges import daemon_for, megabytes
+from benchmarks.bench.bridges import daemon_for, megabytes_of_children
 from benchmarks.bench.turns import ask
 from tests.support.world import bash, git
 
@@ -85,7 +85,7 @@ async def many_tasks(_given):
         bridge, memory = psutil.Process(stage.daemon.pid), []
         for _ in range(MANY_TASKS):
             await stage.task_s(*stage.seats[0])
-            memory.append(max(map(megabytes, bridge.children(recursive=True))))
+            memory.append(max(megabytes_of_children(bridge)))
         snapshots = len(list(stage.folder.glob("home/**/opencode/snapshot/*/*")))
         worktrees = len(git(stage.projects[0], "worktree", "list").splitlines()) - 1
     few_mb, many_mb = memory[FEW_TASKS - 1], memory[-1]
