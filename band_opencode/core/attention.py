@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from band_opencode.core.forge import fixes, outbox
+from band_opencode.core.model.requests import FromSchedule
 from band_opencode.core.model.schedules import Schedule
 from band_opencode.core.output.text import counted, duration
 from band_opencode.core.room import Room
@@ -30,32 +31,57 @@ def _findings(room: Room, now: float) -> Iterator[tuple[AttentionKind, str]]:
             yield "paused_schedule", f"Schedule {schedule.name} is paused{cause}."
         elif (late_s := _lateness(room, schedule, now)) > OVERDUE_AFTER_S:
             yield "overdue_schedule", f"Schedule {schedule.name} is {duration(late_s)} overdue."
-    obstacle = queue.obstacle(room) if state.queue and state.turn is None else None
-    for request in state.queue if obstacle else ():
+    obstacle = _obstacle(room)
+    for request in state.open_requests if obstacle else ():
         text = f"A request from {request.source} cannot run: the room is {obstacle}."
         if outage := request.outage:
-            text += f" {outage.reason} The next try is in {duration(models.next_try_at(room, outage) - now)}."
+            wait_s = models.next_try_at(room, outage) - now
+            text += f" {outage.reason}" + (f" The next try is in {duration(wait_s)}." if wait_s > 0 else "")
         yield "waiting_request", text
     for task in state.tasks:
         if task.worktree and outbox.is_waiting(room, task):
             yield "waiting_request", f"The pull request of {name(task)} waits for the forge."
-        if trouble := _why_it_needs_a_person(task):
+        if trouble := _why_it_needs_a_person(room, task):
             yield "task_needs_a_person", f"Task {name(task)} {trouble}"
+
+
+def _obstacle(room: Room) -> str | None:
+    """What keeps the room's requests waiting, other than a turn that is getting on with its work."""
+    state, turn = room.state, room.state.turn
+    if turn is None:
+        return queue.obstacle(room) if state.queue else None
+    if "down" in state.told:
+        return "waiting for OpenCode"
+    if "busy" in state.told:
+        return "waiting for other work in its session"
+    is_only_trying = turn.request.outage and turn.request.outage.has_waited and not turn.has_acted
+    return "waiting for the model" if is_only_trying else None
 
 
 def _lateness(room: Room, schedule: Schedule, now: float) -> float:
     """Its time has come, and its run has not begun."""
-    due_at = [room.time_of(run) for run in running.waiting_runs(room, schedule.name) if run.account is None]
+    runs, turn = running.waiting_runs(room, schedule.name), room.state.turn
+    if turn and not turn.prompt_ids and running.is_run_of(schedule.name, turn.request):
+        runs.append(turn.request)
+    due_at = [room.time_of(run) for run in runs if run.account is None]
     return now - min([schedule.next_at, *due_at])
 
 
-def _why_it_needs_a_person(task: Task) -> str | None:
+def _why_it_needs_a_person(room: Room, task: Task) -> str | None:
     pull, worktree = task.pull_request, task.worktree
     if pull and pull.state == "conflicting" and task.state is not TaskState.SHIPPED:
         return f"conflicts with its base: {pull.url}"
     is_still_red = pull.state == "failing" if pull else task.state is not TaskState.DONE
     if fixes.GAVE_UP in task.head.handled and is_still_red:
         return f"still fails CI after {fixes.MAX_TRIES} tries."
-    if task.state is TaskState.FAILED and worktree and worktree.is_ready:
-        return f"has failed, and its work is on {worktree.branch}."
+    if task.state is TaskState.FAILED and worktree and worktree.is_ready and not _has_a_later_run(room, task):
+        return f"has failed, on the branch {worktree.branch}."
     return None
+
+
+def _has_a_later_run(room: Room, task: Task) -> bool:
+    """A schedule does the same job each time, so only its last run says how that stands."""
+    labels = [FromSchedule(schedule.name).label for schedule in room.state.schedules]
+    if task.is_a_persons or task.origin not in labels:
+        return False
+    return task is not next(each for each in room.state.tasks if each.origin == task.origin)

@@ -263,6 +263,10 @@ class Turn:
         return bool(self.work_step_id or self.actions)
 
     @property
+    def has_replied(self) -> bool:
+        return Action.REPLIED in self.actions or self.account.has_replied
+
+    @property
     def has_given_its_answer(self) -> bool:
         """Through a tool, with no work after it. A mere "On it." leaves the answer still to come."""
         if self.reply_step_id is None:

@@ -185,12 +185,12 @@ def test_undo_covers_a_turn_from_before_bands_stop():
     assert scene.take(jobs.Undo).prompt_id == first.id
 
 
-def test_a_session_made_during_the_abort_gets_the_request_itself():
+def test_a_session_made_while_the_request_is_held_gets_the_request_itself():
     scene = Scene()
     scene.start_turn("paint the shed")
     scene.tell(ev.Control("stop"))
-    scene.say("/new")
     scene.observe(Progress.INTERRUPTED)
+    scene.say("/new")
     scene.tell(ev.Control("play"))
     assert "paint the shed" in scene.run_prompt().text
 

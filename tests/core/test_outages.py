@@ -6,14 +6,16 @@ from band_opencode.core import attention, jobs
 from band_opencode.core import effects as fx
 from band_opencode.core import events as ev
 from band_opencode.core.model.choices import Choices
-from band_opencode.core.model.observations import Progress, Retry
-from band_opencode.core.model.problems import Problem, ProviderDown, UnknownChoice
+from band_opencode.core.model.observations import Progress, Retry, ToolUse
+from band_opencode.core.model.problems import Problem, ProviderDown, SessionBusy, UnknownChoice, Unreachable
 from band_opencode.core.model.schedules import ScheduledWork
 from band_opencode.core.turn import outages
 from tests.support.branches import Branches
-from tests.support.rules import GUEST, OWNER, Scene
+from tests.support.rules import GUEST, OWNER, PEER, Scene
 
 DOWN = ProviderDown("The model's provider failed: overloaded.", "503")
+NIGHTLY = ScheduledWork("Go.", "0 2 * * *", True, True)
+UNTIL_THE_NIGHT_S = 14 * 3600 + 1
 
 
 def fail(scene, error=DOWN, model="a/first"):
@@ -25,6 +27,7 @@ def fail(scene, error=DOWN, model="a/first"):
 def seconds_to_the_next_try(scene):
     began_at = scene.now
     while scene.state.turn is None:
+        assert scene.state.queue
         scene.wait(1)
     return round(scene.now - began_at)
 
@@ -195,3 +198,113 @@ def test_a_resumed_session_goes_back_from_its_fallback():
     for text in ("/new", "/resume 1", "more"):
         scene.say(text)
     assert scene.run_prompt().choices.model == "a/first"
+
+
+def test_a_reply_that_was_sent_before_the_outage_counts():
+    scene = Scene()
+    message = scene.start_turn()
+    scene.tell(ev.ToolMessage(scene.state.turn.number, "room", "Fixed.", (OWNER.id,)))
+    fail(scene)
+    seconds_to_the_next_try(scene)
+    scene.run_prompt()
+    scene.finish("")
+    assert (scene.settlements(message), scene.outcomes) == (["processed"], ["held", "replied"])
+
+
+@pytest.mark.parametrize("how", ["/stop", "/new", "interrupt"])
+def test_it_can_be_stopped_while_opencode_is_still_ending_the_try(how):
+    scene = Scene()
+    scene.start_turn()
+    scene.observe(retry=Retry(1, "quota", scene.now + 3600))
+    scene.tell(ev.Control(how)) if how == "interrupt" else scene.say(how)
+    for _ in range(2):
+        if scene.state.turn:
+            scene.observe(Progress.INTERRUPTED)
+            scene.wait(5)
+    assert (scene.outcomes, scene.queued_ids) == (["cancelled"], [])
+
+
+def test_work_between_outages_adds_up_to_the_turns_time_limit():
+    scene = Scene(turn_timeout_s=100)
+
+    def work_for_a_minute():
+        for _ in range(6):
+            scene.wait(10)
+            if not scene.state.turn.outcome:
+                scene.observe(activity=(ToolUse("part", "call", "read", {}, False, "text", False, "other", "step"),))
+
+    scene.start_turn()
+    work_for_a_minute()
+    fail(scene)
+    seconds_to_the_next_try(scene)
+    scene.run_prompt()
+    work_for_a_minute()
+    assert "`turn_timeout_s`" in scene.state.turn.error
+
+
+def test_a_persons_request_backs_off_behind_an_agents_that_is_paused():
+    scene, waits = Scene(), []
+    scene.start_turn(by=PEER)
+    fail(scene)
+    scene.say("mine")
+    scene.state.is_paused = True
+    for _ in range(3):
+        waits.append(seconds_to_the_next_try(scene))
+        scene.run_prompt()
+        fail(scene)
+    assert waits == [60, 60, 120]
+
+
+def test_work_begun_in_opencode_has_no_fallback_so_opencode_may_go_on_retrying():
+    scene = Scene(fallback_models=("b/second",))
+    scene.start_turn()
+    scene.finish()
+    scene.tell(ev.ForeignPrompt(scene.state.task.session.id, "msg_999999", "typed there"))
+    scene.observe(retry=Retry(3, "overloaded", scene.now + 8), effective=Choices("a/first"))
+    assert scene.state.turn.outcome is None
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+def test_setting_the_clock_back_keeps_the_waits_length(while_down):
+    scene = Scene()
+    scene.start_turn()
+    fail(scene)
+    scene.now -= 86_400
+    scene.restart() if while_down else scene.tell(ev.ClockJumped(-86_400))
+    assert seconds_to_the_next_try(scene) == 60
+
+
+def test_a_waiting_request_needs_attention_during_its_tries_too():
+    scene = Scene()
+    scene.start_turn()
+    fail(scene)
+    seconds_to_the_next_try(scene)
+    scene.run_prompt()
+    assert kinds(scene) == ["waiting_request"]
+    scene.finish()
+    assert kinds(scene) == []
+
+
+@pytest.mark.parametrize("problem", [Unreachable("OpenCode is down."), SessionBusy("Busy.")])
+def test_a_run_that_cannot_reach_its_session_needs_attention(problem):
+    scene = Scene()
+    scene.tell(ev.SchedulesConfigured({"nightly": ScheduledWork("Go.", "0 2 * * *", False, False)}))
+    scene.wait(UNTIL_THE_NIGHT_S)
+    for _ in range(20):
+        while scene.in_flight:
+            call = scene.in_flight.pop(0)
+            scene.tell(ev.Claimed(call.turn) if isinstance(call, fx.Claim) else ev.CallFailed(call.turn, problem))
+        scene.wait(600)
+    assert kinds(scene) == ["overdue_schedule", "waiting_request"]
+
+
+def test_a_failed_night_needs_no_attention_after_a_good_one():
+    scene, seen = Branches(), []
+    scene.tell(ev.SchedulesConfigured({"nightly": NIGHTLY}))
+    scene.wait(UNTIL_THE_NIGHT_S)
+    reconcile = scene.work(until=fx.Reconcile)
+    scene.tell(ev.Observed(reconcile.turn, ev.Observation(Progress.ENDED, error=Problem("No."))))
+    seen.append(kinds(scene))
+    scene.wait(86_400)
+    scene.work()
+    assert [*seen, kinds(scene)] == [["task_needs_a_person"], []]

@@ -28,6 +28,7 @@ class Account:
     is_incomplete: bool = False  # one of those four met its limit
     reply: str = ""  # kept only for `send --wait`, and for an answer on a pull request
     answer: str = ""  # how the model's last reply began
+    has_replied: bool = False  # through a tool, in a turn that was then held
     model: str = ""  # the last that it used
     check: Check = "not checked"
     shipped: ShipRecord | None = None

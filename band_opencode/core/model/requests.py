@@ -143,6 +143,7 @@ class Outage:
     try_again_at: dict[str, float] = field(default_factory=dict)  # likewise
     unusable: tuple[str, ...] = ()  # the models that waiting cannot help
     has_waited: bool = False
+    worked_s: float = 0.0  # in its earlier turns, which counts towards `turn_timeout_s`
 
 
 @dataclass(frozen=True, slots=True)

@@ -60,11 +60,15 @@ def remove(room: Room, name: str) -> None:
     state.schedules = [schedule for schedule in state.schedules if schedule.name != name]
     for request in waiting_runs(room, name):
         state.queue.remove(request)
-        room.record(request, "skipped", "Its schedule was removed.")
+        room.record(request, "cancelled" if request.account else "skipped", "Its schedule was removed.")
 
 
 def waiting_runs(room: Room, name: str) -> list[Request]:
-    return [each for each in room.state.queue if isinstance(each.origin, FromSchedule) and each.origin.name == name]
+    return [request for request in room.state.queue if is_run_of(name, request)]
+
+
+def is_run_of(name: str, request: Request) -> bool:
+    return isinstance(request.origin, FromSchedule) and request.origin.name == name
 
 
 def find(room: Room, name: str) -> Schedule | None:

@@ -144,9 +144,8 @@ def _add_to_the_reply(room: Room, turn: Turn, text: str) -> None:
 
 def so_far(room: Room, turn: Turn) -> Account:
     account = turn.account
-    return replace(
-        account, duration_s=account.duration_s + room.now - turn.started_at, usage=account.usage + turn.usage
-    )
+    duration_s = account.duration_s + room.now - turn.started_at
+    return replace(account, duration_s=duration_s, usage=account.usage + turn.usage, has_replied=turn.has_replied)
 
 
 def _may_add_one(account: Account, count: int) -> bool:

@@ -11,7 +11,7 @@ from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.output import shipping as wording
 from band_opencode.core.output.text import duration
 from band_opencode.core.room import Room
-from band_opencode.core.state import Action, Outcome, Phase, Turn
+from band_opencode.core.state import Outcome, Phase, Turn
 from band_opencode.core.turn import accounting, describing, lifecycle, worktrees
 
 MAX_SETBACKS = 3  # that go back to the model, for one request
@@ -157,7 +157,7 @@ def _update_worktree(room: Room, **changes: Any) -> None:
 def _end(room: Room, turn: Turn, text: str) -> None:
     _update_worktree(room, title="", summary="")
     accounting.note_shipping(room, turn, "pushed" if turn.has_pushed else "no change")
-    lifecycle.decide(room, turn, Outcome.REPLIED if text or Action.REPLIED in turn.actions else Outcome.SILENT)
+    lifecycle.decide(room, turn, Outcome.REPLIED if text or turn.has_replied else Outcome.SILENT)
     if text:
         room.say(text, [room.addressee(turn.request)])
         accounting.note_for_send(room, turn, text)

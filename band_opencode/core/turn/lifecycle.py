@@ -27,7 +27,7 @@ before the claim. Settling comes with the outcome, or earlier if the turn has to
 
 Its *outcome* is decided once, by whichever comes first: the prompt's end (`outcomes.py`) or the delivery's, a failure
 (`call_failures.py`, `progress.py`), a limit (`limits.py`), a person (`intake.py`, `commands/control.py`), or a
-stricter config (`policy_changes.py`).
+stricter config (`policy_changes.py`). Only a hold can still become a cancellation.
 """
 
 from dataclasses import replace
@@ -232,6 +232,9 @@ def mend(room: Room, turn: Turn, setback: str) -> None:
 
 def decide(room: Room, turn: Turn, outcome: Outcome) -> bool:
     """Fix the turn's outcome, and have OpenCode stop. False if it already had one."""
+    if (turn.outcome, outcome) == (Outcome.HELD, Outcome.CANCELLED):  # it is stopping, and would carry on later
+        turn.outcome = outcome
+        return True
     if turn.outcome:
         return False
     turn.outcome = outcome

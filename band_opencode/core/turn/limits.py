@@ -19,8 +19,9 @@ def count_compute(room: Room, now: float) -> None:
 def enforce(room: Room, turn: Turn) -> None:
     if turn.is_delivering:  # it does not call the model, and each of its steps has a deadline
         return
-    limit = room.policy.turn_timeout_s
-    if _is_computing(room, turn) and room.is_due(room.now + limit - turn.compute_s):
+    limit, outage = room.policy.turn_timeout_s, turn.request.outage
+    worked_s = turn.compute_s + (outage.worked_s if outage else 0)
+    if _is_computing(room, turn) and room.is_due(room.now + limit - worked_s):
         text = f"I stopped after {duration(limit)} of work, the limit for a turn (`turn_timeout_s`). Ask me to go on."
         lifecycle.fail(room, turn, Problem(text, "timeout"))
     elif room.is_over_budget and turn.prompt_ids and not turn.outcome and not turn.last_step_was_final:

@@ -1,6 +1,7 @@
 """Which model a request gets, and when, after a provider has failed. `outages.py` acts on the failure."""
 
 from dataclasses import replace
+from operator import itemgetter
 
 from band_opencode.core.model.choices import Choices
 from band_opencode.core.model.requests import Outage, Request
@@ -41,7 +42,9 @@ def next_try_at(room: Room, outage: Outage) -> float:
 
 
 def waiting_request(room: Room) -> Request | None:
-    return next((request for request in room.state.queue if request.outage), None)
+    """There can be two, if the first is an agent's and is paused. Then it is the one that has longer to wait."""
+    tries = ((next_try_at(room, request.outage), request) for request in room.state.queue if request.outage)
+    return max(tries, key=itemgetter(0), default=(0, None))[1]
 
 
 def is_waiting(room: Room) -> bool:

@@ -20,7 +20,7 @@ GIVE_UP_AFTER_S = 6 * 3600
 
 def provider_retrying(room: Room, turn: Turn, retry: Retry) -> None:
     tried = _after_a_failure(room, turn, retry.reason, 0)
-    has_a_fallback = models.next_try_at(room, tried) <= room.now
+    has_a_fallback = models.next_try_at(room, tried) <= room.now and not turn.request.is_foreign
     retries, wait_s = PATIENCE_WITH_A_FALLBACK if has_a_fallback else PATIENCE
     if retry.attempt > retries or retry.next_at - room.now > wait_s:
         _go_on_or_fail(room, turn, ProviderDown(f"The model's provider keeps refusing: {retry.reason}."), retry.next_at)
@@ -67,7 +67,7 @@ def _tell_what_comes_next(room: Room, turn: Turn, outage: Outage) -> Outage:
     if successor not in outage.try_again_at:
         room.notify(f"{_named(failed)} has failed, so {code(successor)} takes over. {outage.reason}", listener)
     elif failed in outage.unusable:
-        room.notify(f"I cannot use {_named(failed)} as a fallback. {outage.reason}", listener)
+        room.notify(f"I cannot use {_named(failed)}. {outage.reason}", listener)
     if wait_s <= 0 or outage.has_waited:
         return outage
     plan = f"I will try again in {duration(wait_s)}, and go on trying for {duration(GIVE_UP_AFTER_S)}."
@@ -92,7 +92,7 @@ def _after_a_failure(room: Room, turn: Turn, reason: str, resets_at: float | Non
     model, first = _model_of(room, turn), turn.request.choices or room.choices
     outage = turn.request.outage or Outage(room.now, first.but("model", model or None), room.state.chosen.get("model"))
     if Action.WORKED in turn.actions:  # it got somewhere, so this is a new outage
-        outage = replace(outage, since=room.now, failures={})
+        outage = replace(outage, since=room.now, failures={}, worked_s=outage.worked_s + turn.compute_s)
     failures = outage.failures.get(model, 0) + 1
     wait_s = WAITS_S[min(failures, len(WAITS_S)) - 1]
     return replace(

@@ -43,7 +43,7 @@ def judge(room: Room, turn: Turn, seen: Observation) -> None:
         room.say(text, [room.addressee(turn.request), *steerers])
         accounting.note_reply(room, turn, text)
         lifecycle.answered(room, turn, Outcome.REPLIED)
-    elif Action.REPLIED in turn.actions:
+    elif turn.has_replied:
         lifecycle.answered(room, turn, Outcome.REPLIED)
     elif turn.actions & {Action.DECLINED, Action.ACTED} or turn.request.is_foreign:
         lifecycle.answered(room, turn, Outcome.SILENT)
