@@ -17,10 +17,11 @@ def reading(path: Path, user: User) -> Iterator[sqlite3.Connection]:
     """As it stands at one moment, whoever writes to it."""
     with user.acting():
         db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)
-        db.execute("BEGIN")
-        db.execute("SELECT 1 FROM sqlite_master").fetchall()  # this opens the log
-    db.text_factory = lambda text: text.decode(errors="replace")
     with closing(db):
+        with user.acting():
+            db.execute("BEGIN")
+            db.execute("SELECT 1 FROM sqlite_master").fetchall()  # this opens the log
+        db.text_factory = lambda text: text.decode(errors="replace")
         yield db
 
 

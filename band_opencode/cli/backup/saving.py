@@ -1,7 +1,6 @@
 """`backup`: the state first, and then the sessions and work that it names, which can only have grown since."""
 
 import os
-import re
 import shutil
 import sqlite3
 import time
@@ -11,17 +10,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from band_opencode.cli import system_service
-from band_opencode.cli.backup import archive, bundling, databases, rooms, sessions
+from band_opencode.cli.backup import archive, bundling, databases, keys, rooms, sessions
 from band_opencode.cli.backup.accounts import Site, directories, policy_for
 from band_opencode.cli.backup.archive import Manifest, SavedRoom
-from band_opencode.cli.backup.outcome import noting, report, room_label, summary
+from band_opencode.cli.backup.outcome import FAILURES, noting, report, room_label, summary
 from band_opencode.cli.backup.repository import Repository
-from band_opencode.confine.server_files import account_of, keys_in_files
-from band_opencode.confine.view import Host
 from band_opencode.core.errors import FatalError, NeedsRoot
 from band_opencode.core.secrets import Secrets
 from band_opencode.core.state import RoomState
-from band_opencode.settings import files, load_settings
 from band_opencode.settings.config import AgentConfig, Config, load_config
 from band_opencode.store.journal import Journal
 
@@ -37,10 +33,13 @@ def run(args: Namespace) -> int:
     if not config.agents.keys() & names:
         raise FatalError(f"No such agent has run on {site.state_dir}. If yours has another config, use --config.")
     try:
-        with TemporaryDirectory(prefix=".band-opencode-", dir=path.parent) as folder:
+        with _folder_beside(path) as folder:
             backup = Backup(config, site, Path(folder))
             for name in names:
                 backup.add_agent(name)
+            if not backup.manifest.agents:
+                report("Not saved", backup.manifest.missed)
+                raise FatalError(f"No backup was written to {path}: no agent's state could be saved.")
             archive.write(path, Path(folder), backup.manifest)
     except (OSError, sqlite3.Error) as error:
         raise FatalError(f"No backup was written to {path}: {error}.") from None
@@ -49,38 +48,30 @@ def run(args: Namespace) -> int:
     return report("Not saved", backup.manifest.missed)
 
 
+def _folder_beside(path: Path) -> TemporaryDirectory[str]:
+    try:
+        return TemporaryDirectory(prefix=".band-opencode-", dir=path.parent)
+    except OSError as error:
+        raise FatalError(f"Cannot write a backup in {path.parent}: {error.strerror}.") from None
+
+
 class Backup:
     def __init__(self, config: Config, site: Site, folder: Path) -> None:
         self._config, self._site, self._folder = config, site, folder
         self.manifest = Manifest(made_at=time.time())
         self._missed = self.manifest.missed
-        # Masking a password such as "opencode" would break paths and records.
-        self._values = [value for value in self._known_secrets() if not re.fullmatch("[a-z]{,12}", value)]
-
-    def _known_secrets(self) -> list[str]:
-        """A model may have printed one, or written it in a file."""
-        values = [value for name, value in os.environ.items() if re.search("_(API_KEY|TOKEN|PASSWORD)$", name)]
-        with noting(self._missed, "the search for your keys in conversations and files, which may hold one"):
-            values += load_settings(self._config.path).secret_values()
-        for user in (self._site.bridge, self._site.server):
-            host = Host(user.environment, files.home(user.environment), ())
-            with user.acting():
-                values += [*account_of(host).secrets(), *keys_in_files(host)]
-        return values
+        self._values = keys.known(config, site, self._missed)
 
     def add_agent(self, name: str) -> None:
         if (agent := self._config.agents.get(name)) is None:
             self._missed.append(f"agent {name}, which is not in the config")
             return
-        saved = self._folder / f"{name}.sqlite3"
-        with databases.reading(self._site.state_dir / saved.name, self._site.bridge) as source:
-            kept_whole = databases.names_in_state(source)
-            self._secrets = Secrets(value for value in self._values if value not in kept_whole)
-            databases.save_state(source, saved, self._secrets)
-        # Opening it upgrades it, and the saved one should still suit the release that wrote it.
-        shutil.copy(saved, upgraded := archive.new_file(self._folder, "read"))
-        with closing(Journal(upgraded)) as journal:
-            agent_id, states = journal.fact("agent_id") or "", rooms.load(journal, saved)
+        path = self._site.state_dir / f"{name}.sqlite3"
+        try:
+            agent_id, states = self._add_state(path)
+        except FAILURES as error:
+            self._missed.append(f"agent {name}, with its state in {path}: {error}")
+            return
         self.manifest.agents[name] = {}
         for room_id, state in states.items():
             places = directories(policy_for(agent, room_id))
@@ -89,6 +80,21 @@ class Backup:
             label = room_label(name, room_id, state)
             self._add_sessions(agent, agent_id, room_id, state, room, label)
             self._add_work(agent, room_id, state, room, label)
+
+    def _add_state(self, path: Path) -> tuple[str, dict[str, RoomState]]:
+        """Gives the agent's id and its rooms."""
+        saved = self._folder / path.name
+        with databases.reading(path, self._site.bridge) as source:
+            kept_whole = databases.names_in_state(source)
+            self._secrets = Secrets(value for value in self._values if value not in kept_whole)
+            databases.save_state(source, saved, self._secrets)
+        # Opening it upgrades it, and the saved one should still suit the release that wrote it.
+        shutil.copy(saved, upgraded := archive.new_file(self._folder, "read"))
+        try:
+            with closing(Journal(upgraded)) as journal:
+                return journal.fact("agent_id") or "", rooms.load(journal, saved)
+        except FatalError as error:  # it names our copy
+            raise FatalError(str(error).replace(str(upgraded), str(path))) from None
 
     def _add_sessions(
         self, agent: AgentConfig, agent_id: str, room_id: str, state: RoomState, room: SavedRoom, label: str
