@@ -7,7 +7,8 @@ So no filter or hook can run, and nothing is written to the real one.
 import os
 import re
 import shutil
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -20,16 +21,15 @@ from band_opencode.core.secrets import Secrets
 from band_opencode.git.removing import OPEN_WORK_SUBJECT
 
 _AUTHOR = ("-c", "user.name=band-opencode", "-c", "user.email=agent@band-opencode.invalid")
-_LFS_POINTER = re.compile(r"^\+oid sha256:[0-9a-f]{64}$", re.MULTILINE)  # in a patch
+_LFS_POINTER = re.compile(r"\+oid sha256:[0-9a-f]{64}$")  # in a patch
+_UNREADABLE_FOLDER = re.compile(r"could not open directory '(.*)': (.*)")
 _OVERLAP = 2**13  # more than a secret's length
 
 
 def save(real: Repository, worktree: Worktree, folder: Path, secrets: Secrets, miss: Callable[[str], None]) -> Work:
     branch, git_folder = f"refs/heads/{worktree.branch}", real.git_folder()
     refs = real.refs(branch, f"{branch}.unpushed-*", f"refs/remotes/*/{worktree.branch}")
-    # Any branch but the remote's default one may be gone by the time of a restore, so its commits go in too.
-    lasting = real.refs("refs/remotes/*/HEAD") or real.refs("refs/remotes/*/main", "refs/remotes/*/master")
-    pushed = "".join(f"^{commit}\n" for commit in lasting.values())
+    pushed = "".join(f"^{commit}\n" for commit in real.default_branches())
     with real.scratch() as scratch:
         copy = Repository(real.user, str(scratch), _AUTHOR, reads_users_config=False)
         copy.git("init", "--bare", "--template=", f"--object-format={real.git('rev-parse', '--show-object-format')}")
@@ -39,7 +39,7 @@ def save(real: Repository, worktree: Worktree, folder: Path, secrets: Secrets, m
                 (scratch / name).symlink_to(git_folder / name)
         if worktree.is_ready:
             try:
-                tree = _files_as_a_tree(real, scratch, worktree, secrets, miss)
+                tree = _files_as_a_tree(real, scratch, worktree, refs[branch], secrets, miss)
                 if tree != copy.git("rev-parse", f"{refs[branch]}^{{tree}}"):
                     refs[branch] = copy.git("commit-tree", "-p", refs[branch], "-m", OPEN_WORK_SUBJECT, tree)
             except (FatalError, OSError, KeyError) as error:
@@ -48,18 +48,41 @@ def save(real: Repository, worktree: Worktree, folder: Path, secrets: Secrets, m
         if not copy.git("rev-list", "-1", "--all", "--stdin", text=pushed):
             return Work(refs=refs)
         with (bundle := new_file(folder, "bundle")).open("w+b") as file:
-            copy.git("log", "--patch", "--text", "--cc", "--all", "--stdin", text=pushed, output=file)
-            if _holds(file, secrets.found_in):
-                raise FatalError("a commit holds one of your keys")
-            if _holds(file, _LFS_POINTER.search):
-                miss("the content of its commits' Git LFS files")
+            log = ("log", "--parents", "--patch", "--text", "--cc", "--all", "--stdin")
+            copy.git(*log, text=pushed, output=file)
+            _screen_commits(file, secrets, miss)
         with bundle.open("wb") as file:
             copy.git("bundle", "create", "-", "--all", "--stdin", text=pushed, output=file)
     return Work(refs=refs, bundle=bundle.name)
 
 
+def _screen_commits(log: IO[bytes], secrets: Secrets, miss: Callable[[str], None]) -> None:
+    has_lfs_files = False
+    for commit, line in _new_lines(log):
+        if secrets.found_in(line):
+            raise FatalError(f"commit {commit[:12]} holds one of your keys")
+        if _LFS_POINTER.match(line):
+            has_lfs_files = True
+    if has_lfs_files:
+        miss("the content of its commits' Git LFS files")
+
+
+def _new_lines(log: IO[bytes]) -> Iterator[tuple[str, str]]:
+    """Each commit's message and the lines that it adds. The rest of a patch was there before."""
+    log.seek(0)
+    commit, added, is_in_patch = "", "+", False
+    for line in (each.decode(errors="replace") for each in log):
+        if line.startswith("commit "):
+            _, commit, *parents = line.split()
+            added, is_in_patch = "+" * max(len(parents), 1), False  # a merge has a column for each parent
+        elif line.startswith("diff "):
+            is_in_patch = True
+        elif line.startswith(added) or not is_in_patch:
+            yield commit, line
+
+
 def _files_as_a_tree(
-    real: Repository, scratch: Path, worktree: Worktree, secrets: Secrets, miss: Callable[[str], None]
+    real: Repository, scratch: Path, worktree: Worktree, tip: str, secrets: Secrets, miss: Callable[[str], None]
 ) -> str:
     """As `git add --all`, which would run git in each submodule, with that one's config."""
     top, known = Path(worktree.path), real.worktrees()
@@ -78,42 +101,60 @@ def _files_as_a_tree(
         options += ["-c", f"core.excludesFile={ignore_file}"]
     files = Repository(real.user, str(top), tuple(options), reads_users_config=False)
 
+    def name_unreadable_folders(warnings: str) -> None:
+        for name, cause in _UNREADABLE_FOLDER.findall(warnings):
+            miss(f"the folder {name}, which cannot be read ({cause})")
+
     def listed(command: str, *arguments: str) -> list[str]:
-        return files.git(command, "-z", *arguments).split("\0")[:-1]
+        return files.git(command, "-z", *arguments, warn=name_unreadable_folders).split("\0")[:-1]
+
+    def update_index(entries: Iterable[str], *flags: str) -> None:
+        files.git("update-index", "-z", *flags, text="".join(f"{entry}\0" for entry in entries))
 
     for submodule in (entry.partition("\t")[2] for entry in listed("ls-files", "--stage") if entry[:6] == "160000"):
         miss(f"any work inside the submodule {submodule}")
-    changes = ("diff-files", "--name-only", "--ignore-submodules=all")
-    deleted, new = listed(*changes, "--diff-filter=D"), listed("ls-files", "--others", "--exclude-standard")
+    names_only = ("--name-only", "--ignore-submodules=all")
+    deleted = set(listed("diff-files", *names_only, "--diff-filter=D"))
+    changed = set(listed("diff-files", *names_only, "--diff-filter=d"))
+    staged = set(listed("diff-index", *names_only, "--diff-filter=d", "--cached", tip, "--")) - deleted
+    new = listed("ls-files", "--others", "--exclude-standard")
     installed = tuple({folder for name in new if (folder := findings.installed_folder_of(name))})
-    kept = []
-    for name in [*listed(*changes, "--diff-filter=d"), *(name for name in new if not name.startswith(installed))]:
-        if name.endswith("/"):
-            miss(f"the inner repository {name}")
-        elif secret_files.is_secret(name):
-            miss(f"{name}, which is a file for secrets")
-        elif _is_a_file_with_a_secret(real, top / name, secrets):
-            miss(f"{name}, which holds one of your keys")
-        else:
-            kept.append(name)
-    for flags, names in ((["--force-remove"], deleted), (["--add", "--remove", "--replace"], kept)):
-        files.git("update-index", *flags, "-z", "--stdin", text="".join(f"{name}\0" for name in names))
+    changed.update(name for name in new if not name.startswith(installed))
+    left_out = set()
+    for name in sorted(changed | staged):
+        if reason := _reason_to_leave_out(real, top, name, secrets):
+            miss(f"{name}, which {reason}")
+            left_out.add(name)
+    update_index(deleted | left_out, "--force-remove", "--stdin")
+    as_committed = [entry for entry in listed("ls-tree", "-r", tip) if entry.partition("\t")[2] in left_out]
+    update_index(as_committed, "--index-info")
+    update_index(sorted(changed - left_out), "--add", "--remove", "--replace", "--stdin")
     return files.git("write-tree")
+
+
+def _reason_to_leave_out(real: Repository, top: Path, name: str, secrets: Secrets) -> str | None:
+    if name.endswith("/"):
+        return "is an inner repository"
+    if secret_files.is_secret(name):
+        return "is a file for secrets"
+    try:
+        return "holds one of your keys" if _is_a_file_with_a_secret(real, top / name, secrets) else None
+    except OSError as error:
+        return f"cannot be read ({error.strerror})"
 
 
 def _is_a_file_with_a_secret(real: Repository, path: Path, secrets: Secrets) -> bool:
     with real.user.acting():
-        if path.is_symlink() or not path.is_file():
+        if not stat.S_ISREG(path.lstat().st_mode):
             return False
         with open_plain(path) as file:
-            return _holds(file, secrets.found_in)
+            return _holds(file, secrets)
 
 
-def _holds(file: IO[bytes], search: Callable[[str], object]) -> bool:
-    file.seek(0)
+def _holds(file: IO[bytes], secrets: Secrets) -> bool:
     seen = b""
     while more := file.read(2**20):
         seen = seen[-_OVERLAP:] + more
-        if search(seen.decode(errors="replace")):
+        if secrets.found_in(seen.decode(errors="replace")):
             return True
     return False

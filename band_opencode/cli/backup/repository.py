@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,13 @@ class Repository:
     options: tuple[str, ...] = ()
     reads_users_config: bool = True
 
-    def git(self, *arguments: str, text: str = "", output: IO[bytes] | None = None) -> str:
+    def git(
+        self,
+        *arguments: str,
+        text: str = "",
+        output: IO[bytes] | None = None,
+        warn: Callable[[str], None] | None = None,
+    ) -> str:
         user = self.user
         kept = {name: value for name, value in user.environment.items() if name in ("HOME", "XDG_CONFIG_HOME")}
         environment = kept | {"PATH": os.environ.get("PATH", os.defpath), "GIT_ALLOW_PROTOCOL": "none"}
@@ -45,11 +51,21 @@ class Repository:
         if finished.returncode:
             cause = " ".join(finished.stderr.decode(errors="replace").split())[-300:]
             raise FatalError(f"`git {arguments[0]}` failed in {self.directory}: {cause}")
+        if warn:
+            warn(os.fsdecode(finished.stderr))
         return os.fsdecode(finished.stdout or b"").removesuffix("\n")
 
     def refs(self, *patterns: str) -> dict[str, str]:
         lines = self.git("for-each-ref", "--format=%(refname) %(objectname)", *patterns).splitlines()
         return dict(line.split() for line in lines)
+
+    def default_branches(self) -> list[str]:
+        """The commits that a fresh clone will have. Another remote's, or any other branch, may be gone by then."""
+        remotes = self.git("remote").split() or ["origin"]
+        prefix = f"refs/remotes/{'origin' if 'origin' in remotes else remotes[0]}"
+        fetched = self.refs(prefix)
+        names = ["HEAD"] if f"{prefix}/HEAD" in fetched else ["main", "master"]
+        return [commit for name in names if (commit := fetched.get(f"{prefix}/{name}"))]
 
     def git_folder(self) -> Path:
         return Path(self.git("rev-parse", "--path-format=absolute", "--git-common-dir"))
