@@ -16,9 +16,9 @@ INCOMPLETE = 4  # the exit code
 FAILURES = (FatalError, OSError, sqlite3.Error, SubprocessError)
 
 
-def summary(manifest: Manifest) -> str:
+def summary(manifest: Manifest, tasks_lost: int = 0) -> str:
     saved = [room for each in manifest.agents.values() for room in each.values()]
-    work = counted(sum(len(room.work) for room in saved), "task")
+    work = counted(sum(len(room.work) for room in saved) - tasks_lost, "task")
     return f"{counted(len(manifest.agents), 'agent')}, {counted(len(saved), 'room')} and the work of {work}"
 
 

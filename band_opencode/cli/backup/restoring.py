@@ -50,10 +50,10 @@ def run(args: Namespace) -> int:
                 report("Already here", restore.in_the_way)
                 report("Cannot restore", restore.missed)
                 raise FatalError("Nothing was changed. --force replaces what is here, and leaves out what it must.")
-            restore.write()
+            restore.write(is_forced=args.force)
     except (OSError, sqlite3.Error) as error:
         raise FatalError(f"Could not restore {args.file}: {error}.") from None
-    print(f"Restored {summary(manifest)} to {site.state_dir}, as of {_when(manifest)}.")
+    print(f"Restored {summary(manifest, restore.tasks_lost)} to {site.state_dir}, as of {_when(manifest)}.")
     for branch in restore.folders_to_set_aside:
         print(f"Set aside: {cell(branch.worktree.path)}.before-restore-…")
     for line in restore.dropped:
@@ -65,7 +65,9 @@ class Restore:
     def __init__(self, config: Config, site: Site, folder: Path, manifest: Manifest) -> None:
         self._config, self._site, self._folder, self._manifest = config, site, folder, manifest
         self.in_the_way, self.missed, self.dropped = list[str](), list[str](), list[str]()
-        self._steps: list[tuple[str, Callable[[], None]]] = []
+        self._branches: list[tuple[str, Branch]] = []
+        self._conversations: list[tuple[str, Callable[[], None]]] = []
+        self.tasks_lost = 0  # whose work is in the backup, and was not restored
         self.folders_to_set_aside: list[Branch] = []
         with ExitStack() as stack:
             paths = {name: folder / f"{name}.sqlite3" for name in manifest.agents}
@@ -75,15 +77,29 @@ class Restore:
             for name in manifest.agents:
                 self._prepare_agent(name, journals[name], states[name])
 
-    def write(self) -> None:
-        """The state comes last, so that it never names what is not there yet."""
-        for what, step in self._steps:
-            with noting(self.missed, what):
-                step()
+    def write(self, *, is_forced: bool) -> None:
+        """The state comes last, so that it never names what is not there yet.
+
+        The branches come first: once restored they are not in the way, so a second try needs no --force for them.
+        """
+        for what, branch in self._branches:
+            if not self._attempt(what, branch.restore, is_forced):
+                self.tasks_lost += 1
+        for what, step in self._conversations:
+            self._attempt(what, step, is_forced)
         for branch in self.folders_to_set_aside:
             branch.set_its_folder_aside()
         for name in self._manifest.agents:
             self._write_state(self._site.state_dir / f"{name}.sqlite3")
+
+    def _attempt(self, what: str, step: Callable[[], None], is_forced: bool) -> bool:
+        with noting(self.missed, what):
+            step()
+            return True
+        if not is_forced:
+            report("Cannot restore", self.missed)
+            raise FatalError("The restore stopped before it wrote any state. Mend that and run it again.")
+        return False
 
     def _write_state(self, path: Path) -> None:
         with (self._folder / path.name).open("rb") as saved, self._site.bridge.acting():
@@ -135,7 +151,7 @@ class Restore:
             sessions.move(saved, partial(rooms.moved, moves))
             if count := sessions.count_existing(saved, database, user):
                 self.in_the_way.append(f"{counted(count, 'conversation')} of {label}, in {database}")
-            self._steps.append((what, partial(sessions.restore, saved, database, user)))
+            self._conversations.append((what, partial(sessions.restore, saved, database, user)))
 
     def _prepare_branches(self, state: RoomState, saved: SavedRoom, policy: Policy, label: str) -> None:
         for task in state.tasks:
@@ -158,8 +174,9 @@ class Restore:
                 raise FatalError(f"the config does not have its directory, {branch.repository.directory}")
             branch.check()
             self.in_the_way += branch.in_the_way()
-            self._steps.append((what, branch.restore))
+            self._branches.append((what, branch))
             return True
+        self.tasks_lost += 1
         return False
 
     def _notice(self, dropped: list[str]) -> str:

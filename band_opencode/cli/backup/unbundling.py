@@ -30,6 +30,10 @@ class Branch:
             self._with_the_bundle("verify")
         else:
             self.repository.git("rev-list", "-0", "--stdin", text="".join(f"{id}\n" for id in self.work.refs.values()))
+        # Taking the locks shows a read-only clone, and a branch such as `band` that has part of the name.
+        here = self.repository.refs(*self.work.refs)
+        checks = "".join(f"verify {ref} {here.get(ref, '')}\n" for ref in self.work.refs)
+        self.repository.git("update-ref", "--stdin", text=f"start\n{checks}prepare\nabort\n")
 
     def in_the_way(self) -> list[str]:
         found = [f"branch {ref.removeprefix('refs/heads/')}, at another commit" for ref in self._other_commits()]
@@ -41,11 +45,11 @@ class Branch:
             self._with_the_bundle("unbundle")
         for records in self._checkouts().values():  # git lets one folder have a branch
             repository.git(f"--git-dir={records}", "update-ref", "--no-deref", "HEAD", "HEAD")
-        for ref, commit in self._other_commits().items():
-            repository.git("update-ref", ref + aside, commit)
         fetched = repository.refs("refs/remotes")
-        for ref in self.work.refs.keys() - fetched.keys():
-            repository.git("update-ref", ref, self.work.refs[ref])
+        refs = {ref: commit for ref, commit in self.work.refs.items() if ref not in fetched}
+        refs |= {ref + aside: commit for ref, commit in self._other_commits().items()}
+        updates = "".join(f"update {ref} {commit}\n" for ref, commit in refs.items())
+        repository.git("update-ref", "--stdin", text=updates)  # all or none
 
     def has_its_folder(self) -> bool:
         with suppress(FatalError, OSError):
@@ -54,9 +58,17 @@ class Branch:
 
     def set_its_folder_aside(self) -> None:
         """Or its next turn would delete it."""
+        path, suffix = Path(self.worktree.path), f".before-restore-{time.time():.0f}"
         with self.repository.user.acting():
-            if os.path.lexists(path := self.worktree.path):
-                Path(path).rename(f"{path}.before-restore-{time.time():.0f}")
+            if not os.path.lexists(path):
+                return
+            aside = path.rename(f"{path}{suffix}")
+            if aside.is_symlink():
+                return
+            # Its `.git` file, and each submodule's, names records that the task's next folder takes over.
+            for folder, _, names in os.walk(aside):
+                if ".git" in names:
+                    Path(folder, ".git").rename(Path(folder, f".git{suffix}"))
 
     def _other_commits(self) -> dict[str, str]:
         here = self.repository.refs("refs/heads")
