@@ -1,7 +1,11 @@
 """`backup` and `restore` with the real git, on a room that is written by hand. `tests/e2e` has the conversations."""
 
+import asyncio
 import io
+import os
 import shutil
+import subprocess
+import sys
 import tarfile
 from contextlib import closing
 from dataclasses import replace
@@ -23,6 +27,12 @@ from tests.support.remote import Remote, commit, hook
 from tests.support.world import git
 
 KEY, BRANCH = "band-key-0123456789", "band/coder-room/work"
+WITH_UNITS_IN_THE_FOLDER = """
+import pathlib, sys
+from band_opencode.cli import install, main
+install.SYSTEM_UNITS = pathlib.Path("units")
+sys.exit(main(sys.argv[1:]))
+"""
 
 
 class Host:
@@ -94,6 +104,9 @@ async def test_it_runs_and_changes_nothing_of_the_models_and_follows_no_link(hos
 async def test_what_it_cannot_reach_is_named_both_times_and_the_rest_is_saved(host, cli):
     commit(host.tree, {"film": f"oid sha256:{'0' * 64}\n"})
     (host.tree / "notes.txt").write_text(KEY)
+    for name, text in (("id_rsa", "private"), ("debug.log", KEY), ("staged", "three")):
+        (host.tree / name).write_text(text)
+    git(host.tree, "add", "--all")
     git(host.tree, "init", "-q", "inner")
     host.room.tasks[0].session = Session("ses_lost", str(host.tree))
     host.store()
@@ -102,7 +115,40 @@ async def test_what_it_cannot_reach_is_named_both_times_and_the_rest_is_saved(ho
     for outcome in (saved, await cli("restore", host.file)):
         assert outcome.code == 4
         assert all(words in outcome.err for words in ("ses_lost", "inner/", "LFS", "notes.txt, which holds one"))
-    assert ("open" in host.files(), git(host.project, "show", f"{BRANCH}:notes.txt")) == (True, "one\n")
+    assert host.files() == [".gitignore", "committed", "film", "notes.txt", "open", "staged"]
+    assert git(host.project, "show", f"{BRANCH}:notes.txt") == "one\n"
+
+
+async def test_an_unreadable_file_or_folder_is_named_and_costs_nothing_else(host, cli):
+    (host.tree / "pg.out").touch(0)
+    (host.tree / "data").mkdir(0)
+    as_anyone = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", "--inh-caps=-all"]
+    command = [*(as_anyone if os.geteuid() == 0 else []), sys.executable, "-c", WITH_UNITS_IN_THE_FOLDER]
+    saved = await asyncio.to_thread(
+        subprocess.run, [*command, "backup", host.file], cwd=host.folder, capture_output=True, text=True
+    )
+    (host.tree / "data").chmod(0o700)
+    assert saved.returncode == 4, saved.stderr
+    assert all(f"{name}, which cannot be read" in saved.stderr for name in ("pg.out", "data/"))
+    host.start_afresh()
+    await cli("restore", host.file)
+    assert host.files() == [".gitignore", "committed", "notes.txt", "open"]
+
+
+async def test_one_agents_missing_key_and_damaged_state_cost_the_other_nothing(host, cli, monkeypatch):
+    keys = {"band": KEY, "aws": "aws/0123456789", "forge": "forge-0123456789"}
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", keys["aws"])
+    for name, key in keys.items():
+        (host.tree / name).write_text(f"{key}\n")
+    with (host.home / ".config/band-opencode/config.toml").open("a") as config:
+        config.write(f'\n[agents.other]\napi_key_env = "UNSET_KEY"\ndirectory = "{host.project}"\n')
+        config.write(f'forge.token_file = "{host.tree}/forge"')
+    (damaged := host.state_dir / "other.sqlite3").write_bytes((host.state_dir / "coder.sqlite3").read_bytes()[:5000])
+    assert ((await cli("backup", "--agent", "other", host.file)).code, host.file.exists()) == (1, False)
+    saved = await cli("backup", host.file)
+    assert (saved.code, "1 agent, 1 room and the work of 1 task" in saved.out) == (4, True)
+    for words in (str(damaged), "the key of agent other is not set", *(f"{name}, which holds one" for name in keys)):
+        assert words in saved.err
 
 
 async def test_a_branch_with_a_key_in_a_commit_is_left_out(host, cli):
@@ -110,15 +156,26 @@ async def test_a_branch_with_a_key_in_a_commit_is_left_out(host, cli):
     saved = await cli("backup", host.file)
     with tarfile.open(host.file) as tar:
         assert (saved.code, tar.getnames()) == (4, [MANIFEST, "coder.sqlite3"])
-    assert "a commit holds one of your keys" in saved.err
+    assert f"commit {git(host.tree, 'rev-parse', 'HEAD')[:12]} holds one of your keys" in saved.err
     await cli("restore", "--force", host.file)
     with host.journal() as journal:
         assert (journal.load("room").task.worktree.folder, (host.tree / "open").exists()) == (Folder.READY, True)
 
 
-async def test_neither_a_stale_remote_branch_nor_a_password_in_a_name_costs_the_work(host, cli, monkeypatch):
+async def test_a_key_that_the_remote_has_counts_only_in_what_a_commit_adds(host, cli):
+    host.remote.push({"compose.yml": f"password: {KEY}\nimage: 15\n"})
+    git(host.tree, "pull", "-q", "--no-rebase", "--no-edit", "origin", "main")
+    commit(host.tree, {"compose.yml": f"password: {KEY}\nimage: 16\n"})
+    assert (await cli("backup", host.file)).code == 0
+    git(host.tree, "commit", "-q", "--allow-empty", "-m", f"Use {KEY}")
+    assert "holds one of your keys" in (await cli("backup", "--force", host.file)).err
+
+
+async def test_no_stale_branch_second_remote_or_password_in_a_name_costs_the_work(host, cli, monkeypatch):
     monkeypatch.setenv("DB_PASSWORD", "coder-room")
     git(host.project, "update-ref", "refs/remotes/origin/feature", BRANCH)
+    git(host.project, "remote", "add", "old", host.folder / "old.git")
+    git(host.project, "update-ref", "refs/remotes/old/HEAD", BRANCH)
     (host.tree / "id_rsa").write_text("private")
     assert "id_rsa, which is a file for secrets" in (await cli("backup", host.file)).err
     host.start_afresh()
@@ -137,6 +194,7 @@ async def test_a_pushed_branch_comes_back_though_the_remote_has_deleted_it(host,
 async def test_nothing_is_overwritten_unasked_and_force_sets_work_aside(host, cli):
     await cli("backup", host.file)
     assert "--force" in (await cli("backup", host.file)).err
+    assert f"in {host.folder}/absent: No such file" in (await cli("backup", host.folder / "absent/file")).err
     commit(host.tree, {"later": "three"})
     (host.tree / "latest").touch()
     before = host.everything()
@@ -149,6 +207,7 @@ async def test_nothing_is_overwritten_unasked_and_force_sets_work_aside(host, cl
     assert (await cli("restore", "--force", host.file)).code == 0
     assert host.files() == [".gitignore", "committed", "notes.txt", "open"]
     assert [path.name for path in host.tree.parent.glob("*.before-restore-*/late*t")] == ["latest"]
+    assert not list(host.tree.parent.glob("*.before-restore-*/.git"))  # a commit there would land on the task's branch
     assert git(host.project, "log", "--format=%s", f"--branches={BRANCH}.before-restore-*", "--", "later")
     git(host.project, "worktree", "add", "-q", host.folder / "again", BRANCH)  # no other folder has it
 
@@ -176,6 +235,20 @@ async def test_a_clone_that_lacks_the_base_is_refused(host, cli):
     git(host.folder, "init", "-q", host.project)
     refused = await cli("restore", host.file)
     assert (refused.code, "prerequisite" in refused.err, list(host.state_dir.glob("*.sqlite3"))) == (1, True, [])
+
+
+async def test_a_branch_that_cannot_be_written_stops_the_restore_and_a_second_try_needs_no_force(host, cli):
+    await cli("backup", host.file)
+    host.start_afresh()
+    git(host.project, "branch", "band")
+    assert "Nothing was changed" in (await cli("restore", host.file)).err
+    assert "the work of 0 tasks" in (await cli("restore", "--force", host.file)).out
+    shutil.rmtree(host.state_dir)
+    git(host.project, "branch", "-D", "band")
+    (logs := host.project / ".git/logs/refs/heads/band").touch()  # git finds this only when it writes
+    assert "stopped before it wrote any state" in (await cli("restore", host.file)).err
+    logs.unlink()
+    assert ((await cli("restore", host.file)).code, "open" in host.files()) == (0, True)
 
 
 async def test_open_work_is_named_and_not_repeated(host, cli):
