@@ -1,13 +1,18 @@
 import io
 import os
 import re
+import resource
 import stat
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from band_opencode.cli.init import nightly
 from band_opencode.settings import load_settings
+from tests.support.remote import Remote
+from tests.support.world import git
 
 CONFIG = ".config/band-opencode/config.toml"
 
@@ -138,15 +143,21 @@ async def test_the_closing_advice_is_a_system_install_that_sudo_can_find(cli, ho
     assert out.endswith(f"sudo '/home/ana b/.local/bin/band-opencode' install --config {home / CONFIG}\n")
 
 
-async def test_a_nightly_job_is_added_once_and_only_if_all_of_it_is_right(cli, home, band, coder):
+@pytest.fixture
+def project(tmp_path):
+    return Remote(SimpleNamespace(folder=tmp_path, project=tmp_path / "clone")).project
+
+
+async def test_a_nightly_job_is_added_once_and_only_if_all_of_it_is_right(cli, home, band, coder, project):
     config = home / ".config/band-opencode/config.toml"
     room = band.add_room(coder, title="Night shift")
-    await cli("init", "--api-key", coder.api_key, "--rest-url", band.rest_url)
+    await cli("init", "--api-key", coder.api_key, "--rest-url", band.rest_url, "--directory", str(project))
     before, job = config.read_text(), ("init", "--nightly", 'Say "hi".\nTwice.', "--room", "night SHIFT")
     for arguments, words in (
         (job[:3], "no room"),
         (job, "--check"),
         (("init", "--nightly", "", *job[3:], "--check", "x"), "prompt"),
+        ((*job, "--check", "x", "--directory", "other", "--model", "a/b"), "--directory, --model would have no effect"),
     ):
         assert (words in (await cli(*arguments)).err, config.read_text()) == (True, before)
     assert (await cli(*job, "--check", "./check")).code == 0
@@ -154,3 +165,36 @@ async def test_a_nightly_job_is_added_once_and_only_if_all_of_it_is_right(cli, h
     agent = load_settings(config).agents["coder"]
     assert (agent.schedules["nightly"].prompt, agent.policy_for(room.id).check_command) == (job[2], "./check")
     assert (agent.policy.is_unattended, agent.policy_for(room.id).is_confined) == (False, True)
+
+
+async def test_a_nightly_job_starts_from_the_remotes_default_branch(cli, home, band, coder, project):
+    config, room = home / CONFIG, band.add_room(coder, title="Nightly")
+    await cli("init", "--api-key", coder.api_key, "--rest-url", band.rest_url, "--directory", str(project))
+    first, job = config.read_text(), ("init", "--nightly", "Tidy up.", "--check", "true")
+
+    async def base_with(own_keys=""):
+        config.write_text(first + own_keys)
+        assert (await cli(*job)).code == 0
+        return load_settings(config).agents["coder"].policy_for(room.id).worktree_base
+
+    git(project, "checkout", "-qb", "experiment")
+    git(project, "remote", "rename", "origin", "hub")
+    assert await base_with() == "hub/main"
+    git(project, "remote", "set-head", "hub", "--delete")
+    assert await base_with() == "hub/main"
+    git(project, "remote", "remove", "hub")
+    config.write_text(first)
+    assert ("worktree_base" in (await cli(*job)).err, config.read_text()) == (True, first)
+    assert await base_with('worktree_base = "release"\n') == "release"
+
+
+def test_an_append_that_fails_half_way_leaves_the_config_as_it_was(tmp_path):
+    (config := tmp_path / "config.toml").write_text("a = 1\n")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (10, usual[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            nightly._append(config, "[a_long_heading]\n")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+    assert config.read_text() == "a = 1\n"

@@ -30,6 +30,11 @@ def run(args: Namespace) -> int:
         _write_a_first_config(args, target)
     elif args.nightly is None:
         raise SetupError(f"{target} exists already, and is left as it is. Edit it, or pass another --config FILE.")
+    elif flags := _flags_for_a_first_config(args):
+        raise SetupError(
+            f"{target} exists already, so {', '.join(flags)} would have no effect. Nothing was written. "
+            "Leave that out to add the job to the config as it is, or pass another --config FILE."
+        )
     if args.nightly is not None:
         policy = nightly.add(args, target)
         if policy.is_confined:
@@ -41,6 +46,22 @@ def run(args: Namespace) -> int:
         print(f"If it is running already, use `band-opencode reload{flag}` in place of that last line.\n")
     print(f"To keep it running, as a service under accounts of its own:\n\n  {with_sudo(['install'], target)}")
     return 0
+
+
+def _flags_for_a_first_config(args: Namespace) -> list[str]:
+    values = {
+        "--directory": args.directory,
+        "--model": args.model,
+        "--approval-mode": args.approval_mode,
+        "--runtime": args.runtime,
+        "--rest-url": args.rest_url,
+        "--opencode-url": args.opencode_url,
+        "--api-key": args.api_key,
+        "--api-key-file": args.api_key_file,
+        "--api-key-env": args.api_key_env,
+        "--import": args.import_from,
+    }
+    return [flag for flag, value in values.items() if value]
 
 
 def _write_a_first_config(args: Namespace, target: Path) -> None:

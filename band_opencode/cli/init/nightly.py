@@ -10,6 +10,7 @@ from band_opencode.band.errors import BandError
 from band_opencode.band.http import open_session
 from band_opencode.band.rest import BandRest
 from band_opencode.bridge.titles import Titles, UnknownRoom
+from band_opencode.cli.init.base import default_branch
 from band_opencode.cli.init.check_command import suggest_check_command
 from band_opencode.cli.init.config_text import as_key, as_value
 from band_opencode.core.errors import SetupError
@@ -22,7 +23,7 @@ _TABLES = """
 approval_mode = "auto_accept"
 confine = true            # in a sandbox
 isolation = "worktree"    # each task has a branch of its own
-check_command = {check}
+{base}check_command = {check}
 
 [agents.{agent}.schedules.nightly]
 room = {room}
@@ -45,19 +46,37 @@ def add(args: Namespace, config: Path) -> Policy:
     if not check:
         raise SetupError('I cannot tell how the project is tested. Say it, as in --check "make test".')
     values = {"room_id": room_id, "room": args.room, "prompt": args.nightly, "check": check}
-    tables = _TABLES.format(agent=as_key(agent.name), **{name: as_value(value) for name, value in values.items()})
+    quoted = {name: as_value(value) for name, value in values.items()}
+    tables = _TABLES.format(agent=as_key(agent.name), base=_line_for_the_base(policy), **quoted)
     try:
         document = tomllib.loads(files.read_text(config, str(config)) + tables)
     except tomllib.TOMLDecodeError:
         raise SetupError(f"{config} has one of these tables already, so merge them in by hand:\n{tables}") from None
     settings = settings_from(document, config, [agent.name], os.environ)
     try:
-        with config.open("a", encoding="utf-8") as file:
-            file.write(tables)
+        _append(config, tables)
     except OSError as error:
         raise SetupError(f"Cannot write {config}: {error.strerror}.") from None
     print(f"Added this to {config}:\n{tables}")
     return settings.agents[agent.name].policy_for(room_id)
+
+
+def _line_for_the_base(policy: Policy) -> str:
+    if policy.worktree_base:
+        return ""
+    return f"worktree_base = {as_value(asyncio.run(default_branch(policy.directory)))}\n"
+
+
+def _append(config: Path, text: str) -> None:
+    """All of it or none. It is done in place, so that the file keeps its owner, mode and links."""
+    size = config.stat().st_size
+    file = config.open("a", encoding="utf-8")
+    try:
+        with file:
+            file.write(text)
+    except BaseException:
+        os.truncate(config, size)
+        raise
 
 
 async def _find_room(settings: Settings, agent: AgentSettings, name: str) -> str:
