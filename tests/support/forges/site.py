@@ -13,7 +13,7 @@ LABEL = "agent"
 
 async def eventually(read, is_wanted=bool):
     """A forge works some things out in the background."""
-    async with asyncio.timeout(45):
+    async with asyncio.timeout(120):  # it may take a confined OpenCode's start and a ship, on a busy host
         while not is_wanted(found := await read()):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
     return found
