@@ -6,14 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from band_opencode.cli.doctor import branches
+from band_opencode.cli.doctor import branches, delivery
 from band_opencode.cli.doctor.visit import Use
 from band_opencode.confine.view import Host
+from band_opencode.core.model.worktrees import Worktree
 from band_opencode.core.policy import Policy
 from band_opencode.core.secrets import Secrets
+from band_opencode.git.running import Git
 from band_opencode.opencode.process import programs
 from tests.support.raw_http import RawServer, response
-from tests.support.remote import Remote, hook
+from tests.support.remote import Remote, commit, hook
 from tests.support.world import git
 
 MAKEFILE = "green:\n\ttest -e notes.txt\nred:\n\tfalse\ntypo:\n\tpytets\n"
@@ -55,14 +57,14 @@ async def test_a_sound_project_passes_and_neither_it_nor_its_remote_changes(exam
     (remote.project / ".env").write_text("A=1")
     hook(remote.project / ".git", "pre-push", "exit 1")
     hook(remote.bare, "pre-receive", "touch ran; exit 1")
-    git(remote.project, "fetch", "-q")
+    git(remote.project, "fetch", "-q", "--no-auto-gc")  # which would leave a lock there for a moment
     before = contents(remote.project, remote.bare)
     setup = "git config core.hooksPath elsewhere && touch deps"
     sees_outside = f"test {'!' * confine} -e {remote.bare}"
     check = f"make green && ls deps .env lib/lib.txt && git log origin/main && {sees_outside}"
 
     assert await examine(confine=confine, worktree_copy=[".env"], worktree_setup=setup, check_command=check) == {}
-    assert list(examine.passed) == ["base", "push", "worktree", "check"]
+    assert list(examine.passed) == ["base", "push", "worktree", "check", "commit"]
     assert "passes on origin/main" in examine.passed["check"]
     assert contents(remote.project, remote.bare) == before
 
@@ -81,12 +83,59 @@ async def test_a_sound_project_passes_and_neither_it_nor_its_remote_changes(exam
         ({"check_command": "echo 'unclosed"}, "fail check", "Correct check_command"),
         ({"check_command": "make red"}, "warn check", "already fails on origin/main"),
         ({"check_command": "make gren", "confine": True}, "fail check", "confine_read"),
+        ({"ship_command": "GH_HOST=a.example ghh pr create"}, "fail ship_command", "`ghh` is not found"),
+        ({"ship_command": "echo 'unclosed"}, "fail ship_command", "cannot read"),
         ({"projects": {"other": "/absent"}}, "fail directory", "/absent"),
     ],
 )
 async def test_each_mistake_is_one_finding(examine, keys, check, words):
-    problems = await examine(**keys)
+    problems = await examine(ships=False, **keys)
     assert (list(problems), words in problems[check]) == ([check], True)
+
+
+@pytest.mark.parametrize(
+    ("pre_commit", "check", "words"),
+    [
+        ("exec lint-stagde", "fail commit", "lint-stagde"),
+        ("git push origin HEAD; echo Nope; false", "warn commit", "Nope"),
+    ],
+)
+async def test_a_hook_that_refuses_every_commit_is_found(examine, remote, pre_commit, check, words):
+    hook(remote.project / ".git", "pre-commit", pre_commit)
+    problems = await examine()
+    assert (list(problems), words in problems[check], remote.branches) == ([check], True, [])
+
+
+async def test_unpushed_commits_a_branch_in_the_way_and_a_bad_key_matter_where_a_job_ships(examine, remote):
+    commit(remote.project, {"private": "not for the remote"})
+    git(remote.bare, "branch", "band", "main")
+    for key, value in {"commit.gpgsign": "true", "gpg.format": "ssh", "user.signingkey": "/absent"}.items():
+        git(remote.project, "config", key, value)
+    git(remote.project, "config", "user.name", "Ana")
+    git(remote.project, "config", "user.email", "ana@example.invalid")
+    problems = await examine()
+    assert list(problems) == ["warn base", "fail push", "fail commit"]
+    assert "named `band`" in problems["fail push"] and "/absent" in problems["fail commit"]
+    assert list(await examine(ships=False)) == ["warn push"]
+
+
+async def test_a_valid_ship_command_passes_and_is_not_run(tmp_path):
+    shell = Git(partial(programs.run, environment=os.environ), str(tmp_path), is_trusted=True)
+    policy, worktree = Policy(directory=str(tmp_path)), Worktree(str(tmp_path), "band/a/b", str(tmp_path))
+    for command in (
+        "touch ran",
+        "A=$(echo one two) touch ran",
+        "PATH=/opt/bin gh-there",
+        "if true; then touch ran; fi",
+        "(cd . && touch ran)",
+        "publish () { touch ran; }; publish",
+        '"$HOME/bin/publish"',
+        "2>/dev/null touch ran",
+        "# a comment\ntouch ran",
+        "absent-here || touch ran",
+    ):
+        assert (await delivery.ship_command(shell, policy, worktree, command)).status == "ok", command
+    assert not (tmp_path / "ran").exists()
 
 
 @pytest.mark.parametrize("confine", [False, True])
@@ -98,7 +147,8 @@ async def test_a_failures_output_hides_the_projects_secrets(examine, remote, ste
     (remote.project / "inner/.env").write_text("TOKEN=in-a-folder\n")
     command = "echo SECRET=made-$((6 * 7))-here > .env.local; cat .env inner/.env .env.local; false"
 
-    (detail,) = (await examine(confine=confine, worktree_copy=[".env", "inner/.env"], **{step: command})).values()
+    keys = {"confine": confine, "worktree_copy": [".env", "inner/.env"], step: command}
+    (detail,) = (await examine(ships=False, **keys)).values()
     assert "API_KEY=[secret] DB_PASSWORD=[secret] TOKEN=[secret] SECRET=[secret]" in detail
 
 
@@ -109,7 +159,7 @@ async def test_a_folder_inside_a_repository_is_checked_in_its_place(examine, rem
 
 async def test_what_takes_too_long_is_stopped_and_said_to_be_untried(examine, monkeypatch):
     monkeypatch.setattr("band_opencode.cli.doctor.rehearsal.STEP_TIMEOUT_S", 1.5)
-    assert await examine(check_command="sleep 600") == {}
+    assert await examine(ships=False, check_command="sleep 600") == {}
     assert "may yet fail" in examine.passed["check"]
     problems = await examine(worktree_setup="sleep 600", check_command="false")
     assert (list(problems), "check_command were not tried" in problems["warn worktree"]) == (["warn worktree"], True)

@@ -1,4 +1,4 @@
-"""Makes a worktree as a task would, and runs `worktree_setup` and `check_command` in it, each for a limited time.
+"""Makes a worktree as a task would, and tries `worktree_setup`, `check_command` and a commit, each for a limited time.
 
 It belongs to a throwaway copy of the repository, because a set-up may install hooks or change git's config.
 """
@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from band_opencode.cli.doctor import project_secrets, sandbox
+from band_opencode.cli.doctor import delivery, project_secrets, sandbox
 from band_opencode.cli.doctor.findings import Finding, as_sentences, fail, note, ok, warn
 from band_opencode.cli.doctor.running import CANNOT_START, within
 from band_opencode.confine.view import Host
@@ -25,7 +25,7 @@ STEP_TIMEOUT_S = 120
 LAST_LINES_SEARCHED = 10  # a test's own output, further up, may hold the same words
 MAX_OUTPUT_SHOWN = 400
 
-# The history is borrowed, and not copied.
+# The history is borrowed, and not copied. The remotes take no push, since a hook may push whatever is committed.
 _COPY_REPOSITORY = """
 real=$(git rev-parse --path-format=absolute --git-common-dir) && copy=$1/git || exit
 mkdir -m 700 "$1" && mkdir -p "$copy/objects/info" && echo "$real/objects" > "$copy/objects/info/alternates" || exit
@@ -33,6 +33,9 @@ for name in HEAD config hooks info packed-refs refs reftable shallow; do
     [ ! -e "$real/$name" ] || cp -RH "$real/$name" "$copy" || exit
 done
 git config --file "$copy/config" --unset core.worktree
+for remote in $(git remote); do
+    git config --file "$copy/config" --replace-all "remote.$remote.pushurl" /dev/null || exit
+done
 echo "$real/objects"
 """
 _REMOVE = 'rm -rf "$1" 2>/dev/null || { chmod -R u+w "$1"; rm -rf "$1"; }'
@@ -56,6 +59,13 @@ class _Stage:
     run_outside: RunsPrograms
     host: Host | None
     secrets: Secrets
+    branches: str | None = None  # as in `Place`; a set-up's sandbox has none
+
+    def git(self) -> Git:
+        return Git(within(STEP_TIMEOUT_S, self.run), self.policy.directory, is_trusted=True)
+
+    def once_set_up(self) -> "_Stage":
+        return replace(self, branches=str(PurePosixPath("refs/heads", self.worktree.branch).parent))
 
     async def run(self, job: RunProgram) -> Finished:
         """A failure's output is masked here, since a finding shows only its end, and half a secret matches nothing."""
@@ -73,19 +83,22 @@ class _Stage:
             job = replace(job, environment={**job.environment, "GIT_DIR": self.copy})
         if job.is_trusted or self.host is None:
             return await self.run_outside(job)
-        place = Place(Path(self.worktree.path), Path(self.worktree.directory))
+        place = Place(Path(self.worktree.path), Path(self.worktree.directory), self.branches)
         async with sandbox.for_programs(self.host, self.policy, place) as run_inside:
             return await run_inside(job)
 
 
 async def examine(
-    policy: Policy, planned: Worktree, run_program: RunsPrograms, secrets: Secrets, host: Host | None
+    policy: Policy, planned: Worktree, run_program: RunsPrograms, secrets: Secrets, host: Host | None, will_commit: bool
 ) -> AsyncIterator[Finding]:
     """`host` is for a confined room."""
     real, folder = Git(run_program, policy.directory, is_trusted=True), planned.path
     place_inside = PurePosixPath(planned.directory).relative_to(folder)
     worktree = replace(planned, path=f"{folder}/work", directory=str(PurePosixPath(folder, "work", place_inside)))
-    if commands := [f"`{line}`" for line in (policy.worktree_setup, policy.check_command) if line]:
+    commands = [f"`{line}`" for line in (policy.worktree_setup, policy.check_command) if line]
+    if will_commit:
+        commands.append("the commit hooks")
+    if commands:
         what = f"{' and '.join(commands)} in a throwaway worktree of {policy.directory}"
         yield note("worktree", f"running {what}, for up to {STEP_TIMEOUT_S} s each")
     try:
@@ -94,7 +107,7 @@ async def examine(
         stage = _Stage(
             sandbox.also_reading(policy, borrowed_objects), worktree, f"{folder}/git", run_program, host, secrets
         )
-        findings = await _rehearse(replace(real, run_program=within(STEP_TIMEOUT_S, stage.run)), policy, worktree)
+        findings = await _rehearse(stage, policy, worktree, will_commit)
     except Problem as problem:
         findings = [fail("worktree", f"None could be tried in {folder}. {as_sentences(problem)} Put that right.")]
     finally:
@@ -105,10 +118,10 @@ async def examine(
         yield warn("worktree", f"The throwaway one could not be removed. Delete {folder}.")
 
 
-async def _rehearse(git: Git, policy: Policy, worktree: Worktree) -> list[Finding]:
+async def _rehearse(stage: _Stage, policy: Policy, worktree: Worktree, will_commit: bool) -> list[Finding]:
     where = f"{worktree.base} of {policy.directory}"
     try:
-        await creating.build(git, BuildWorktree(None, policy, worktree))
+        await creating.build(stage.git(), BuildWorktree(None, policy, worktree))
     except TimedOut:
         untried = "the rest of it and check_command were" if policy.check_command else "the rest of it was"
         cause = f"Setting up {where} was stopped after {STEP_TIMEOUT_S} s, so {untried} not tried"
@@ -118,8 +131,13 @@ async def _rehearse(git: Git, policy: Policy, worktree: Worktree) -> list[Findin
         return [fail("worktree", f"No task can start from {where}. {as_sentences(problem)} {fix}")]
     and_set_up = ", and set up" if policy.worktree_setup else ""
     findings = [ok("worktree", f"one can be made from {where}{and_set_up}")]
+    git = stage.once_set_up().git()
     if policy.check_command:
         findings.append(await _check(git.among_the_models_files(worktree.directory), policy, where))
+    if will_commit:
+        findings.append(await delivery.commit_and_sign(git, policy, worktree, _hint(policy)))
+    if policy.ship_command:
+        findings.append(await delivery.ship_command(git, policy, worktree, policy.ship_command))
     return findings
 
 
