@@ -74,14 +74,12 @@ def _why_it_needs_a_person(room: Room, task: Task) -> str | None:
     is_still_red = pull.state == "failing" if pull else task.state is not TaskState.DONE
     if fixes.GAVE_UP in task.head.handled and is_still_red:
         return f"still fails CI after {fixes.MAX_TRIES} tries."
-    if task.state is TaskState.FAILED and worktree and worktree.is_ready and not _has_a_later_run(room, task):
+    if task.state is TaskState.FAILED and worktree and worktree.is_ready and not _has_run_well_since(room, task):
         return f"has failed, on the branch {worktree.branch}."
     return None
 
 
-def _has_a_later_run(room: Room, task: Task) -> bool:
-    """A schedule does the same job each time, so only its last run says how that stands."""
-    labels = [FromSchedule(schedule.name).label for schedule in room.state.schedules]
-    if task.is_a_persons or task.origin not in labels:
-        return False
-    return task is not next(each for each in room.state.tasks if each.origin == task.origin)
+def _has_run_well_since(room: Room, task: Task) -> bool:
+    """A schedule does the same job each time, so a good run makes up for those that failed."""
+    in_good_order = [FromSchedule(each.name).label for each in room.state.schedules if not each.failures]
+    return task.origin in in_good_order and not task.is_a_persons

@@ -308,3 +308,21 @@ def test_a_failed_night_needs_no_attention_after_a_good_one():
     scene.wait(86_400)
     scene.work()
     assert [*seen, kinds(scene)] == [["task_needs_a_person"], []]
+
+
+def test_the_wait_ends_even_if_the_fallback_had_worked_for_long():
+    scene = Scene(fallback_models=("b/second",))
+    scene.start_turn()
+    fail(scene)
+    model = scene.run_prompt().choices.model
+    scene.wait(1800)
+    scene.observe(activity=(ToolUse("part", "call", "read", {}, False, "text", False, "other", "step"),))
+    began_at = scene.now
+    while not scene.history:
+        assert scene.now - began_at <= outages.GIVE_UP_AFTER_S
+        scene.finish("", error=DOWN, effective=Choices(model))
+        scene.finish("", error=DOWN, effective=Choices(model))
+        if not scene.history:
+            seconds_to_the_next_try(scene)
+            model = scene.run_prompt().choices.model
+    assert scene.now - began_at > outages.GIVE_UP_AFTER_S - outages.WAITS_S[-1]

@@ -17,7 +17,8 @@ def for_a_turn(room: Room, task: Task, request: Request) -> Request:
     elif outage:
         model = next_model(room, outage)
         is_the_first = model == (outage.first.model or "")
-        late_s = room.now - outage.try_again_at.get(model, room.now)
+        could_try_at = max(outage.try_again_at.get(model, room.now), outage.since)
+        late_s = room.now - could_try_at
         choices = outage.first if is_the_first else Choices(model, None, outage.first.mode)
         return replace(request, choices=choices, outage=replace(outage, since=outage.since + max(late_s, 0)))
     choices = request.choices or room.choices

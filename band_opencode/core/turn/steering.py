@@ -121,7 +121,11 @@ def taken_up(task: Task, request: Request) -> Request:
 
 
 def _share_the_outcome(room: Room, turn: Turn, steer: Steer) -> None:
-    outcome = turn.outcome if turn.outcome and turn.outcome is not Outcome.HELD else Outcome.SILENT
-    reason = "It steered the turn that was running." if steer.has_joined else "The turn that it was for was stopped."
+    if turn.outcome is None or turn.outcome is Outcome.HELD:
+        outcome, reason = Outcome.SILENT, "It was added to a request that then had to wait. See that one's outcome."
+    elif steer.has_joined:
+        outcome, reason = turn.outcome, "It steered the turn that was running."
+    else:
+        outcome, reason = turn.outcome, "The turn that it was for was stopped."
     room.settle(steer.request, turn.error)
     room.record(steer.request, cast(Ending, outcome.value), turn.error or reason)
