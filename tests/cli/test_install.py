@@ -6,8 +6,10 @@ import pwd
 import re
 import shlex
 import shutil
+import sqlite3
 import stat
 import subprocess
+from contextlib import closing
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -275,6 +277,17 @@ async def test_the_commands_open_the_project_and_no_more(cli, config, system, tm
     (account_home / ".local/share/opencode/auth.json").touch()
     again = commands_in((await cli("install", "--config", config)).out)
     assert not [words for words in again if "git" in words or "login" in words]
+
+
+async def test_a_login_to_opencode_2_is_not_asked_for_again(cli, config, system, tmp_path, monkeypatch):
+    (database := tmp_path / "account/.local/share/opencode/opencode.db").parent.mkdir(parents=True)
+    account = pwd.struct_passwd(("opencode", "x", os.getuid(), os.getgid(), "", str(tmp_path / "account"), ""))
+    monkeypatch.setattr("band_opencode.cli.install.host.account", {"opencode": account}.get)
+    with closing(sqlite3.connect(database, isolation_level=None)) as db:
+        db.execute("CREATE TABLE credential (id, integration_id, value, active, time_created)")
+        assert "auth login" in (await cli("install", "--dry-run", "--config", config)).out
+        db.execute("INSERT INTO credential VALUES ('1', 'anthropic', '{}', 1, 1)")
+        assert "auth login" not in (await cli("install", "--dry-run", "--config", config)).out
 
 
 class Fakes:

@@ -1,56 +1,17 @@
-"""Whose files a backup comes from or goes to. Root acts as that account, so a model's link gains it nothing."""
+"""Whose files a backup comes from or goes to."""
 
 import os
 import pwd
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from band_opencode.cli import system_service
 from band_opencode.cli.install import units
-from band_opencode.core.errors import NeedsRoot
+from band_opencode.cli.user import User
 from band_opencode.core.policy import Policy
 from band_opencode.opencode.protocol import file_name_for_room, server_name
 from band_opencode.settings import files
 from band_opencode.settings.config import AgentConfig, Config
-
-
-@dataclass(frozen=True)
-class User:
-    uid: int
-    gid: int
-    groups: list[int]
-    environment: dict[str, str]
-
-    @classmethod
-    def of(cls, entry: pwd.struct_passwd | None) -> "User":
-        """Ourselves, if there is no entry."""
-        if entry is None or entry.pw_uid == os.geteuid():
-            return cls(os.geteuid(), os.getegid(), os.getgroups(), dict(os.environ))
-        if os.geteuid() != 0:
-            raise NeedsRoot(f"The state folder belongs to {entry.pw_name}.")
-        return cls(entry.pw_uid, entry.pw_gid, os.getgrouplist(entry.pw_name, entry.pw_gid), {"HOME": entry.pw_dir})
-
-    @property
-    def data(self) -> Path:
-        return Path(self.environment.get("XDG_DATA_HOME") or files.home(self.environment) / ".local/share").resolve()
-
-    @contextmanager
-    def acting(self) -> Iterator[None]:
-        if self.uid == os.geteuid():
-            yield
-            return
-        gid, groups = os.getegid(), os.getgroups()
-        try:
-            os.setgroups(self.groups)
-            os.setegid(self.gid)
-            os.seteuid(self.uid)
-            yield
-        finally:
-            os.seteuid(0)
-            os.setegid(gid)
-            os.setgroups(groups)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from band_opencode.cli.backup.accounts import User
+from band_opencode.cli.user import User
 from band_opencode.core.secrets import Secrets
 
 Only = tuple[str, Collection[str]]  # the rows that have one of these values in this column

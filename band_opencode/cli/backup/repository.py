@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from band_opencode.cli.backup.accounts import User
+from band_opencode.cli.user import User
 from band_opencode.core.errors import FatalError
 from band_opencode.git.running import SLOW_S
 

@@ -13,12 +13,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from band_opencode.cli.backup import archive, rooms, sessions
-from band_opencode.cli.backup.accounts import Site, User, directories, policy_for
+from band_opencode.cli.backup.accounts import Site, directories, policy_for
 from band_opencode.cli.backup.archive import Manifest, SavedRoom, Work
 from band_opencode.cli.backup.outcome import noting, report, room_label, summary
 from band_opencode.cli.backup.repository import Repository
 from band_opencode.cli.backup.unbundling import Branch
 from band_opencode.cli.terminal import cell
+from band_opencode.cli.user import User
 from band_opencode.core.effects import Post
 from band_opencode.core.errors import FatalError
 from band_opencode.core.model.worktrees import Folder, Worktree

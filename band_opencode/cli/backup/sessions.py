@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from contextlib import closing
 from pathlib import Path
 
-from band_opencode.cli.backup.accounts import User
 from band_opencode.cli.backup.databases import copy_rows, copy_schema, delete_rows, reading, tables_of, values_of
+from band_opencode.cli.user import User
 from band_opencode.core.errors import FatalError
 from band_opencode.core.secrets import Secrets
 

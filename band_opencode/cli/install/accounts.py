@@ -5,17 +5,22 @@ import pwd
 import shlex
 import stat
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import band_opencode
 from band_opencode.cli import access
 from band_opencode.cli.install import host
 from band_opencode.cli.install.units import Layout
+from band_opencode.cli.user import User
 from band_opencode.confine.work_folder import ask_git
+from band_opencode.core.errors import NeedsRoot
+from band_opencode.core.model.problems import Problem
 from band_opencode.core.policy import Policy
+from band_opencode.opencode.account import Account
 from band_opencode.settings.config import Config
 
-OPENCODE_DATA = ".local/share/opencode"
+OPENCODE_1_LOGINS = ".local/share/opencode/auth.json"
 
 
 def policies_by_account(config: Config, layout: Layout) -> dict[str, list[Policy]]:
@@ -46,9 +51,18 @@ def commands(config: Config, layout: Layout) -> Iterator[str]:
 
 def logins(config: Config, layout: Layout) -> Iterator[str]:
     for account in policies_by_account(config, layout):
-        existing = host.account(account)
-        if not (existing and os.access(Path(existing.pw_dir, OPENCODE_DATA, "auth.json"), os.F_OK)):
+        if not ((existing := host.account(account)) and _has_logged_in(existing)):
             yield f"sudo -H -u {account} env -C / {shlex.quote(str(layout.opencode))} auth login"
+
+
+def _has_logged_in(account: pwd.struct_passwd) -> bool:
+    """OpenCode 2 keeps its logins in a database, beside which a reader leaves files. They must be the account's."""
+    home = Path(account.pw_dir)
+    if os.access(home / OPENCODE_1_LOGINS, os.F_OK):
+        return True
+    with suppress(NeedsRoot, Problem, OSError), User.of(account).acting():
+        return bool(Account({}, home).credentials())
+    return False
 
 
 def can_be_shared(folder: Path, layout: Layout) -> bool:
