@@ -32,7 +32,7 @@ _ACTIONS_EVENT = re.compile(r" \((?:push|pull_request\w*)\)$")  # Gitea Actions 
 _ACTIONS_PAGE = re.compile(r"/actions/runs/\d+/jobs/\d+$")
 _WRITE = ("write", "admin", "owner")
 _TELL_WRITERS = "tell who can write, which takes an administrator of the repository once a team cannot"
-_WORST_LAST = ("passed", "pending", "failed")
+_WORST_LAST = ("passed", "cancelled", "pending", "failed")
 
 
 def api_url(url: str) -> str:
@@ -226,8 +226,9 @@ def _line_comment(comment: Any) -> LineComment:
 
 
 def _state(status: Any) -> CheckState:
-    is_cancelled = status["description"] == "Has been cancelled"  # Gitea Actions counts that as a failure
-    if status["status"] == "pending" or is_cancelled:
+    if status["description"] == "Has been cancelled":  # Gitea Actions counts that as a failure
+        return "cancelled"
+    if status["status"] == "pending":
         return "pending"
     return "failed" if status["status"] in ("failure", "error") else "passed"
 

@@ -206,6 +206,8 @@ def _line_comment(comment: Any) -> LineComment:
 
 
 def _state(word: str | None) -> CheckState:
+    if word in ("cancelled", "stale"):  # the second is a run that GitHub has given up on
+        return "cancelled"
     return "passed" if word in _PASSED else "failed" if word in _FAILED else "pending"
 
 

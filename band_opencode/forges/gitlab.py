@@ -139,6 +139,8 @@ class GitLab:
         state: CheckState = "failed" if status["status"] == "failed" else "pending"
         if status["allow_failure"] or status["status"] in ("success", "skipped"):
             state = "passed"
+        elif status["status"] in ("canceling", "canceled"):
+            state = "cancelled"
         name, summary = status["name"], status["description"] or ""
         if status["target_url"]:  # another system's
             return CiCheck(name, state, summary, status["target_url"])

@@ -36,7 +36,7 @@ class Repository(Protocol):
     async def branch_tip(self, branch: str) -> str: ...
 
     async def checks(self, commit: str) -> list[CiCheck]:
-        """Empty if none has begun. A run that was cancelled has not failed: it is pending."""
+        """Empty if none has begun. A run that was cancelled has not failed, and is not pending either."""
 
     async def log(self, check: CiCheck) -> str:
         """Its end. Empty if the forge has none, or no longer has it."""

@@ -113,6 +113,13 @@ def test_a_failure_waits_for_the_other_checks_but_not_for_ever(scene):
     assert scene.state.turn
 
 
+def test_a_cancelled_check_is_neither_green_nor_awaited(scene):
+    scene.read("test=passed other=cancelled")
+    assert (scene.state.task.pull_request.state, scene.state.turn) == ("open", None)
+    scene.read("test=failed other=cancelled", base="test=cancelled")
+    assert scene.state.turn.request.origin.failing == ("test",)
+
+
 def test_a_waiting_fix_is_dropped_when_its_commit_is_replaced(scene):
     scene.tell(ev.Control("stop"))
     scene.read("test=failed")

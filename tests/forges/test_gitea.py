@@ -76,7 +76,7 @@ async def test_a_job_that_ran_twice_is_one_check_with_the_worse_result_and_its_l
         "lint": ("cancelled", "failure"),
     }
     checks = await run_workflow(odd_site, repository, results)
-    states = {"CI / test": "failed", "CI / lint": "failed", "CI / docs": "pending", "CI / deploy": "passed"}
+    states = {"CI / test": "failed", "CI / lint": "failed", "CI / docs": "cancelled", "CI / deploy": "passed"}
     assert {name: check.state for name, check in checks.items()} == states
     assert (await repository.log(checks["CI / test"])).endswith("test on push\n")
     assert (await repository.log(checks["CI / lint"])).endswith("lint on pull_request\n")

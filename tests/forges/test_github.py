@@ -167,7 +167,7 @@ async def test_a_merge_that_is_not_worked_out_is_no_conflict(site, repository, p
 async def test_check_runs_and_statuses_both_count(site, repository):
     commit = site.tip("main")
     conclusions = {"skipped": "passed", "neutral": "passed", "timed_out": "failed"}
-    conclusions |= {"cancelled": "pending", "action_required": "pending"}
+    conclusions |= {"cancelled": "cancelled", "action_required": "pending"}
     for conclusion in conclusions:
         await site.set_check(commit, conclusion, conclusion)
     site.statuses += [(commit, "a", "failure"), (commit, "a", "success"), (commit, "b", "error")]

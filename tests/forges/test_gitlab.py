@@ -71,7 +71,7 @@ async def test_jobs_that_do_not_count_and_those_of_other_systems(site, repositor
         "optional": ("manual", {"allow_failure": True}, "passed"),
         "gate": ("manual", {}, "pending"),
         "skipped": ("skipped", {}, "passed"),
-        "stopped": ("canceled", {}, "pending"),
+        "stopped": ("canceled", {}, "cancelled"),
         "jenkins": ("success", {"target_url": "https://ci.example/1"}, "passed"),
     }
     for name, (status, fields, _) in jobs.items():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 ForgeKind = Literal["github", "gitlab", "gitea"]
-CheckState = Literal["pending", "passed", "failed"]
+CheckState = Literal["pending", "passed", "failed", "cancelled"]
 FeedbackKind = Literal["comment", "review", "approval", "changes requested"]
 PUBLIC_FORGES: dict[str, ForgeKind] = {
     "https://github.com": "github",
