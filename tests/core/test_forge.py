@@ -211,6 +211,17 @@ def test_a_failure_that_comes_both_ways_is_one_try_and_a_replaced_commits_is_non
     assert [entry.outcome for entry in scene.history] == ["replied", "replied", "skipped", "skipped", "replied"]
 
 
+@pytest.mark.parametrize(
+    ("key", "is_fixed"), [("a" * 40, False), ("b" * 40, True), ("c" * 40, False), ("12345678901", True)]
+)
+def test_a_commit_in_a_webhooks_key_counts_for_more_than_those_in_its_payload(scene, key, is_fixed):
+    old, new = "a" * 40, "b" * 40
+    for commit in (old, new):
+        scene.read(commit=commit)
+    scene.tell(ev.Submitted("hook", FromWebhook("ci", f"{old} {new}", "band/0", key), "Mend it."))
+    assert (bool(scene.state.turn), bool(scene.state.task.head.handled)) == (is_fixed, is_fixed)
+
+
 def test_an_issue_that_is_labelled_again_runs_again_only_if_nothing_came_of_it():
     scene = Followed()
     for number in range(4):

@@ -1,5 +1,6 @@
 """Requests that follow from a task's pushed branch: when one may be made, and when it no longer applies."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ REPLACED = "The commit that it was about has been replaced."
 # In `Head.handled`. The same failure can be learnt of both ways.
 BY_POLLING, BY_WEBHOOK = "failure from the forge", "failure from a webhook"
 GAVE_UP = "gave up"
+
+_COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 def note_commit(room: Room, task: Task, commit: str) -> None:
@@ -82,7 +85,7 @@ def _why_not(room: Room, task: Task, origin: FromWebhook) -> str | None:
         return "That branch has been merged or closed."
     if task.is_withdrawn:
         return "The task's issue has been closed, or has lost its label."
-    if head.commit not in origin.payload and any(commit in origin.payload for commit in head.replaced):
+    if _is_about_another_commit(task, origin):
         return REPLACED
     if BY_POLLING in head.handled:
         return "The forge has told of this commit's failure already."
@@ -91,6 +94,20 @@ def _why_not(room: Room, task: Task, origin: FromWebhook) -> str | None:
     if not has_tries_left(room, task):
         return f"The task has had its {MAX_TRIES} tries."
     return None
+
+
+def commit_in_its_key(origin: FromWebhook) -> str | None:
+    """It says which commit failed. The payload may also name others, as GitHub's does a pull request's newest."""
+    return origin.key if origin.key and _COMMIT_ID.fullmatch(origin.key) else None
+
+
+def _is_about_another_commit(task: Task, origin: FromWebhook) -> bool:
+    """One that we have never seen may be newer than the head. Only with a pull request does polling pick that up."""
+    head, commit = task.head, commit_in_its_key(origin)
+    if commit and task.pull_request:
+        return commit != head.commit
+    named = commit or origin.payload
+    return head.commit not in named and any(old in named for old in head.replaced)
 
 
 def count_try(task: Task, request: Request) -> None:
