@@ -15,6 +15,7 @@ from band_opencode.core.model.observations import Progress
 from band_opencode.core.model.problems import Problem, Unreachable
 from band_opencode.core.model.requests import FromWebhook
 from band_opencode.core.model.shipping import Shipment
+from band_opencode.core.model.usage import Usage
 from band_opencode.core.model.worktrees import Folder, Kept, Removed, Reopened
 from tests.support.branches import Branches
 from tests.support.rules import OWNER
@@ -142,6 +143,17 @@ def test_a_follow_up_never_pushes_what_a_person_has_not_shipped(scene, news):
     scene.run()
     assert (scene.done.count(jobs.Push), scene.times_told("not shipped")) == (1, 1)
     assert all("Nothing has been pushed" in text for text in scene.replies)
+
+
+def test_a_conflict_waits_for_the_budget(scene):
+    scene.room.agent = replace(scene.room.agent, daily_budget_usd=1)
+    scene.room.spend(Usage(cost_usd=2))
+    for _ in range(2):
+        scene.read(has_conflict=True)
+    assert (scene.state.turn, scene.times_told("is spent")) == (None, 1)
+    scene.wait(86_400)
+    scene.read(has_conflict=True)
+    assert scene.state.turn.request.forge_event == "conflict"
 
 
 def test_a_review_is_one_request_whose_answer_or_failure_is_posted(scene):
