@@ -188,6 +188,23 @@ def test_closing_stops_a_running_fix_and_reopening_is_followed(scene):
     assert "(green)" in scene.reply_to("/tasks")
 
 
+@pytest.mark.parametrize("news", [{"checks": "test=failed"}, {"feedback": (REVIEW,)}, {"has_conflict": True}])
+def test_what_never_began_is_taken_up_once_after_a_reopening(scene, news):
+    scene.tell(ev.Control("stop"))
+    for reading in (news, {"state": "closed"}, news, news):
+        scene.read(**reading)
+    scene.tell(ev.Control("play"))
+    scene.run()
+    assert [entry.outcome for entry in scene.history] == ["replied", "skipped", "replied"]
+
+
+def test_a_fix_that_green_made_needless_leaves_a_later_failure_its_own(scene):
+    scene.tell(ev.Control("stop"))
+    for checks in ("test=failed", "test=passed", "test=passed late=failed"):
+        scene.read(checks)
+    assert [request.origin.failing for request in scene.state.queue] == [("late",)]
+
+
 def test_clearing_after_a_merge_waits_for_opencode_and_keeps_later_work(scene):
     scene.read(state="merged")
     scene.take(jobs.RemoveWorktree)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from band_opencode.core.forge import outbox
 from band_opencode.core.model.following import Head
 from band_opencode.core.model.requests import FromWebhook, Request
 from band_opencode.core.output.text import code
@@ -17,7 +18,7 @@ REPLACED = "The commit that it was about has been replaced."
 
 # In `Head.handled`. The same failure can be learnt of both ways.
 BY_POLLING, BY_WEBHOOK = "failure from the forge", "failure from a webhook"
-GAVE_UP = "gave up"
+CONFLICT, GAVE_UP = "conflict", "gave up"
 
 _COMMIT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -44,7 +45,22 @@ def drop_waiting(room: Room, is_meant: Callable[[Request], bool], reason: str) -
     for request in dropped:
         room.state.queue.remove(request)
         room.record(request, "cancelled" if request.account else "skipped", reason)
+        if request.account:
+            outbox.answer_dropped(room, request)
+        elif task := room.state.find_task(request.task):
+            _take_back_its_marks(task, request)
     return bool(dropped)
+
+
+def _take_back_its_marks(task: Task, request: Request) -> None:
+    """It never began, so a reading that shows its cause again, as after a reopening, makes it again."""
+    if request.fixes_commit == task.head.commit:
+        marks = {"checks": BY_POLLING, "conflict": CONFLICT, None: BY_WEBHOOK}
+        task.head.handled.discard(marks[request.forge_event])
+    for pull in task.pull_requests:
+        if request.id in pull.heard.values():
+            pull.heard = {feedback_id: taker for feedback_id, taker in pull.heard.items() if taker != request.id}
+            pull.rounds = max(pull.rounds - 1, 0)
 
 
 def has_tries_left(room: Room, task: Task) -> bool:

@@ -22,7 +22,6 @@ WAIT_FOR_OTHER_CHECKS_S = 900  # after one has failed, so that the model hears o
 MAX_LAG_S = 300  # for which the forge may still show the commit before a push
 MAX_ROUNDS = 20  # of feedback, since a reviewer may be a program that answers every push
 MAX_CHECKS_NAMED = 5
-CONFLICT = "conflict"  # in `Head.handled`
 
 
 def pull_requests(state: RoomState) -> Iterator[tuple[Task, FollowedPullRequest]]:
@@ -45,7 +44,7 @@ def _act_on(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequest
     if pull is not task.pull_request:  # the task has moved on to another branch
         _set_state(room, pull, "open")
         return
-    pull.heard.update(seen.ignored_ids)
+    pull.heard |= dict.fromkeys(seen.ignored_ids, "")
     _pass_on_feedback(room, task, pull, [each for each in seen.feedback if each.id not in pull.heard])
     is_pushing = room.state.turn and room.state.task is task and room.state.turn.is_delivering
     is_lagging = shown.commit in task.head.replaced and room.now - task.head.since < MAX_LAG_S
@@ -125,27 +124,27 @@ def _pass_on_feedback(room: Room, task: Task, pull: FollowedPullRequest, feedbac
         if pull.rounds >= MAX_ROUNDS:
             if task.head.first_time("too many rounds"):
                 _tell(room, pull, f"After {MAX_ROUNDS} rounds of feedback, more waits until a person uses `/ship`:")
-        elif _queue(room, task, pull, origin, f"Answer {author}'s feedback", theirs[0].id):
+        elif request := _queue(room, task, pull, origin, f"Answer {author}'s feedback", theirs[0].id):
             pull.rounds += 1
-            pull.heard.update(each.id for each in theirs)
+            pull.heard |= {each.id: request.id for each in theirs}
 
 
 def _has_conflict(task: Task, is_shown: bool | None) -> bool:
     if is_shown is False:
-        task.head.handled.discard(CONFLICT)
-    return is_shown or CONFLICT in task.head.handled
+        task.head.handled.discard(fixes.CONFLICT)
+    return is_shown or fixes.CONFLICT in task.head.handled
 
 
 def _catch_up(room: Room, task: Task, pull: FollowedPullRequest) -> None:
     head = task.head
-    if _has_to_wait(room, task) or CONFLICT in head.handled:
+    if _has_to_wait(room, task) or fixes.CONFLICT in head.handled:
         return
     if room.is_over_budget:  # a request that only ships would not wait in the queue, and this one will need the model
         room.alert(queue.budget_condition(room, pull.asked_by), notices.budget_spent(room), pull.asked_by)
         return
     origin = FromForge("conflict", pull.remote, pull.number, pull.url)
     if _queue(room, task, pull, origin, "Catch up with the base", f"{head.commit} {room.now}"):
-        head.handled.add(CONFLICT)
+        head.handled.add(fixes.CONFLICT)
 
 
 def _fix(room: Room, task: Task, pull: FollowedPullRequest, seen: PullRequestRead) -> None:
@@ -189,8 +188,8 @@ def _has_open_work(room: Room, task: Task) -> bool:
     return any(request.task == task.number for request in room.state.open_requests)
 
 
-def _queue(room: Room, task: Task, pull: FollowedPullRequest, origin: FromForge, text: str, key: str) -> bool:
-    """False if the queue is full. A later reading tries again."""
+def _queue(room: Room, task: Task, pull: FollowedPullRequest, origin: FromForge, text: str, key: str) -> Request | None:
+    """None if the queue is full. A later reading tries again."""
     request = Request(
         id=request_id(origin.event, f"{pull.url} {key}"),
         origin=origin,
@@ -203,9 +202,9 @@ def _queue(room: Room, task: Task, pull: FollowedPullRequest, origin: FromForge,
         fixes_commit=None if origin.event == "feedback" else task.head.commit,
     )
     if not queue.has_room_for(room, request):
-        return False
+        return None
     queue.put_in_order(room, request)
-    return True
+    return request
 
 
 def request_id(event: str, key: str) -> str:

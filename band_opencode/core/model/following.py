@@ -21,7 +21,7 @@ class FollowedPullRequest:
     asked_by: Person
     state: PullState = "open"
     changed_at: str = ""  # as the forge gave it at the last reading
-    heard: set[str] = field(default_factory=set)  # the ids of the feedback that has been dealt with
+    heard: dict[str, str] = field(default_factory=dict)  # each feedback's id, with its request's; empty if ignored
     rounds: int = 0  # of feedback, since a person last shipped to it
     is_cleared_up: bool = False  # it is merged, and its worktree has been removed or has had to stay
 
