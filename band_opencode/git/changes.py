@@ -14,9 +14,8 @@ _DIFF = f"""
 scratch=$(mktemp -d) && trap 'rm -rf "$scratch"' EXIT || exit
 cp -p "$(git rev-parse --git-path index)" "$scratch/index" 2>/dev/null
 export GIT_INDEX_FILE="$scratch/index"
-problems=$(git add --all --intent-to-add . 2>&1 && git -c core.quotePath=false diff --output="$scratch/diff" \\
-    --no-color --no-ext-diff --no-textconv --no-renames --no-relative --src-prefix=a/ --dst-prefix=b/ "$@" 2>&1
-) || {{ echo "$problems"; exit 1; }}
+git add --all --intent-to-add . && git -c core.quotePath=false diff --output="$scratch/diff" \\
+    --no-color --no-ext-diff --no-textconv --no-renames --no-relative --src-prefix=a/ --dst-prefix=b/ "$@" || exit
 head -c {MAX_DIFF_BYTES} "$scratch/diff"
 """
 # A shared directory has the operator's own files too. OpenCode asks before it reads these, and anyone may use `/diff`.
@@ -27,9 +26,9 @@ async def read(project: Git, job: ReadBranchChanges) -> BranchChanges:
     files = project.among_the_models_files(job.worktree.path if job.worktree else project.directory)
     base, start = await fork_point(project, files, job.worktree, job.policy)
     failure = "Git could not work out the changes."
-    counts = succeeded(await files.script(_DIFF, "--numstat", start, "--", ".", timeout_s=SLOW_S), failure)
+    counts = succeeded(await files.quiet_script(_DIFF, "--numstat", start, "--", ".", timeout_s=SLOW_S), failure)
     paths = (".",) if job.worktree else (".", *_WITHOUT_SECRETS)
-    patch = succeeded(await files.script(_DIFF, start, "--", *paths, timeout_s=SLOW_S), failure)
+    patch = succeeded(await files.quiet_script(_DIFF, start, "--", *paths, timeout_s=SLOW_S), failure)
     if len(patch.encode()) >= MAX_DIFF_BYTES:
         patch += "\n[The rest of the patch is left out.]\n"
     rows = (row for line in counts.splitlines() if len(row := line.split("\t", 2)) == 3)

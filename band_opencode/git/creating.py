@@ -68,7 +68,8 @@ async def plan(project: Git, job: PlanWorktree) -> Worktree:
     await _require_the_newest_commit(project, job.payload, base, start)
     if job.unfinished:
         return replace(job.unfinished, base=base, start=start)
-    folder = succeeded(await project.script(_WORKTREES_FOLDER), "I could not make the folder for worktrees.").strip()
+    made = await project.quiet_script(_WORKTREES_FOLDER)
+    folder = succeeded(made, "I could not make the folder for worktrees.").strip()
     owner, slug = _slug(job.owner, 80), _slug(job.title, MAX_SLUG_CHARS) or "work"
     taken = (await project.ask("for-each-ref", "--format=%(refname)", f"refs/**/band/{owner}/*") or "").split()
     numbers = count(job.number + 1)
@@ -162,7 +163,7 @@ async def _tip_of_its_branch(project: Git, worktree: Worktree) -> str:
 
 
 async def _place_in_repository(project: Git) -> str:
-    finished = await project.run("git", "rev-parse", "--show-prefix")
+    finished = await project.quietly("git", "rev-parse", "--show-prefix")
     if "not a git repository" in finished.output:
         raise Problem(
             f"{code(project.directory, 300)} is not a git repository, so this room cannot have a worktree. "

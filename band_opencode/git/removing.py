@@ -15,13 +15,14 @@ from band_opencode.git.running import SLOW_S, WITH_AN_AUTHOR, Git, commit_id, su
 OPEN_WORK_SUBJECT = "Open work, kept when its folder was removed"
 
 _CANNOT_TELL = "Git could not tell whether the worktree holds unshipped work, so I kept it."
+_IN_EACH_SUBMODULE = ("git", "submodule", "--quiet", "foreach", "--recursive")
 _UNPUSHED_IN_SUBMODULE = "git rev-list HEAD --branches --not --remotes --tags"
 _WORK_IN_SUBMODULE = f"git status --porcelain && {_UNPUSHED_IN_SUBMODULE}"
 # It prints the new commit, and runs no hook. The commit is taken back when the task is resumed, so the hooks still see
 # the work before it is shipped.
 _COMMIT_OPEN_WORK = f"""
 {ADD_ALL}
-problems=$(add_all . 2>&1) || {{ echo "$problems"; exit 1; }}
+add_all . || exit
 git diff --cached --quiet && exit
 author=$2
 {WITH_AN_AUTHOR}
@@ -83,10 +84,10 @@ async def _commit_open_work(repository: Git, job: RemoveWorktree) -> Kept | None
     new_files = await files.read("ls-files", "-z", "--others", "--exclude-standard")
     if any(name.endswith("/") for name in new_files.split("\0")):
         return Kept("it has another repository in it")
-    submodules = await files.run("git", "submodule", "--quiet", "foreach", "--recursive", _WORK_IN_SUBMODULE)
+    submodules = await files.quietly(*_IN_EACH_SUBMODULE, _WORK_IN_SUBMODULE)
     if succeeded(submodules, _CANNOT_TELL).strip():
         return Kept("it has unpushed work in a submodule")
-    committed = await files.script(_COMMIT_OPEN_WORK, OPEN_WORK_SUBJECT, job.author, timeout_s=SLOW_S)
+    committed = await files.quiet_script(_COMMIT_OPEN_WORK, OPEN_WORK_SUBJECT, job.author, timeout_s=SLOW_S)
     if commit := succeeded(committed, "Git would not commit its open work.").strip():
         # A sandbox for an old folder can move no branch.
         await repository.read("update-ref", f"refs/heads/{job.worktree.branch}", commit_id(commit))
@@ -115,13 +116,13 @@ async def _unsaved_work(repository: Git, job: RemoveWorktree, exists: bool) -> s
         files = repository.among_the_models_files(worktree.path)
         installed = [name for name in await left_out.find(files) if findings.is_installed_folder(name)]
         options = ("--porcelain", "--untracked-files=all", "--ignore-submodules=none")
-        status = await files.run("git", "status", *options, "--", *left_out.as_pathspecs(installed))
+        status = await files.quietly("git", "status", *options, "--", *left_out.as_pathspecs(installed))
         if changed := succeeded(status, _CANNOT_TELL).splitlines():
             found.append(counted(len(changed), "uncommitted file"))
-        submodules = await files.run("git", "submodule", "--quiet", "foreach", "--recursive", _UNPUSHED_IN_SUBMODULE)
+        submodules = await files.quietly(*_IN_EACH_SUBMODULE, _UNPUSHED_IN_SUBMODULE)
         if succeeded(submodules, _CANNOT_TELL).strip():
             found.append("unpushed commits in a submodule")
-        tips.append(commit_id(succeeded(await files.run("git", "rev-parse", "--verify", "HEAD"), _CANNOT_TELL)))
+        tips.append(commit_id(succeeded(await files.quietly("git", "rev-parse", "--verify", "HEAD"), _CANNOT_TELL)))
     kept = filter(None, [worktree.start, *job.merged_commits])
     elsewhere = (f"--exclude={worktree.branch}", "--branches", "--remotes", "--tags", *kept)
     if (

@@ -30,6 +30,13 @@ UPDATE_SUBMODULES = """git submodule --quiet foreach --recursive '
     [ "$(git rev-parse HEAD)" = $sha1 ] || { git cat-file -e $sha1 || git fetch --quiet; git checkout --quiet $sha1; }
 '"""
 
+_QUIETLY = """
+{ said=$("$@" 2>&1 >&3 3>&-); } 3>&1 && exit
+status=$?
+printf '%s\\n' "$said" >&2
+exit $status
+"""
+
 RunsPrograms = Callable[[RunProgram], Awaitable[object]]  # gives `Finished`
 
 
@@ -62,6 +69,15 @@ class Git:
     ) -> Finished:
         return await self.run("sh", "-c", script, "sh", *arguments, timeout_s=timeout_s, environment=environment)
 
+    async def quietly(
+        self, *argv: str, timeout_s: float = QUICK_S, environment: Mapping[str, str] | None = None
+    ) -> Finished:
+        """For output that is parsed, where a warning would pass for an answer. It has stderr only after a failure."""
+        return await self.script(_QUIETLY, *argv, timeout_s=timeout_s, environment=environment)
+
+    async def quiet_script(self, script: str, *arguments: str, timeout_s: float = QUICK_S) -> Finished:
+        return await self.quietly("sh", "-c", script, "sh", *arguments, timeout_s=timeout_s)
+
     async def ask(self, *arguments: str) -> str | None:
         """What git prints, or None if it fails."""
         finished = await self.script('exec git "$@" 2>/dev/null', *arguments)
@@ -79,7 +95,7 @@ class Git:
 
     async def lines(self, script: str, *arguments: str) -> list[str]:
         """What a script prints. Raises `Problem` if it fails, or if that is too much to read whole."""
-        finished = await self.script(script, *arguments, timeout_s=SLOW_S)
+        finished = await self.quiet_script(script, *arguments, timeout_s=SLOW_S)
         if finished.is_cut:
             raise Problem("The work has too many files for me to look through. Add some to `.gitignore`.")
         return succeeded(finished, "Git could not look through the work.").splitlines()

@@ -191,7 +191,7 @@ async def _merge(git: Git, present: str, change: _Change) -> str | None:
     (mode, old_mode, new_mode), objects = zip(*(v.split() for v in (present, change.old, change.new)), strict=True)
     if not {mode, old_mode, new_mode} <= {"100644", "100755"}:
         return None  # a link, or a file that one side lacks
-    merged = await git.script(_START + _MERGE, *objects)
+    merged = await git.quiet_script(_START + _MERGE, *objects)
     return None if merged.exit_code else f"{new_mode if mode == old_mode else mode} {merged.output.strip()}"
 
 
@@ -222,7 +222,7 @@ async def _at_the_top(git: Git) -> Git:
 
 
 async def _run(git: Git, script: str, *arguments: str) -> str:
-    finished = await git.script(_START + script, *arguments, timeout_s=SLOW_S)
+    finished = await git.quiet_script(_START + script, *arguments, timeout_s=SLOW_S)
     if finished.is_cut:
         raise Problem("I changed nothing: too many files changed during that turn.")
     return succeeded(finished, _FAILED)
