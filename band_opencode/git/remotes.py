@@ -32,9 +32,12 @@ async def address_of(repository: Git, remote: str) -> str:
 
 
 async def remote_that_has(repository: Git, worktree: Worktree) -> str | None:
-    """The one to which its branch has been pushed."""
+    """The one to which its branch has been pushed. It may have deleted that since."""
     refs = await repository.read("for-each-ref", "--format=%(refname:lstrip=2)", f"refs/remotes/**/{worktree.branch}")
-    return refs.splitlines()[0].removesuffix(f"/{worktree.branch}") if refs else None
+    if refs:
+        return refs.splitlines()[0].removesuffix(f"/{worktree.branch}")
+    was_pruned = worktree.pushed and await repository.read("remote")  # as by the operator's `git pull --prune`
+    return await remote_to_push_to(repository, worktree.base) if was_pruned else None
 
 
 async def upstream_of(project: Git, base: str) -> str:

@@ -30,7 +30,7 @@ _SET_ASIDE = f"""
 branch=$1 pushed=$2 author=$3
 shift 3
 {WITH_AN_AUTHOR}{ADD_ALL}
-add_all "$@" 2>/dev/null || exit
+add_all "$@" || exit
 git diff --cached --quiet && git merge-base --is-ancestor HEAD "$pushed" && exit
 kept=$(git commit-tree -p HEAD -m "Work that was not pushed" "$(git write-tree)") || exit
 aside=$branch.unpushed-$(git rev-parse --short "$kept")
@@ -43,7 +43,7 @@ _UNPUSHED_WORK = f"""
 scratch=$(mktemp -d) && trap 'rm -rf "$scratch"' EXIT &&
     cp -p "$(git rev-parse --git-path index)" "$scratch/index" || exit
 export GIT_INDEX_FILE="$scratch/index"
-add_all "$@" 2>/dev/null || exit
+add_all "$@" || exit
 git diff --cached --quiet || echo changes
 git rev-list -1 HEAD --not --remotes
 """
@@ -70,23 +70,24 @@ async def _bring_up_to_date(project: Git, job: ReopenWorktree) -> Reopened:
     if worktree.has_litter:
         await clear_litter(files)
 
+    remote = await remote_that_has(repository, worktree)
     merged_into = await upstream_of(repository, worktree.base) or worktree.base
     job = replace(job, worktree=replace(worktree, base=merged_into))
-    remote, fetched = await _fetch(repository, job)
+    fetched = await _fetch(repository, job, remote)
     if remote is None:
         return Reopened(True)
     news = []
     is_deleted = fetched is not None and has_no_such_branch(fetched)
     if branch == worktree.branch:  # or else a move to the next branch was cut short
         if worktree.is_to_start_over:
-            news.append(await _set_unpushed_work_aside(files, job, remote))
+            news.append(await _set_unpushed_work_aside(files, job, await _last_seen_on(repository, job, remote)))
         news.append(await _bring_in(repository, files, job, remote))
 
     left_behind = await merged.merged_commit(repository, job.worktree, remote)
     if job.finished_commit and not left_behind:
         left_behind = await repository.commit_of(job.finished_commit) or next(iter(worktree.pushed), None)
     if is_deleted and worktree.is_to_start_over:  # its pull request was closed
-        left_behind = left_behind or f"refs/remotes/{remote}/{worktree.branch}"
+        left_behind = left_behind or await _last_seen_on(repository, job, remote)
     next_branch = await merged.move_later_work(repository, job, left_behind) if left_behind else None
     if is_deleted and not next_branch:
         news.append(f"The remote no longer has {code(worktree.branch)}, and I do not see its work in the base.")
@@ -95,19 +96,23 @@ async def _bring_up_to_date(project: Git, job: ReopenWorktree) -> Reopened:
     return Reopened(True, " ".join(filter(None, news)), next_branch)
 
 
-async def _fetch(repository: Git, job: ReopenWorktree) -> tuple[str | None, Finished | None]:
-    """Gives the remote that has the branch, and how fetching that went. A turn can do without either."""
-    remote = await remote_that_has(repository, job.worktree)
+async def _fetch(repository: Git, job: ReopenWorktree, remote: str | None) -> Finished | None:
+    """Gives how fetching the branch went. A turn can do without it, and without the base."""
     with suppress(TimedOut):
         await fetch_base(repository, job.worktree.base, QUICK_S)
-        return remote, await fetch(repository, remote, job.worktree.branch, QUICK_S) if remote else None
-    return remote, None
+        return await fetch(repository, remote, job.worktree.branch, QUICK_S) if remote else None
+    return None
 
 
-async def _set_unpushed_work_aside(files: Git, job: ReopenWorktree, remote: str) -> str:
+async def _last_seen_on(repository: Git, job: ReopenWorktree, remote: str) -> str:
+    """The branch's tip there, or our last push if git's note of that has been pruned."""
+    return await repository.commit_of(f"refs/remotes/{remote}/{job.worktree.branch}") or job.worktree.pushed[0]
+
+
+async def _set_unpushed_work_aside(files: Git, job: ReopenWorktree, pushed: str) -> str:
     worktree = job.worktree
     pathspecs = left_out.as_pathspecs(await left_out.find(files))
-    arguments = (worktree.branch, f"refs/remotes/{remote}/{worktree.branch}", job.author, *pathspecs)
+    arguments = (worktree.branch, pushed, job.author, *pathspecs)
     printed = await files.lines(with_functions(_SET_ASIDE, job.policy), *arguments)
     return f"What the last run did not push is kept on the local branch {code(printed[-1])}." if printed else ""
 
