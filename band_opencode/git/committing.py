@@ -42,11 +42,21 @@ add_all "$@" || exit
 [ "$(git write-tree)" != "$tried" ] && commit || exit {_REFUSED}
 """
 IN_CONFLICT = "git diff --name-only --diff-filter=U"
-# A model that has been told may well resolve a file without adding it.
-_STILL_IN_CONFLICT = """
+# A model that has been told may well resolve a file without adding it, so one that it has changed counts. Where git can
+# write no markers, it leaves our version, or else theirs. A link or a submodule has to be added.
+_STILL_IN_CONFLICT = r"""
 git diff --name-only --diff-filter=U > /dev/null || exit
-git diff -z --name-only --diff-filter=U | xargs -0 -r grep -slE '^(<<<<<<<|>>>>>>>) ' --
-exit 0
+git diff -z --name-only --diff-filter=U | xargs -0 -r sh -c '
+has_markers() { grep -sqE "^(<{7,}|>{7,}) " -- "$1"; }
+is_as_git_left_it() {
+    left=$(git rev-parse --quiet --verify ":2:$1" || git rev-parse --quiet --verify ":3:$1") &&
+        { git hash-object -- "$1"; git hash-object --no-filters -- "$1"; } | grep -qx "$left"
+}
+for path; do
+    if [ -L "$path" ] || [ -d "$path" ] || has_markers "$path" || is_as_git_left_it "$path"; then
+        printf "%s\n" "$path"
+    fi
+done' sh
 """
 # Names a submodule that differs from the base by something that its own remote lacks, or lacks its own commit.
 _UNSHIPPED_SUBMODULE = """
@@ -92,7 +102,7 @@ def named(paths: list[str]) -> str:
 
 async def _require_pushed_submodules(files: Git, start: str) -> None:
     for_each = ("git", "submodule", "--quiet", "foreach", _UNSHIPPED_SUBMODULE)
-    found = await files.run(*for_each, environment={"START": start})
+    found = await files.quietly(*for_each, environment={"START": start})
     if names := succeeded(found, "Git could not look into the submodules.").splitlines():
         raise Problem(
             f"There is unpushed work in submodule {named(names)}, or it lacks the commit that it should be on. "

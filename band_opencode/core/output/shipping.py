@@ -8,9 +8,15 @@ from band_opencode.core.state import Turn
 MAX_PATHS_NAMED = 10
 
 _ADVICE = {
-    "conflict": "Resolve it in the files, keeping what both sides meant. Do not abort the merge.",
+    "conflict": (
+        "Resolve it in the files, keeping what both sides meant, then `git add` or `git rm` each one. "
+        "A binary or deleted file has no markers, and stays in conflict until you do. Do not abort the merge."
+    ),
     "hook": "Mend what it objects to. Do not bypass or change the hook.",
-    "findings": "Take those out of the files, or remove the files from git. I then redo the unpushed commits for you.",
+    "findings": (
+        "Take those out of the files, or delete the files. To keep one out of git but on disk, add it to `.gitignore` "
+        "and `git rm --cached` it. I then redo the unpushed commits for you."
+    ),
     "check": "Mend the cause. Do not weaken or skip the check.",
 }
 
