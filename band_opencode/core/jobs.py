@@ -266,7 +266,10 @@ class RunCheck(DeliveryJob):
 
 @dataclass(frozen=True, slots=True)
 class Sign(DeliveryJob):
+    """Signs the unpushed commits where git is set to, and takes mentions out of their messages."""
+
     shipment: Shipment
+    handles: tuple[str, ...] = ()  # these lose their @
 
 
 @dataclass(frozen=True, slots=True)

@@ -42,7 +42,7 @@ def next_step(room: Room, turn: Turn) -> jobs.DeliveryJob:
         case Phase.CHECKING:
             return jobs.RunCheck(None, policy, worktree, shipment, attempt)
         case Phase.SIGNING:
-            return jobs.Sign(None, policy, worktree, shipment)
+            return jobs.Sign(None, policy, worktree, shipment, describing.handles(room))
         case Phase.PUSHING:
             return jobs.Push(None, policy, worktree, shipment)
         case _:

@@ -68,10 +68,13 @@ def _from_the_reply(room: Room, turn: Turn) -> tuple[str, str]:
     return title, "" if reply.rstrip(".") == title else reply
 
 
+def handles(room: Room) -> tuple[str, ...]:
+    return tuple(sorted({"someone", room.owner.label, *(person.label for person in room.roster)}))
+
+
 def fitted(room: Room, text: str, limit: int = MAX_SUMMARY_CHARS) -> str:
     """On a forge, a Band handle after an @ would notify a stranger of that name."""
     text = "".join(each for each in text if each in "\n\t" or unicodedata.category(each) not in ("Cc", "Cf"))
     text = findings.without_tokens(room.agent.secrets.mask(with_handles(text, room.roster)))
-    handles = {"someone", room.owner.label, *(person.label for person in room.roster)}
-    mention = rf"(?<!\w)@+(?={'|'.join(map(re.escape, handles))})"
+    mention = rf"(?<![A-Za-z0-9])@+(?={'|'.join(map(re.escape, handles(room)))})"  # `_@olive_` is one too
     return shorten(re.sub(mention, "", text, flags=re.IGNORECASE).strip(), limit)
