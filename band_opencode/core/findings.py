@@ -34,6 +34,8 @@ _SHAPES = {
 }
 _ANY_SHAPE = re.compile("(?<![A-Za-z0-9])(?:" + "|".join(f"({shape})" for shape in _SHAPES.values()) + ")")
 _CONFLICT = re.compile(r"^\++<{7} [\s\S]*?^\++(>{7} .+)", re.MULTILINE)  # among a patch's added lines
+_OLD_LINE = re.compile(r"^ .*\n", re.MULTILINE)  # of a patch
+_KEY_FROM_AN_OLD_LINE = re.compile(rf"^ .*?({_SHAPES['a private key']})", re.MULTILINE)
 _PLACEHOLDER = re.compile(r"EXAMPLE|[xX]{8}|0{12}")
 
 
@@ -56,6 +58,12 @@ def is_ci_definition(path: str) -> bool:
 
 def conflict_marker_in(added: str) -> str | None:
     return found[1] if (found := _CONFLICT.search(added)) else None
+
+
+def new_text_in(patch: str) -> str:
+    """Its added lines, and the whole of any private key that has been filled in below a first line that was there."""
+    filled_in = [key for key in _KEY_FROM_AN_OLD_LINE.findall(patch) if "\n+" in key]
+    return "\n".join([_OLD_LINE.sub("", patch), *filled_in])
 
 
 def without_tokens(text: str) -> str:

@@ -20,19 +20,23 @@ MAX_FINDINGS = 20  # at a time, so that none can be overruled unseen
 PAGE_BYTES = 900_000  # less than a program may print
 
 _LOG = (
-    "git -c core.quotePath=false --no-replace-objects log --cc --root --no-relative --no-renames "
+    "git -c core.quotePath=false --no-replace-objects log --cc --root --no-relative "
     "--no-ext-diff --no-textconv --no-color --no-show-signature"
 )
-# `files` gets the size, blob and path of each file that a commit adds or changes, and `added` the new text, as ASCII.
+# `files` gets a row for each file that a commit adds or changes: whether its blob is new, its size, blob and path.
+# `added` gets the new text as ASCII, with enough of the old around it to show a private key's first line.
 _WRITE_LISTINGS = rf"""
-folder=$1
-shift
+folder=$1 base=$2
+shift 2
 mkdir -p "$folder" &&
-{_LOG} --format= --raw --no-abbrev --diff-filter=d "$@" > "$folder/raw" &&
-{_LOG} --format='diff --git a/ b/%n%w(0,1,1)%B' --patch --unified=0 --text --src-prefix=a/ --dst-prefix=b/ \
-    "$@" > "$folder/patch" || exit
+{_LOG} --format= --raw --no-renames --no-abbrev --diff-filter=d "$@" > "$folder/raw" &&
+{_LOG} --format='diff --git a/ b/%n%w(0,1,1)%B' --patch --unified=10 --text --src-prefix=a/ --dst-prefix=b/ \
+    --find-renames=100% "$@" > "$folder/patch" &&
+git ls-tree -r --full-tree "$base" > "$folder/base" || exit
 sed -nE 's#^:.* ([0-9a-f]+) [A-Z]+\t#\1 #p' "$folder/raw" | sort -u |
-    git cat-file --batch-check='%(objectsize) %(objectname) %(rest)' > "$folder/files" &&
+    git cat-file --batch-check='%(objectsize) %(objectname) %(rest)' |
+    awk 'FILENAME == ARGV[1] {{ old[$3]; next }} {{ print ($2 in old ? "old" : "new"), $0 }}' "$folder/base" - \
+    > "$folder/files" &&
 grep -av '^[-@]' "$folder/patch" | LC_ALL=C tr -c '[:print:]\n' ' ' > "$folder/added"
 """
 _PAGE = 'tail -c "+$2" "$1" | head -c "$3"'
@@ -49,6 +53,7 @@ class _File:
     path: str
     blob: str
     size: int
+    is_new: bool  # the base has this content under no name
 
 
 async def search(project: Git, job: Search) -> Shipment | Setback:
@@ -57,13 +62,15 @@ async def search(project: Git, job: Search) -> Shipment | Setback:
     published = await upstream_of(repository, shipment.base) or shipment.base
     base = await repository.commit_of(published) or await repository.commit_of(shipment.base) or job.worktree.start
     folder = f"{once.folder_of_records(job.worktree)}/search"
-    await repository.lines(_WRITE_LISTINGS, folder, shipment.commit, "--not", "--remotes", base)
+    await repository.lines(_WRITE_LISTINGS, folder, base, shipment.commit, "--not", "--remotes", base)
     listing, added = await _read(repository, f"{folder}/files"), await _read(repository, f"{folder}/added")
     await repository.run("rm", "-rf", "--", folder)
 
-    rows = (line.split(" ", 2) for line in (listing or "").splitlines())
-    files = [_File(row[2], row[1], int(row[0])) for row in rows if row[0].isdecimal() and len(row) == 3]
-    found = await _unwanted_files(repository, base, files, job.overruled)
+    rows = (line.split(" ", 3) for line in (listing or "").splitlines())
+    files = [
+        _File(row[3], row[2], int(row[1]), row[0] == "new") for row in rows if len(row) == 4 and row[1].isdecimal()
+    ]
+    found = await _unwanted_files(repository, base, [file for file in files if file.is_new], job.overruled)
     if listing is None or added is None:
         text = f"It adds over {MAX_SEARCHED_MB} MB, which is more than I search for secrets."
         found.append(_finding(text, *(file.blob for file in files)))
@@ -83,7 +90,8 @@ async def _read(repository: Git, path: str) -> str | None:
     size = int((await repository.lines('wc -c < "$1"', path))[0])
     if size > MAX_SEARCHED_MB * 1_000_000:
         return None
-    pages = [await repository.script(_PAGE, path, str(at + 1), str(PAGE_BYTES)) for at in range(0, size, PAGE_BYTES)]
+    starts = range(1, size + 1, PAGE_BYTES)
+    pages = [await repository.quiet_script(_PAGE, path, str(start), str(PAGE_BYTES)) for start in starts]
     return "".join(succeeded(page, "Git could not look through the work.") for page in pages)
 
 
@@ -130,7 +138,8 @@ def _suspects(added: str, known: Secrets) -> Iterator[tuple[str, str, str]]:
     for section in re.split(r"^diff --(?:git|cc) ", added, flags=re.MULTILINE):
         heading, _, text = section.partition("\n")
         path = heading.rpartition(" b/")[2]
-        yield from ((path, what, value) for what, value in findings.secrets_in(path, text, known))
+        new_text = findings.new_text_in(text) if path else text  # a commit's message is all new
+        yield from ((path, what, value) for what, value in findings.secrets_in(path, new_text, known))
         if marker := findings.conflict_marker_in(text):
             yield path, "the markers of a conflict", marker
 

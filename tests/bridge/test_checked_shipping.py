@@ -8,7 +8,7 @@ import pytest
 
 from band_opencode.cli import main
 from band_opencode.core import findings
-from band_opencode.git import checking
+from band_opencode.git import checking, searching
 from band_opencode.standins.model import Call, Say
 from tests.support.remote import COMMIT, ISOLATED, commit, hook, run
 from tests.support.world import bash, git
@@ -43,6 +43,11 @@ def files_on(remote, branch):
     return git(remote.bare, "diff", "--name-only", f"main...{branch}").split()
 
 
+def prune(world, branch):
+    """As the operator's `git pull --prune` does, once the remote has deleted it."""
+    git(world.project, "update-ref", "-d", f"refs/remotes/origin/{branch}")
+
+
 async def test_a_red_check_is_mended_and_its_litter_is_not_pushed(world, remote):
     check = "touch coverage; echo litter >> notes.txt; cat result; grep -q green result"
     chat = await world.start(**ISOLATED, check_command=check)
@@ -75,7 +80,7 @@ async def test_a_check_has_a_time_limit(world, remote, monkeypatch):
         ("echo A=1 > .env.production", "`.env.production` is a file for secrets"),
         (f"{WRITE_A_TOKEN} > bad; git add .; {COMMIT} commit -qm A; git rm -q bad", "`bad` has a GitHub token"),
         ("cut -d= -f2 .env > bad", "`bad` has a secret that I know"),
-        ("mkdir node_modules; touch node_modules/a; git add node_modules", "`node_modules/` holds installed"),
+        ("mkdir node_modules; echo a > node_modules/a; git add node_modules", "`node_modules/` holds installed"),
     ],
 )
 async def test_a_finding_goes_to_the_model_and_is_then_in_no_commit(world, remote, command, finding):
@@ -95,11 +100,60 @@ async def test_what_the_base_has_and_example_files_are_no_findings(world, remote
     assert (outcome, len(prompts)) == ("replied", 1)
 
 
+async def test_what_the_base_has_can_be_moved(world, remote, monkeypatch):
+    monkeypatch.setattr(findings, "MAX_FILE_MB", 1)
+    monkeypatch.setattr(searching, "MAX_SEARCHED_MB", 1)
+    files = {".npmrc": "engine-strict=true\n", "model.bin": "\0" * 2**21, "node_modules/a": "a\n"}
+    remote.push({f"old/{name}": text for name, text in files.items()})
+    chat = await world.start(**ISOLATED)
+    outcome, _, prompts = await task(chat, "mv old new")
+    assert (outcome, len(prompts)) == ("replied", 1)
+    assert git(remote.bare, "ls-tree", "-r", "--name-only", f"{remote.branches[0]}:new").split() == list(files)
+
+
+async def test_a_secret_file_stays_on_disk_and_out_of_git_by_the_advice_given(world, remote):
+    chat = await world.start(**ISOLATED)
+    mend = bash("echo .env.production >> .gitignore; git rm --cached .env.production")
+    outcome, _, prompts = await task(chat, "echo A=1 > .env.production", mend, Say("Ignored."))
+    assert (outcome, "add it to `.gitignore` and `git rm --cached` it" in prompts[1]) == ("replied", True)
+    assert files_on(remote, *remote.branches) == [".gitignore"]
+
+
+async def test_a_warning_from_git_is_not_read_as_a_files_name(world, remote):
+    remote.push({".gitattributes": "*.bat text eol=crlf\n", "run.bat": "echo one\n"})
+    chat = await world.start(**ISOLATED)
+    outcome, _, prompts = await task(chat, "echo 'echo two' >> run.bat")
+    assert (outcome, len(prompts), files_on(remote, *remote.branches)) == ("replied", 1, ["run.bat"])
+
+
+async def test_a_conflict_with_no_markers_stays_until_the_model_has_settled_it(world, remote):
+    remote.push({"logo.png": "\0base", "they-delete": "a\n", "we-delete": "b\n"})
+    chat = await world.start(**ISOLATED)
+    await run(chat, r"printf '\0mine' > logo.png; echo more >> they-delete; rm we-delete")
+    (remote.colleague / "they-delete").unlink()
+    remote.push({"logo.png": "\0theirs", "we-delete": "b\nmore\n"})
+    settle = bash("git checkout --theirs logo.png; rm they-delete; git add we-delete")
+    prompts = then(world, Say("I looked."), settle, Say("Resolved."))
+    assert (await chat.settled(chat.say("/ship")), len(prompts)) == ("processed", 2)
+    assert all(f"`{name}`" in prompts[1] for name in ("logo.png", "they-delete", "we-delete", "git add"))
+    assert files_on(remote, *remote.branches) == []
+
+
+async def test_no_commit_mentions_a_band_handle(world, remote):
+    chat = await world.start(**ISOLATED)
+    messages = ["Add @types/node", "As @Olive asked", "Write to me@olive.invalid"]
+    commits = "; ".join(f"{COMMIT} commit -q --allow-empty -m '{message}'" for message in messages)
+    await chat.ended(chat.say("/task work", bash(f"{commits}; touch work"), Say("Done for _@olive_ today.")))
+    (branch,) = remote.branches
+    assert remote.subjects(branch) == ["Done for _olive_ today", messages[2], "As Olive asked", messages[0]]
+    assert git(world.project, "rev-parse", branch) == git(remote.bare, "rev-parse", branch)
+
+
 async def test_anyway_overrules_only_the_findings_that_were_shown(world, remote):
     chat = await world.start(**ISOLATED)
     await run(chat, "true")
     assert "no findings to overrule" in await chat.command("/ship --anyway")
-    await run(chat, "echo one > test.pem")
+    await run(chat, "echo key > test.pem")
     then(world)
     assert await chat.settled(chat.say("/ship")) == "failed"
     assert "`/ship --anyway`" in chat.texts()[-1]
@@ -233,6 +287,8 @@ async def test_work_after_a_merge_goes_on_a_new_branch_with_its_own_pull_request
         remote.push({})
     remote.push({"work": "changed since\n"})
     git(remote.bare, "branch", "-D", merged)
+    if how == "squash":
+        prune(world, merged)
     (place / "later").touch()
 
     assert "Pushed" in await chat.command("/ship Later")
@@ -285,6 +341,10 @@ async def test_a_schedule_has_one_pull_request_and_the_report_tells_its_nights_a
     assert git(world.project, "ls-tree", "--name-only", aside, "broken") == "broken\n"
 
     git(remote.bare, "branch", "-D", branch)  # its pull request was closed
+    prune(world, branch)
+    (
+        Path(git(world.project, "for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}").strip()) / "left"
+    ).touch()
     await night("touch four", "Updated four.")
     assert (files_on(remote, *remote.branches), pulls.read_text()) == (["four"], "x\nx\n")
 
@@ -292,9 +352,11 @@ async def test_a_schedule_has_one_pull_request_and_the_report_tells_its_nights_a
 async def test_a_new_private_key_is_found_beside_one_that_the_base_has(world, remote):
     keygen = "ssh-keygen -q -t ed25519 -N '' -f"
     await asyncio.to_thread(subprocess.run, f"{keygen} fixture", shell=True, cwd=remote.colleague, check=True)
-    remote.push({})
+    remote.push({"replaced": (remote.colleague / "fixture").read_text()})
     chat = await world.start(**ISOLATED)
-    _, _, prompts = await task(chat, f"cp fixture copy; {keygen} new", bash("rm new"), Say("Removed."))
+    work = f"cp fixture copy; {keygen} new; {keygen} other; mv other replaced"
+    _, _, prompts = await task(chat, work, bash("rm new replaced"), Say("Removed."))
+    assert "`replaced` has a private key" in prompts[1]  # though its first lines are as they were
     assert ("`new` has a private key" in prompts[1], "`copy`" in prompts[1], len(prompts)) == (True, False, 2)
 
 
@@ -317,7 +379,11 @@ async def test_what_a_fixer_changes_and_passes_is_what_is_pushed(world, remote, 
     ("work", "mend", "pushed"),
     [
         ("touch broken", "rm broken", []),
-        (f"mkdir .venv; touch .venv/a work; git add .; {COMMIT} commit -qm A", "git rm -qr --cached .venv", [["work"]]),
+        (
+            f"mkdir .venv; echo a > .venv/a; touch work; git add .; {COMMIT} commit -qm A",
+            "git rm -qr --cached .venv",
+            [["work"]],
+        ),
     ],
 )
 async def test_work_that_is_taken_back_is_not_pushed(world, remote, work, mend, pushed):

@@ -37,6 +37,12 @@ def test_an_installed_folder_is_the_outermost(path, folder):
     assert findings.installed_folder_of(path) == folder
 
 
+@pytest.mark.parametrize(("body", "expected"), [("+" + "a1B2" * 16, ["a private key"]), (" " + "a1B2" * 16, [])])
+def test_a_patchs_old_lines_count_only_as_the_start_of_a_new_key(body, expected):
+    patch = f" {TOKEN}\n -----BEGIN RSA " + f"PRIVATE KEY-----\n{body}\n -----END\n+more\n"
+    assert [what for what, _ in findings.secrets_in("a", findings.new_text_in(patch), Secrets())] == expected
+
+
 def test_ci_definitions():
     paths = [".github/workflows/a.yml", ".gitlab-ci.yml", "ci/Jenkinsfile", ".github/CODEOWNERS", "docs/.circleci/a"]
     assert list(map(findings.is_ci_definition, paths)) == [True, True, True, False, False]
