@@ -25,6 +25,8 @@ if ! git merge --quiet --ff-only "$1"; then
 fi
 {UPDATE_SUBMODULES}
 """
+# Open work comes along, or else git changes nothing.
+_FOLLOW = f'skip_protected HEAD "$2" && git checkout --quiet --no-track -B "$1" "$2" && {UPDATE_SUBMODULES}'
 # It prints the branch that keeps the work, if there was any.
 _SET_ASIDE = f"""
 branch=$1 pushed=$2 author=$3
@@ -130,6 +132,10 @@ async def checked_out(project: Git, job: ReadCheckedOut | ReopenWorktree) -> str
 async def _bring_in(repository: Git, files: Git, job: ReopenWorktree, remote: str) -> str:
     branch = job.worktree.branch
     theirs = f"refs/remotes/{remote}/{branch}"
+    if await _is_rewritten_and_we_have_nothing_new(repository, job, theirs):
+        followed = await files.script(with_functions(_FOLLOW, job.policy), branch, theirs, timeout_s=SLOW_S)
+        then = "My open work is in the way of their version" if followed.exit_code else "I go on from their version"
+        return f"Someone has rebased or rewritten {code(branch)}. {then}."
     unseen = (
         "rev-list",
         "--count",
@@ -145,3 +151,18 @@ async def _bring_in(repository: Git, files: Git, job: ReopenWorktree, remote: st
     if (await files.script(with_functions(_MERGE, job.policy), theirs, job.author, timeout_s=SLOW_S)).exit_code:
         return f"I could not bring in {commits}. I will merge them before the next push."
     return f"Brought in {commits}."
+
+
+async def _is_rewritten_and_we_have_nothing_new(repository: Git, job: ReopenWorktree, theirs: str) -> bool:
+    """Then a merge would bring back the commits that they replaced."""
+    if not job.worktree.pushed:
+        return False
+    pushed, own = job.worktree.pushed[0], f"refs/heads/{job.worktree.branch}"
+
+    async def lacks(*revisions: str) -> bool:
+        return bool(await repository.ask("rev-list", "-1", *revisions, "--"))
+
+    if not (await lacks(f"{theirs}..{pushed}") and await lacks(f"{theirs}..{own}")):
+        return False
+    with_no_copy_there = ("--cherry-pick", "--right-only", "--no-merges", f"{theirs}...{own}")
+    return not await repository.read("rev-list", *with_no_copy_there, f"^{pushed}", "--")

@@ -412,14 +412,32 @@ async def test_recovering_from_a_rewrite_undoes_nobody_elses_work(world, remote,
     await run(chat, "touch two")
     await chat.command("/ship Two")
     if case == "taken off":
+        await run(chat, f"touch three; git add three; {COMMIT} commit -qm Three")
         git(remote.bare, "update-ref", f"refs/heads/{branch}", first)
-    await run(chat, f"{'true' if case == 'taken off' else f'git reset -q --hard {first}'}; touch three")
+    else:
+        await run(chat, f"git reset -q --hard {first}; touch three")
     before = git(remote.bare, "rev-parse", branch)
     await chat.settled(chat.say("/ship Three"))
     if case == "the base's":
         assert files_on(remote, branch) == ["one", "three"]
     else:
         assert (git(remote.bare, "rev-parse", branch), "has failed" in chat.texts()[-1]) == (before, True)
+
+
+async def test_a_persons_rebases_are_followed_with_the_open_work(world, remote):
+    chat = await world.start(**ISOLATED)
+    await run(chat, "touch one")
+    await chat.command("/ship One")
+    (branch,) = remote.branches
+    for name in ("two", "three"):
+        await run(chat, f"touch {name}")
+        remote.push({f"base-{name}": ""})
+        git(remote.colleague, "fetch", "-q")
+        git(remote.colleague, "rebase", "-q", "main", f"origin/{branch}")
+        git(remote.colleague, "push", "-qf", "origin", f"HEAD:refs/heads/{branch}")
+        git(remote.colleague, "checkout", "-q", "main")
+    assert "Pushed" in await chat.command("/ship More")
+    assert (remote.subjects(branch), files_on(remote, branch)) == (["More", "One"], ["one", "three", "two"])
 
 
 async def test_a_change_of_mode_alone_does_not_count_as_merged(world, remote):
