@@ -15,13 +15,13 @@ MAX_CHARS_SEARCHED = 64_000
 MAX_VALUE_CHARS = 1_000
 
 _NAMES = r"""
-    \.env(?:[.-][\w.-]{1,40})? | [\w.-]{1,60}(?<!process)(?<!meta)\.env | \.envrc | \.dev\.vars
+    \.env(?:[._-][\w.-]{1,40})? | [\w.-]{1,60}(?<!process)(?<!meta)\.env | \.envrc | \.dev\.vars
   | \.netrc | \.npmrc | \.pypirc | \.pgpass | \.git-credentials | \.aws/credentials
   | (?:secrets?|credentials)\.(?:json|ya?ml|toml) | id_(?:rsa|dsa|ecdsa|ed25519) | [\w.-]{1,60}\.(?:pem|key|tfvars)
 """
 _FILE = rf"(?<![\w.-])(?:{_NAMES})(?<!example)(?<!sample)(?<!template)(?<!\.dist)(?![\w./-])"
 _NAMED = re.compile(_FILE, re.VERBOSE)
-_AT_THE_END = re.compile(rf"{_FILE}$", re.VERBOSE)
+_AT_THE_END = re.compile(rf"{_FILE}(?:~|[ ]copy)?$", re.VERBOSE)  # as editors and file managers name a copy
 # `grep -r` starts each match with its file. OpenCode's own search puts the file on a line above its matches.
 _MATCHES = re.compile(
     rf"^(\S{{0,300}}?{_FILE}:)((?:\n[ ][ ]Line[ ].*)+|.+)",

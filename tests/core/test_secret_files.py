@@ -12,6 +12,11 @@ def test_files_that_hold_secrets(path):
     assert secret_files.is_secret(path)
 
 
+@pytest.mark.parametrize("path", [".env~", ".env copy", ".env_backup"])
+def test_a_copy_holds_them_too(path):
+    assert secret_files.is_secret(path)
+
+
 @pytest.mark.parametrize(
     "path", [".env.example", ".env.local.sample", ".env/bin/python", ".venv", "id_rsa.pub", "secrets.py", "process.env"]
 )

@@ -14,7 +14,7 @@ _LIST = 'IFS=; for pattern; do for path in $pattern; do [ ! -f "$path" ] || prin
 async def learn(folder: Git, copied: Sequence[str], secrets: Secrets) -> None:
     """From the files at its top, and those that `worktree_copy` names, or has in a folder that it names."""
     patterns = [".*", "*", *(pattern + inside for pattern in copied for inside in ("", "/.*", "/*"))]
-    listed = dict.fromkeys((await folder.script(_LIST, *patterns)).output.splitlines())
+    listed = dict.fromkeys((await folder.quiet_script(_LIST, *patterns)).output.splitlines())
     for name in list(filter(secret_files.is_secret, listed))[:MAX_FILES]:
         read = await folder.run("head", "-c", str(secret_files.MAX_CHARS_SEARCHED), "--", name)
         secrets.add_found(secret_files.values_in(read.output))
