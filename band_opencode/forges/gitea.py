@@ -94,10 +94,19 @@ class Gitea:
         for pause_s in (0, *CONFLICT_PAUSES_S):
             await asyncio.sleep(pause_s)
             pull = await self._api.get(f"{self._path}/pulls/{number}")
+            if pull["merged"]:
+                return replace(_pull_request(pull), commit=await self._merged_commit(number) or pull["head"]["sha"])
             is_up_to_date = pull["merge_base"] == pull["base"]["sha"]
             if pull["mergeable"] or pull["draft"] or pull["state"] != "open" or is_up_to_date:
                 return _pull_request(pull)
         return replace(_pull_request(pull), has_conflict=True)
+
+    async def _merged_commit(self, number: int) -> str | None:
+        """A single pull request shows its branch's newest commit, even one that was pushed after the merge."""
+        with ignoring("404"):
+            refs = await self._api.get(f"{self._path}/git/refs/pull/{number}/head")
+            return next((ref["object"]["sha"] for ref in refs), None)
+        return None
 
     async def pull_requests_from(self, branch: str) -> list[PullRequest]:
         """It cannot filter by branch."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from band_opencode.forges.api import ForgeDown, ForgeRefused, TokenRefused
+from band_opencode.forges.api import ForgeDown, ForgeRefused, TokenRefused, ignoring
 from tests.support.forges.site import AGENT, LABEL, OUTSIDER, WRITER, eventually
 
 BRANCH = "band/coder-1/fix#1"
@@ -58,6 +58,16 @@ async def test_a_pull_request_is_opened_once_found_edited_closed_and_merged(site
     assert (merged.state, merged.commit, merged.has_conflict) == ("merged", commit, False)
     assert await repository.recently_changed() == {pull.number: merged.changed_at}
     assert await repository.branch_tip("main") == site.tip("main")
+
+    site.push(BRANCH, {"too-late.txt": ""})
+    await eventually(lambda: _has_branch(repository))
+    readings = [await repository.pull_request(pull.number), *await repository.pull_requests_from(BRANCH)]
+    assert [each.commit for each in readings] == [commit, commit]
+
+
+async def _has_branch(repository):
+    with ignoring("404"):
+        return await repository.branch_tip(BRANCH)
 
 
 async def test_a_conflict_is_seen(site, repository, pull):

@@ -201,8 +201,18 @@ class GiteaSite(Site):
         await self.call(by, "POST", f"/pulls/{number}/reviews", fields)
 
     async def merge(self, number):
-        await eventually(lambda: self.call(WRITER, "GET", f"/pulls/{number}"), lambda pull: pull["mergeable"])
-        await self.call(WRITER, "POST", f"/pulls/{number}/merge", {"Do": "squash", "delete_branch_after_merge": True})
+        async def has_merged():
+            await eventually(lambda: self.call(WRITER, "GET", f"/pulls/{number}"), lambda pull: pull["mergeable"])
+            fields = {"Do": "squash", "delete_branch_after_merge": True}
+            try:
+                await self.call(WRITER, "POST", f"/pulls/{number}/merge", fields)
+            except httpx.HTTPStatusError as error:
+                if error.response.status_code != 405:  # it has begun to check the pull request again
+                    raise
+                return False
+            return True
+
+        await eventually(has_merged)
 
     async def set_state(self, number, state):
         await self.call(WRITER, "PATCH", f"/pulls/{number}", {"state": state})
