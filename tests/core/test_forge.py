@@ -217,6 +217,45 @@ def test_clearing_after_a_merge_waits_for_opencode_and_keeps_later_work(scene):
     assert scene.work(until=jobs.ReopenWorktree).job.finished_commit == "commit1."
 
 
+@pytest.mark.parametrize("merged_commit", ["commit1.", "a colleague's"])
+@pytest.mark.parametrize("seen", ["during the push", "during an outage", "afterwards"])
+def test_a_push_that_missed_the_merge_keeps_its_worktree_and_the_reviewer_is_told(scene, merged_commit, seen):
+    merged = {"state": "merged", "commit": merged_commit}
+    scene.read(feedback=(REVIEW,))
+    scene.in_flight.append(scene.work(until=jobs.Push))
+    if seen == "during the push":
+        scene.read(**merged)
+    scene.work()
+    if seen == "during an outage":
+        scene.tell(ev.ForgeTrouble("It is down."))
+        scene.read(**merged)
+    scene.tell(ev.PostedToForge(scene.state.forge_outbox[0], scene.pull(**merged)))
+    scene.read(**merged)
+    scene.run()
+    assert not any(isinstance(effect, jobs.RemoveWorktree) for effect in scene.effects)
+    (reply,) = scene.replies
+    assert reply.count("it is not merged") == 1
+    scene.say("/ship")
+    assert scene.work(until=jobs.ReopenWorktree).job.finished_commit == merged_commit
+
+
+def test_a_merge_of_an_earlier_push_keeps_the_worktree(scene):
+    scene.read(feedback=(REVIEW,))
+    scene.run()
+    scene.read(state="merged", commit="commit1.")
+    assert (scene.room.in_flight.clearing, scene.state.task.pull_request.is_cleared_up) == (None, True)
+
+
+def test_an_answer_links_the_new_pull_request_that_its_push_went_to(scene):
+    scene.read(feedback=(REVIEW,))
+    reopening = scene.work(until=jobs.ReopenWorktree)
+    scene.tell(ev.TurnJobDone(reopening.turn, reopening.job, Reopened(True, next_branch="band/0.part2")))
+    scene.work()
+    scene.tell(ev.PostedToForge(scene.state.forge_outbox[0], scene.pull(number=8, url="https://forge.invalid/8")))
+    scene.run()
+    assert scene.replies == ["Done.\n\nPushed commit2.. It is in another pull request: https://forge.invalid/8"]
+
+
 def test_a_refused_pull_request_fails_the_request():
     scene = Followed()
     scene.say("/task fix it")

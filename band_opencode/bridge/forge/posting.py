@@ -8,7 +8,7 @@ from typing import NoReturn
 from band_opencode.bridge.driver import RoomDriver
 from band_opencode.bridge.forge.link import Link
 from band_opencode.core.events import PostedToForge
-from band_opencode.core.forge import wording
+from band_opencode.core.forge import outbox, wording
 from band_opencode.core.model.following import ForgePost, Publication, Reply
 from band_opencode.core.model.forge import PullRequest
 from band_opencode.core.model.problems import Problem
@@ -37,6 +37,8 @@ async def keep_posting(link: Link) -> NoReturn:
 async def _send_outbox(link: Link, driver: RoomDriver) -> None:
     """Raises `Problem` if the rest has to wait."""
     for post in list(driver.room.state.forge_outbox):
+        if post not in driver.room.state.forge_outbox:  # it has been withdrawn or reworded meanwhile
+            continue
         try:
             event = PostedToForge(post, await _send_with_quick_tries(link.forge.repository(post.remote), post))
         except (ForgeDown, TokenRefused):
@@ -72,8 +74,7 @@ async def _publish(repository: Repository, post: Publication) -> PullRequest:
         is_as_wanted = (title, body) == (pull.title, pull.body)
         return pull if is_as_wanted else await repository.edit_pull_request(pull.number, title, body)
     for pull in pulls:
-        has_this_push = pull.commit == post.commit or wording.mark(post.commit) in pull.body
-        if has_this_push or pull.number in post.instead_of_a_new_one:
+        if outbox.has_this_push(pull, post) or pull.number in post.instead_of_a_new_one:
             return pull
     _, base = post.base
     return await repository.open_pull_request(post.branch, base, post.title, text)

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from band_opencode.core.forge import outbox
 from band_opencode.core.jobs import RemoveWorktree
 from band_opencode.core.model.problems import Problem, ProgramCutOff, Unreachable
-from band_opencode.core.model.worktrees import Folder, Kept, Removed
+from band_opencode.core.model.worktrees import Folder, Kept, Removed, Worktree
 from band_opencode.core.output.text import code
 from band_opencode.core.room import Room
 from band_opencode.core.turn import worktrees
@@ -19,8 +20,13 @@ def start_if_due(room: Room) -> None:
     for task in state.tasks:
         pull, worktree = task.pull_request, task.worktree
         is_to_clear = pull and pull.state == "merged" and not pull.is_cleared_up
-        is_wanted = any(request.task == task.number for request in state.queue)
-        if pull and worktree and is_to_clear and not is_wanted and room.is_due(in_flight.next_clearing_at):
+        is_wanted = any(request.task == task.number for request in state.queue) or outbox.is_waiting(room, task)
+        if not (pull and worktree and is_to_clear) or is_wanted:
+            continue
+        if pull.missed_a_push or pull.commit in worktree.pushed[1:]:  # git would take pushed work for safe
+            pull.is_cleared_up = True
+            _tell_why_it_stays(room, worktree, "the merge lacks my last push. `/ship` takes that to a new branch.")
+        elif room.is_due(in_flight.next_clearing_at):
             merged = (pull.commit, *worktree.pushed)
             in_flight.clearing = RemoveWorktree(None, room.policy, worktree, "refuse", merged_commits=merged)
             room.effects.append(in_flight.clearing)
@@ -41,4 +47,8 @@ def done(room: Room, result: Removed | Kept | Problem) -> None:
         worktrees.note_removal(room, Removed(replace(result.worktree, folder=Folder.MERGED, title="", summary="")))
     else:
         reason = f"{result.reason}." if isinstance(result, Kept) else f"its removal failed. {result}"
-        room.notify(f"I kept the worktree of the merged {code(job.worktree.branch)}, because {reason}", None)
+        _tell_why_it_stays(room, job.worktree, reason)
+
+
+def _tell_why_it_stays(room: Room, worktree: Worktree, reason: str) -> None:
+    room.notify(f"I kept the worktree of the merged {code(worktree.branch)}, because {reason}", None)

@@ -94,7 +94,8 @@ def _finish(room: Room, task: Task, pull: FollowedPullRequest, state: PullState,
         task.issue, task.is_withdrawn = None, False  # later work is no longer that issue's
 
     def is_its_work(request: Request) -> bool:
-        return request.task == task.number and request.is_follow_up
+        may_have_pushed = request.shipping.has_begun_to_push  # so it goes on, and learns where that push has ended up
+        return request.task == task.number and request.is_follow_up and not may_have_pushed
 
     ending = "is merged" if state == "merged" else "was closed without a merge"
     if pull is task.pull_request and stop_work(room, is_its_work, f"Its pull request was {state}."):

@@ -1,6 +1,9 @@
 """What a room has to post on the forge. It is stored first, and waits there for as long as the forge is away."""
 
+from dataclasses import replace
+
 from band_opencode.core.effects import PullRequestChanged, WakeForgeOutbox
+from band_opencode.core.forge import wording
 from band_opencode.core.model.following import FollowedPullRequest, ForgePost, Publication, Reply
 from band_opencode.core.model.forge import PullRequest
 from band_opencode.core.model.requests import BandMessage, FromForge, Request
@@ -76,6 +79,10 @@ def closed_with_the_same_change(room: Room, shipment: Shipment) -> FollowedPullR
     return next((pull for pull in pulls if pull.state == "closed" and pull.change_id == shipment.change_id), None)
 
 
+def has_this_push(pull: PullRequest, post: Publication) -> bool:
+    return pull.commit == post.commit or wording.mark(post.commit) in pull.body
+
+
 def note_published(room: Room, post: Publication, pull: PullRequest) -> str:
     """Gives what to tell the room."""
     if (task := room.state.find_task(post.task)) is None:
@@ -96,7 +103,9 @@ def note_published(room: Room, post: Publication, pull: PullRequest) -> str:
         finished = [each for each in task.pull_requests if each.is_finished][MAX_FINISHED_KEPT:]
         task.pull_requests = [followed, *(each for each in task.pull_requests if each not in finished)]
     if pull.state != "open":
-        ending = pull.state if pull.commit == post.commit else f"{pull.state} without this push"
+        has_it = has_this_push(pull, post)
+        followed.missed_a_push |= pull.state == "merged" and not has_it
+        ending = pull.state if has_it else f"{pull.state} without this push"
         news = f"Its pull request is {ending}, and I opened no other:"
     elif followed.commit != post.commit:
         followed.commit, followed.change_id, followed.state = post.commit, post.change_id, "open"
@@ -110,12 +119,35 @@ def answer_the_reviewer(room: Room, turn: Turn) -> None:
     if not (isinstance(origin, FromForge) and origin.event == "feedback" and turn.outcome):
         return
     parts = [turn.account.reply, _INSTEAD_OF_AN_ANSWER.get(turn.outcome, "")]
+    task, postscript = room.state.task, ""
     if turn.shipment and turn.shipment.is_pushed:
         parts.append(f"Pushed {turn.shipment.commit}.")
+        if task.worktree and not is_waiting(room, task):  # or else `complete_the_answer` adds it
+            postscript = _where_the_push_went(task, task.worktree.branch, origin.number)
     elif not turn.request.ship or (turn.account.files and not turn.shipment):
         parts.append("Nothing has been pushed for this.")
     if text := "\n\n".join(filter(None, parts)):
-        _add(room, Reply(turn.request.id, origin.remote, origin.number, describing.fitted(room, text, MAX_REPLY_CHARS)))
+        text = describing.fitted(room, text, MAX_REPLY_CHARS) + postscript
+        _add(room, Reply(turn.request.id, origin.remote, origin.number, text))
+
+
+def complete_the_answer(room: Room, sent: Publication) -> None:
+    """If the turn ended while the forge was away, its answer has waited behind that post."""
+    posts, task = room.state.forge_outbox, room.state.find_task(sent.task)
+    for place, post in enumerate(posts):
+        if task and isinstance(post, Reply) and post.request_id == sent.request_id:
+            posts[place] = replace(post, text=post.text + _where_the_push_went(task, sent.branch, post.number))
+            room.effects.append(WakeForgeOutbox())
+
+
+def _where_the_push_went(task: Task, branch: str, reviewed: int) -> str:
+    """Empty if it is in the pull request that was reviewed."""
+    pull = next((each for each in task.pull_requests if each.branch == branch), None)
+    if pull is None:
+        return f" It is on {code(branch)}, for which I could not open a pull request."
+    if pull.missed_a_push:
+        return " It came after the merge, so it is not merged. `/ship` in the Band room gives it a new pull request."
+    return "" if pull.number == reviewed else f" It is in another pull request: {pull.url}"
 
 
 def answer_dropped(room: Room, request: Request) -> None:

@@ -28,6 +28,7 @@ def posted(room: Room, event: PostedToForge) -> None:
     else:
         news = f"I could not open or update its pull request. {event.refusal} `/ship` tries again."
         room.effects.append(PullRequestChanged(post.branch, None, "not opened"))
+    outbox.complete_the_answer(room, post)
     if (turn := state.turn) and turn.phase is Phase.PULL_REQUEST and turn.request.id == post.request_id:
         delivery.end_with_the_pull_request(room, turn, news, has_failed=event.pull is None)
     else:

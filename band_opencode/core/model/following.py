@@ -23,6 +23,7 @@ class FollowedPullRequest:
     changed_at: str = ""  # as the forge gave it at the last reading
     heard: dict[str, str] = field(default_factory=dict)  # each feedback's id, with its request's; empty if ignored
     rounds: int = 0  # of feedback, since a person last shipped to it
+    missed_a_push: bool = False  # it was already merged when one of ours was to be added to it
     is_cleared_up: bool = False  # it is merged, and its worktree has been removed or has had to stay
 
     @property
