@@ -159,7 +159,8 @@ def claim_returned(room: Room, event: ev.Claimed) -> None:
         room.state.is_stopped = True
         lifecycle.hold(room, turn)
     elif event.result == "gone":
-        lifecycle.decide(room, turn, Outcome.CANCELLED)
+        if turn.outcome is not Outcome.HELD:  # by the agent's removal, until it is added back
+            lifecycle.decide(room, turn, Outcome.CANCELLED)
     elif event.result == "refused":
         lifecycle.fail(room, turn, Problem(f"I could not take this message. {event.refusal}"), "band-runtime")
     elif not lifecycle.give_way_to_an_older_request(room, turn):
