@@ -184,7 +184,7 @@ async def _name_of_the_base(project: Git, job: PlanWorktree) -> str | None:
 
 
 async def _require_the_newest_commit(project: Git, payload: str, base: str, tip: str) -> None:
-    named = set() if tip[:7] in payload else set(re.findall(r"\b[0-9a-f]{40}\b", payload))
+    named = set() if tip[:7] in payload else set(re.findall(r"\b[0-9a-f]{40,64}\b", payload))
     if named and named.intersection((await project.read("rev-list", f"-{MAX_COMMITS_SEARCHED}", tip)).split()):
         raise Outdated(f"{code(base)} has moved on since the commit that failed, so I leave that.")
 

@@ -201,7 +201,7 @@ async def test_a_colleagues_failure_is_mended_on_top_of_their_branch_and_then_st
     theirs = site.push("feature/x", {"theirs.txt": "broken\n"})
     await site.set_check(theirs, "test", "failed", "theirs.txt is broken")
     await world.start(**connect(world, site), **ci_hook(world, chat))
-    await deliver(world, {"run": {"branch": "feature/x", "sha": replaced}})
+    await deliver(world, {"run": {"branch": "feature/x", "sha": replaced, "pull_requests_head": theirs}})
     await chat.hears("has moved on since the commit that failed", "thought")
     script(world, bash("sed -i s/broken/mended/ theirs.txt"), Say("Mended."))
     assert [await deliver(world, {"run": {"branch": "feature/x", "sha": theirs}}) for _ in range(5)] == [202] + [

@@ -12,7 +12,6 @@ from band_opencode.core.model.following import FollowedPullRequest
 from band_opencode.core.model.forge import CiCheck, Feedback
 from band_opencode.core.model.requests import FromForge, Request, Shipping
 from band_opencode.core.model.shipping import PullState
-from band_opencode.core.output import notices
 from band_opencode.core.output.text import code, listing
 from band_opencode.core.room import Room
 from band_opencode.core.state import Outcome, RoomState, Task, Turn
@@ -139,9 +138,6 @@ def _has_conflict(task: Task, is_shown: bool | None) -> bool:
 def _catch_up(room: Room, task: Task, pull: FollowedPullRequest) -> None:
     head = task.head
     if _has_to_wait(room, task) or fixes.CONFLICT in head.handled:
-        return
-    if room.is_over_budget:  # a request that only ships would not wait in the queue, and this one will need the model
-        room.alert(queue.budget_condition(room, pull.asked_by), notices.budget_spent(room), pull.asked_by)
         return
     origin = FromForge("conflict", pull.remote, pull.number, pull.url)
     if _queue(room, task, pull, origin, "Catch up with the base", f"{head.commit} {room.now}"):

@@ -116,7 +116,8 @@ def _shipping_that_may_go_first(room: Room) -> Request | None:
     """Not before earlier work in its own task, which is to be shipped with it."""
     busy_tasks = set()
     for request in room.state.queue:
-        if request.only_ships and request.task not in busy_tasks:
+        waits_for_the_budget = request.forge_event == "conflict" and room.is_over_budget  # it will need the model
+        if request.only_ships and request.task not in busy_tasks and not waits_for_the_budget:
             return request
         if not _has_to_wait(room, request) and (request.task or not (request.fresh or request.ship)):
             busy_tasks.add(request.task or room.state.open_task_number)

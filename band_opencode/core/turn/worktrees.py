@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from band_opencode.core import jobs, tasks
+from band_opencode.core.forge import fixes
 from band_opencode.core.model.problems import Problem
 from band_opencode.core.model.requests import FromWebhook
 from band_opencode.core.model.worktrees import Folder, Kept, Removed, Reopened, Worktree
@@ -154,7 +155,9 @@ def _plan(room: Room, turn: Turn, unfinished: Worktree | None) -> jobs.PlanWorkt
     state, request = room.state, turn.request
     is_named_by_a_person = request.ship and (request.origin.is_message or state.task.issue)
     title = state.task.title if is_named_by_a_person else state.task.base_branch or state.title
-    payload = request.origin.payload if isinstance(request.origin, FromWebhook) and request.base_branch else ""
+    payload = ""
+    if isinstance(request.origin, FromWebhook) and request.base_branch:
+        payload = fixes.commit_in_its_key(request.origin) or request.origin.payload
     owner = f"{room.agent.name}-{room.id[:6]}"
     return jobs.PlanWorktree(
         None, room.policy, owner, title, state.worktrees_made, unfinished, state.task.base_branch, payload
