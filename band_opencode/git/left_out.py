@@ -17,6 +17,7 @@ new -z | sed -z 's#^#./#' | xargs -0 -r sh -c 'find "$@" -prune -type f -size "+
 # Each prints something if the base has it, perhaps in another place. To leave that out would push only its deletion.
 _WANTED_FOLDER = r"""
 git ls-tree "$2" -- "$1" || exit
+[ ! -e "$1/.git" ] || exit 0
 git -c core.quotePath=false ls-tree -r -d --name-only "$2" | grep -F -- "${1##*/}" | while IFS= read -r old; do
     [ "${old##*/}" != "${1##*/}" ] || [ -e "$old" ] || echo moved
 done

@@ -14,7 +14,7 @@ first=$(cat "$record/pid" 2>/dev/null)
 while [ ! -e "$record/status" ] && [ "$first" != $$ ] && kill -0 "$first" 2>/dev/null; do sleep 0.2; done
 """
 # A program can outlive the bridge that started it. A second start waits for the first, and gives its result.
-# A program may take its time over a hang-up, so the script outlasts it. A failure after one is no result.
+# A program may take its time over a hang-up, so the script outlasts it. Its exit code is then no result.
 # In a sandbox the first has died with the bridge, and the second gets the same process id.
 _ONCE = f"""
 record="$1/$2" was_hung_up=
@@ -25,7 +25,7 @@ if mkdir "$record" 2>/dev/null; then
     trap 'was_hung_up=1' HUP
     "$@" > "$record/output" 2>&1
     status=$?
-    [ -z "$was_hung_up" ] || [ $status = 0 ] || exit {INTERRUPTED}
+    [ -z "$was_hung_up" ] || exit {INTERRUPTED}
     echo $status > "$record/status.new" && mv "$record/status.new" "$record/status"
 fi
 {_WAIT}

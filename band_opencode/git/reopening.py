@@ -164,5 +164,5 @@ async def _is_rewritten_and_we_have_nothing_new(repository: Git, job: ReopenWork
 
     if not (await lacks(f"{theirs}..{pushed}") and await lacks(f"{theirs}..{own}")):
         return False
-    with_no_copy_there = ("--cherry-pick", "--right-only", "--no-merges", f"{theirs}...{own}")
+    with_no_copy_there = ("--cherry-pick", "--right-only", f"{theirs}...{own}")
     return not await repository.read("rev-list", *with_no_copy_there, f"^{pushed}", "--")

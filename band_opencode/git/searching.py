@@ -20,7 +20,7 @@ MAX_FINDINGS = 20  # at a time, so that none can be overruled unseen
 PAGE_BYTES = 900_000  # less than a program may print
 
 _LOG = (
-    "git -c core.quotePath=false --no-replace-objects log --cc --root --no-relative "
+    "git -c core.quotePath=false --no-replace-objects log --cc --root --no-relative --no-renames "
     "--no-ext-diff --no-textconv --no-color --no-show-signature"
 )
 # `files` gets a row for each file that a commit adds or changes: whether its blob is new, its size, blob and path.
@@ -29,9 +29,9 @@ _WRITE_LISTINGS = rf"""
 folder=$1 base=$2
 shift 2
 mkdir -p "$folder" &&
-{_LOG} --format= --raw --no-renames --no-abbrev --diff-filter=d "$@" > "$folder/raw" &&
+{_LOG} --format= --raw --no-abbrev --diff-filter=d "$@" > "$folder/raw" &&
 {_LOG} --format='diff --git a/ b/%n%w(0,1,1)%B' --patch --unified=10 --text --src-prefix=a/ --dst-prefix=b/ \
-    --find-renames=100% "$@" > "$folder/patch" &&
+    "$@" > "$folder/patch" &&
 git ls-tree -r --full-tree "$base" > "$folder/base" || exit
 sed -nE 's#^:.* ([0-9a-f]+) [A-Z]+\t#\1 #p' "$folder/raw" | sort -u |
     git cat-file --batch-check='%(objectsize) %(objectname) %(rest)' |

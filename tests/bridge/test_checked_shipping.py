@@ -8,7 +8,7 @@ import pytest
 
 from band_opencode.cli import main
 from band_opencode.core import findings
-from band_opencode.git import checking, searching
+from band_opencode.git import checking
 from band_opencode.standins.model import Call, Say
 from tests.support.remote import COMMIT, ISOLATED, commit, hook, run
 from tests.support.world import bash, git
@@ -102,13 +102,21 @@ async def test_what_the_base_has_and_example_files_are_no_findings(world, remote
 
 async def test_what_the_base_has_can_be_moved(world, remote, monkeypatch):
     monkeypatch.setattr(findings, "MAX_FILE_MB", 1)
-    monkeypatch.setattr(searching, "MAX_SEARCHED_MB", 1)
     files = {".npmrc": "engine-strict=true\n", "model.bin": "\0" * 2**21, "node_modules/a": "a\n"}
     remote.push({f"old/{name}": text for name, text in files.items()})
     chat = await world.start(**ISOLATED)
     outcome, _, prompts = await task(chat, "mv old new")
     assert (outcome, len(prompts)) == ("replied", 1)
     assert git(remote.bare, "ls-tree", "-r", "--name-only", f"{remote.branches[0]}:new").split() == list(files)
+
+
+async def test_a_move_hides_neither_a_token_nor_an_inner_repository(world, remote):
+    remote.push({"vendor/lib/a": "a\n"})
+    chat = await world.start(**ISOLATED)
+    rename = f"{WRITE_A_TOKEN} > app.example.yml; git add .; {COMMIT} commit -qm One; mv app.example.yml app.yml"
+    clone = f"rm -r vendor; git init -q lib; cd lib; {COMMIT} commit -q --allow-empty -m Inner"
+    _, _, prompts = await task(chat, f"{rename}; {clone}", bash("rm app.yml"), Say("Removed."))
+    assert ("`app.yml`" in prompts[1], files_on(remote, *remote.branches)) == (True, ["vendor/lib/a"])
 
 
 async def test_a_secret_file_stays_on_disk_and_out_of_git_by_the_advice_given(world, remote):
@@ -438,6 +446,19 @@ async def test_a_persons_rebases_are_followed_with_the_open_work(world, remote):
         git(remote.colleague, "checkout", "-q", "main")
     assert "Pushed" in await chat.command("/ship More")
     assert (remote.subjects(branch), files_on(remote, branch)) == (["More", "One"], ["one", "three", "two"])
+
+
+async def test_a_rebase_is_not_followed_over_unpushed_work_in_a_merge_commit(world, remote):
+    chat = await world.start(**ISOLATED)
+    await run(chat, "touch one")
+    await chat.command("/ship One")
+    (branch,) = remote.branches
+    remote.push({"theirs": ""})
+    await run(chat, f"{COMMIT} merge -q --no-commit origin/main; touch kept; git add .; {COMMIT} commit -qm Merge")
+    git(remote.colleague, "fetch", "-q")
+    git(remote.colleague, "rebase", "-q", "main", f"origin/{branch}")
+    git(remote.colleague, "push", "-qf", "origin", f"HEAD:refs/heads/{branch}")
+    assert await run(chat, "ls kept") == "kept"
 
 
 async def test_a_change_of_mode_alone_does_not_count_as_merged(world, remote):

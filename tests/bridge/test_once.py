@@ -7,9 +7,9 @@ import subprocess
 from band_opencode.git import once
 
 
-def test_the_record_stays_open_while_a_program_cleans_up_after_a_hang_up(tmp_path):
+def test_a_program_that_cleans_up_after_a_hang_up_is_waited_for_and_has_no_result(tmp_path):
     os.mkfifo(said := tmp_path / "said")
-    program = f"trap 'echo cleaning > {said}; read -r _ < {said}; exit 1' HUP; sleep 60 & echo began > {said}; wait"
+    program = f"trap 'echo cleaning > {said}; read -r _ < {said}; exit 0' HUP; sleep 60 & echo began > {said}; wait"
     command = ["sh", "-c", once._ONCE, "sh", tmp_path, "key", "sh", "-c", program]
     with subprocess.Popen(command, start_new_session=True) as first:
         assert said.read_text() == "began\n"
