@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.model.problems import Problem
@@ -12,6 +13,10 @@ from band_opencode.core.output.text import code, code_block
 QUICK_S = 60
 SLOW_S = 600  # for the network, a checkout or a hook
 MAX_OUTPUT_SHOWN = 1_500
+MAX_TRIES = 3
+
+# Git takes no lock to add or remove a worktree, and gives up if it reads the record of another room's at that moment.
+_MET_A_HALF_MADE_WORKTREE = re.compile(r"fatal: failed to read .*worktrees/.*/commondir")
 
 # Nobody is there to type a password, and git's words are matched in English.
 _ENVIRONMENT = {"GIT_TERMINAL_PROMPT": "0", "SSH_ASKPASS": "false", "SSH_ASKPASS_REQUIRE": "force", "LANGUAGE": "en"}
@@ -60,8 +65,11 @@ class Git:
         self, *argv: str, timeout_s: float = QUICK_S, environment: Mapping[str, str] | None = None
     ) -> Finished:
         variables = {**_ENVIRONMENT, **(environment or {})}
-        finished = await self.run_program(RunProgram(None, argv, self.directory, timeout_s, variables, self.is_trusted))
-        assert isinstance(finished, Finished)
+        job = RunProgram(None, argv, self.directory, timeout_s, variables, self.is_trusted)
+        for _ in range(MAX_TRIES):
+            finished = cast(Finished, await self.run_program(job))
+            if not (finished.exit_code and _MET_A_HALF_MADE_WORKTREE.search(finished.output)):
+                break
         return finished
 
     async def script(
@@ -80,15 +88,12 @@ class Git:
 
     async def ask(self, *arguments: str) -> str | None:
         """What git prints, or None if it fails."""
-        finished = await self.script('exec git "$@" 2>/dev/null', *arguments)
+        finished = await self.quietly("git", *arguments)
         return None if finished.exit_code else finished.output.strip()
 
     async def read(self, *arguments: str) -> str:
         """What git prints. Raises `Problem` if it fails, where taking that for an empty answer would mislead."""
-        if (answer := await self.ask(*arguments)) is None:
-            again = await self.run("git", *arguments)  # for what it says of the cause
-            raise Problem(f"{code('git ' + arguments[0])} failed.{shown(again)}")
-        return answer
+        return succeeded(await self.quietly("git", *arguments), f"{code('git ' + arguments[0])} failed.").strip()
 
     async def commit_of(self, name: str) -> str | None:
         return await self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
