@@ -188,6 +188,16 @@ async def test_a_nightly_job_starts_from_the_remotes_default_branch(cli, home, b
     assert await base_with('worktree_base = "release"\n') == "release"
 
 
+async def test_git_gets_no_key_when_it_is_asked_for_the_default_branch(cli, home, band, coder, project, monkeypatch):
+    band.add_room(coder, title="Nightly")
+    await cli("init", "--api-key", coder.api_key, "--rest-url", band.rest_url, "--directory", str(project))
+    monkeypatch.setenv("BAND_API_KEY", coder.api_key)
+    git(project, "remote", "set-head", "origin", "--delete")
+    git(project, "config", "remote.origin.uploadpack", f"env > {home}/seen; git-upload-pack")
+    assert (await cli("init", "--nightly", "Tidy up.", "--check", "true")).code == 0
+    assert coder.api_key not in (home / "seen").read_text()
+
+
 def test_an_append_that_fails_half_way_leaves_the_config_as_it_was(tmp_path):
     (config := tmp_path / "config.toml").write_text("a = 1\n")
     usual = resource.getrlimit(resource.RLIMIT_FSIZE)

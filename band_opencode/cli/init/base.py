@@ -1,7 +1,7 @@
 """The branch that a nightly job starts from. Left unsaid, it would be whichever the operator had checked out."""
 
-import os
 import re
+from collections.abc import Mapping
 from functools import partial
 
 from band_opencode.core.errors import SetupError
@@ -11,9 +11,9 @@ from band_opencode.git.running import Git
 from band_opencode.opencode.process import programs
 
 
-async def default_branch(directory: str) -> str:
+async def default_branch(directory: str, environment: Mapping[str, str]) -> str:
     """Such as `origin/main`."""
-    git = Git(partial(programs.run, environment=os.environ), directory, is_trusted=True)
+    git = Git(partial(programs.run, environment=environment), directory, is_trusted=True)
     try:
         remote = await remote_to_push_to(git, "")
         if noted_by_the_clone := await git.ask("symbolic-ref", f"refs/remotes/{remote}/HEAD"):

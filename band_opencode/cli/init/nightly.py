@@ -47,7 +47,7 @@ def add(args: Namespace, config: Path) -> Policy:
         raise SetupError('I cannot tell how the project is tested. Say it, as in --check "make test".')
     values = {"room_id": room_id, "room": args.room, "prompt": args.nightly, "check": check}
     quoted = {name: as_value(value) for name, value in values.items()}
-    tables = _TABLES.format(agent=as_key(agent.name), base=_line_for_the_base(policy), **quoted)
+    tables = _TABLES.format(agent=as_key(agent.name), base=_line_for_the_base(settings, policy), **quoted)
     try:
         document = tomllib.loads(files.read_text(config, str(config)) + tables)
     except tomllib.TOMLDecodeError:
@@ -61,10 +61,11 @@ def add(args: Namespace, config: Path) -> Policy:
     return settings.agents[agent.name].policy_for(room_id)
 
 
-def _line_for_the_base(policy: Policy) -> str:
+def _line_for_the_base(settings: Settings, policy: Policy) -> str:
     if policy.worktree_base:
         return ""
-    return f"worktree_base = {as_value(asyncio.run(default_branch(policy.directory)))}\n"
+    base = asyncio.run(default_branch(policy.directory, settings.child_environment()))
+    return f"worktree_base = {as_value(base)}\n"
 
 
 def _append(config: Path, text: str) -> None:
