@@ -3,7 +3,6 @@
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import cast
 
 from band_opencode.core.jobs import Finished, RunProgram
 from band_opencode.core.model.problems import Problem
@@ -67,7 +66,9 @@ class Git:
         variables = {**_ENVIRONMENT, **(environment or {})}
         job = RunProgram(None, argv, self.directory, timeout_s, variables, self.is_trusted)
         for _ in range(MAX_TRIES):
-            finished = cast(Finished, await self.run_program(job))
+            result = await self.run_program(job)
+            assert isinstance(result, Finished)
+            finished = result
             if not (finished.exit_code and _MET_A_HALF_MADE_WORKTREE.search(finished.output)):
                 break
         return finished

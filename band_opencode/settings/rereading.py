@@ -78,12 +78,17 @@ class ConfigSource:
 
 
 def secret_files(config: Config, agent: str) -> dict[str, str]:
+    """Those of `credentials_of` for which the config names a file."""
+    return {name: path for name, path in credentials_of(config, agent).items() if path}
+
+
+def credentials_of(config: Config, agent: str) -> dict[str, str | None]:
     """An agent's key file, its forge's token and its webhooks' secrets, by their credentials' names."""
     found = config.agents[agent]
     paths = {files.key_credential(agent): found.table.api_key_file}
     paths |= {files.webhook_credential(agent, name): hook.secret_file for name, hook in found.webhooks.items()}
     paths[files.forge_credential(agent)] = found.forge.token_file if found.forge else None
-    return {name: path for name, path in paths.items() if path}
+    return paths
 
 
 def without_credentials(environ: Environ) -> dict[str, str]:

@@ -5,7 +5,6 @@ Each is looked up by itself. Under cron or sudo one may be out of reach, and the
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from band_opencode.cli.backup.accounts import Site
@@ -15,6 +14,7 @@ from band_opencode.confine.view import Host
 from band_opencode.core.secret_files import values_in
 from band_opencode.settings import files
 from band_opencode.settings.config import AgentConfig, Config
+from band_opencode.settings.rereading import credentials_of
 from band_opencode.settings.resolved import passed_by
 
 _SECRET_VARIABLE = re.compile(r"((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|PASSWORD|SECRET)$|BEARER_TOKEN")
@@ -25,10 +25,10 @@ def known(config: Config, site: Site, missed: list[str]) -> list[str]:
     values = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     for name, agent in config.agents.items():
         values += _of_agent(name, agent, missed)
-    for setting, credential, configured in _key_files(config):
+    for credential, configured in _key_files(config).items():
         if path := files.credential(credential, os.environ) or configured:
             with noting(missed, _NO_SEARCH):
-                values.append(files.read_text(Path(path), setting))
+                values.append(files.read_text(Path(path), f"the file for {credential}"))
     for user in (site.bridge, site.server):
         host = Host(user.environment, files.home(user.environment), ())
         with user.acting():
@@ -50,14 +50,11 @@ def _of_agent(name: str, agent: AgentConfig, missed: list[str]) -> list[str]:
     return values
 
 
-def _key_files(config: Config) -> Iterator[tuple[str, str, str | Path | None]]:
-    """For each: its setting, the systemd credential that would stand in for it, and its path."""
+def _key_files(config: Config) -> dict[str, str | Path | None]:
+    """By the names of the systemd credentials that would stand in for them."""
     beside = config.path and files.password_beside(config.path)
     default = beside if beside and os.access(beside, os.F_OK) else None
-    yield "opencode.password_file", files.PASSWORD_CREDENTIAL, config.opencode.password_file or default
-    for name, agent in config.agents.items():
-        yield f"agents.{name}.api_key_file", files.key_credential(name), agent.table.api_key_file
-        if agent.forge:
-            yield f"agents.{name}.forge.token_file", files.forge_credential(name), agent.forge.token_file
-        for hook, table in agent.webhooks.items():
-            yield f"agents.{name}.webhooks.{hook}.secret_file", files.webhook_credential(name, hook), table.secret_file
+    paths: dict[str, str | Path | None] = {files.PASSWORD_CREDENTIAL: config.opencode.password_file or default}
+    for name in config.agents:
+        paths |= credentials_of(config, name)
+    return paths

@@ -19,9 +19,9 @@ def start_if_due(room: Room) -> None:
         return
     for task in state.tasks:
         pull, worktree = task.pull_request, task.worktree
-        is_to_clear = pull and pull.state == "merged" and not pull.is_cleared_up
-        is_wanted = any(request.task == task.number for request in state.queue) or outbox.is_waiting(room, task)
-        if not (pull and worktree and is_to_clear) or is_wanted:
+        if not (pull and worktree and pull.state == "merged") or pull.is_cleared_up:
+            continue
+        if any(request.task == task.number for request in state.queue) or outbox.is_waiting(room, task):
             continue
         if pull.missed_a_push or pull.commit in worktree.pushed[1:]:  # git would take pushed work for safe
             pull.is_cleared_up = True

@@ -1,8 +1,10 @@
 """Keeps a room's schedules. An occurrence becomes a request, or a skipped entry in the history, in one commit."""
 
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice, takewhile
 
+from band_opencode.core.forge import fixes
 from band_opencode.core.model.chat import Person
 from band_opencode.core.model.requests import FromSchedule, Request
 from band_opencode.core.model.schedules import Schedule, ScheduledWork
@@ -58,9 +60,7 @@ def remove(room: Room, name: str) -> None:
     """With its run that is still waiting."""
     state = room.state
     state.schedules = [schedule for schedule in state.schedules if schedule.name != name]
-    for request in waiting_runs(room, name):
-        state.queue.remove(request)
-        room.record(request, "cancelled" if request.account else "skipped", "Its schedule was removed.")
+    fixes.drop_waiting(room, partial(is_run_of, name), "Its schedule was removed.")
 
 
 def waiting_runs(room: Room, name: str) -> list[Request]:
