@@ -8,12 +8,14 @@ import struct
 import sys
 import termios
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 import psutil
 import pytest
 
 from band_opencode.cli import main
 from band_opencode.standins.model import Call, Gate, Say
+from tests.support.forges.site import eventually
 from tests.support.guards import audited, conversation, report, write
 from tests.support.world import bash
 
@@ -30,6 +32,9 @@ async def test_a_steer_reaches_the_turn_or_runs_after_it_and_outlives_a_kill(wor
     await chat.hears("**Request")
     steer = chat.say("/steer no file, please", gate := Gate(Say("No file, then.")))
     await chat.hears("once its approval request or question is answered")
+    if world.runtime == "serve":  # an approval within milliseconds can overtake it by one step
+        messages = partial(world.api, "GET", f"/session/{chat.session_ids()[0]}/message")
+        await eventually(messages, lambda stored: "no file, please" in str(stored))
     await chat.command("approve")
     await world.until(lambda: gate.reached)
     late = chat.say("/steer and say goodbye", bash("touch bye"), Say("Goodbye."), by=world.guest)
